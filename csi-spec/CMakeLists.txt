@@ -1,0 +1,2 @@
+csi_shim_protocol(csi_shim_csi_protocol csi.proto)
+csi_shim_protocol(csi_shim_registration_protocol registration.proto)

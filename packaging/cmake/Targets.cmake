@@ -1,0 +1,51 @@
+# The language level, warnings and include paths of all our own code.
+function(csi_shim_configure target)
+  set_target_properties(${target} PROPERTIES
+    CXX_STANDARD 20
+    CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden
+    POSITION_INDEPENDENT_CODE ON
+    COMPILE_WARNING_AS_ERROR ${CSI_SHIM_WARNINGS_AS_ERRORS})
+  target_include_directories(${target} PRIVATE
+    ${csi_shim_SOURCE_DIR}/src ${csi_shim_SOURCE_DIR}/include)
+  # Designated initialisers leave out fields on purpose, and g++ 12 at -O2 reports overlaps and
+  # uninitialised values inside std::string and std::optional that are not there.
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
+    -Wno-missing-field-initializers
+    $<$<CXX_COMPILER_ID:GNU>:-Wshadow=local -Wno-restrict -Wno-maybe-uninitialized>)
+endfunction()
+
+# Builds the calling folder of src/ as csi_shim_<folder>, linked to the arguments.
+function(csi_shim_module)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  add_library(csi_shim_${folder} STATIC ${sources})
+  csi_shim_configure(csi_shim_${folder})
+  target_link_libraries(csi_shim_${folder} PUBLIC ${ARGN})
+endfunction()
+
+# Builds the messages and gRPC stubs of `proto`, a path relative to the calling folder.
+function(csi_shim_protocol target proto)
+  cmake_path(REMOVE_EXTENSION proto OUTPUT_VARIABLE stem)
+  set(out ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${out})
+  add_custom_command(
+    OUTPUT ${out}/${stem}.pb.cc ${out}/${stem}.pb.h
+           ${out}/${stem}.grpc.pb.cc ${out}/${stem}.grpc.pb.h
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${out} --grpc_out=${out}
+            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${proto}
+    DEPENDS ${proto}
+    VERBATIM)
+  add_library(${target} STATIC ${out}/${stem}.pb.cc ${out}/${stem}.grpc.pb.cc)
+  set_target_properties(${target} PROPERTIES
+    CXX_STANDARD 20
+    CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden
+    POSITION_INDEPENDENT_CODE ON
+    UNITY_BUILD OFF
+    EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(${target} SYSTEM PUBLIC ${out})
+  target_link_libraries(${target} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+endfunction()

@@ -1,0 +1,23 @@
+# Bottom to top: a folder may use only those listed before it. tests/layers checks that.
+set(library_folders
+  base
+  volume
+  os
+  store
+  mounter
+  reconcile
+  csi flex kube discovery
+  node)
+set(command_folders
+  daemon doctor conformance loop_driver
+  cli)
+
+set(folders ${library_folders})
+if(CSI_SHIM_BUILD_COMMAND)
+  list(APPEND folders ${command_folders})
+endif()
+foreach(folder IN LISTS folders)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,3 @@
+csi_shim_module(fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
+set_source_files_properties(version.cc PROPERTIES
+  COMPILE_DEFINITIONS CSI_SHIM_VERSION="${PROJECT_VERSION}")

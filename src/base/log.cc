@@ -1,0 +1,60 @@
+#include "base/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <array>
+#include <memory>
+
+#include "base/text.h"
+
+namespace csi_shim {
+namespace {
+
+// A logger of our own, so that a program that embeds us keeps spdlog's default one to itself.
+struct LogSettings {
+  spdlog::logger logger{"csi-shim", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
+  LogLevel least = LogLevel::kOff;
+  LogFormat format = LogFormat::kBrief;
+};
+
+LogSettings& Settings() {
+  // Never destroyed: an abandoned thread may still log while the process exits.
+  static auto* const settings = new LogSettings;
+  return *settings;
+}
+
+const char* PatternOf(LogFormat format) {
+  switch (format) {
+    case LogFormat::kText:
+      return "%Y-%m-%dT%H:%M:%S.%eZ %l: %v";
+    case LogFormat::kJson:
+      return R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":"%v"})";
+    case LogFormat::kBrief:
+      break;
+  }
+  return "csi-shim: %l: %v";
+}
+
+}  // namespace
+
+void ConfigureLogging(LogLevel least, LogFormat format) {
+  LogSettings& settings = Settings();
+  settings.least = least;
+  settings.format = format;
+  settings.logger.set_level(spdlog::level::debug);
+  settings.logger.set_pattern(PatternOf(format), spdlog::pattern_time_type::utc);
+}
+
+bool IsLogged(LogLevel level) { return level >= Settings().least; }
+
+void WriteLog(LogLevel level, std::string_view message) {
+  constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                                  spdlog::level::err, spdlog::level::off};
+  LogSettings& settings = Settings();
+  settings.logger.log(
+      kLevels.at(static_cast<std::size_t>(level)),
+      settings.format == LogFormat::kJson ? JsonEscaped(message) : Printable(message));
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,39 @@
+#include "os/atomic_file.h"
+
+#include <tuple>
+
+namespace csi_shim {
+namespace {
+
+Result<void> WriteAndRename(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
+                            std::string_view content, mode_t mode) {
+  CSI_TRY(disk.Write(temporary, content, mode));
+  CSI_TRY(disk.Sync(temporary));
+  return disk.Rename(temporary, path);
+}
+
+}  // namespace
+
+Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
+                          std::string_view content, mode_t mode) {
+  const auto written = WriteAndRename(disk, path, temporary, content, mode);
+  if (written) return disk.Sync(path.Parent());
+  std::ignore = disk.Unlink(temporary);
+  if (written.error().os_error == EXDEV && temporary != TemporaryBeside(path)) {
+    return WriteDurably(disk, path, TemporaryBeside(path), content, mode);
+  }
+  return written.error();
+}
+
+AbsolutePath TemporaryBeside(const AbsolutePath& path) {
+  return path.Parent() / fmt::format(".{}.tmp", path.Name());
+}
+
+Result<void> MakeDirectories(Disk& disk, const AbsolutePath& path, mode_t mode) {
+  if (CSI_TRY(disk.KindOf(path)) != FileKind::kMissing) return {};
+  CSI_TRY(MakeDirectories(disk, path.Parent(), mode));
+  CSI_TRY(disk.MakeDirectory(path, mode));
+  return disk.Sync(path.Parent());
+}
+
+}  // namespace csi_shim

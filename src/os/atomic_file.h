@@ -1,0 +1,21 @@
+// Writes that a crash or a power cut leaves either whole or undone.
+#pragma once
+
+#include <string_view>
+
+#include "volume/disk.h"
+
+namespace csi_shim {
+
+// Writes `temporary`, syncs it, renames it to `path` and syncs the directory. The caller holds a
+// lock that covers both names. If the two are on different mounts, a name beside `path` is used.
+Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
+                          std::string_view content, mode_t mode);
+
+// The name beside `path` that WriteDurably falls back on, and that a crash can leave behind.
+AbsolutePath TemporaryBeside(const AbsolutePath& path);
+
+// Like mkdir -p, and each directory that it makes survives a power cut.
+Result<void> MakeDirectories(Disk& disk, const AbsolutePath& path, mode_t mode);
+
+}  // namespace csi_shim

@@ -1,0 +1,142 @@
+#include "os/kernel_mounts.h"
+
+#include <fcntl.h>
+#include <libmount.h>
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "os/descriptor_io.h"
+#include "os/system_disk.h"
+
+namespace csi_shim {
+namespace {
+
+constexpr const char* kOwnTable = "/proc/self/mountinfo";
+
+std::string_view OrEmpty(const char* text) { return text == nullptr ? "" : text; }
+
+// The kernel's paths are clean already. Some roots, such as "net:[4026531840]", are no paths.
+AbsolutePath KernelPath(std::string_view text) {
+  return AbsolutePath() / text.substr(text.starts_with('/') ? 1 : 0);
+}
+
+MountEntry ToEntry(libmnt_fs* mount) {
+  // Since Linux 6.15 an ext4 that gave up after errors says emergency_ro and stays "rw".
+  const bool read_only = mnt_fs_get_option(mount, "ro", nullptr, nullptr) == 0 ||
+                         mnt_fs_get_option(mount, "emergency_ro", nullptr, nullptr) == 0;
+  return {.id = mnt_fs_get_id(mount),
+          .parent_id = mnt_fs_get_parent_id(mount),
+          .device = mnt_fs_get_devno(mount),
+          .root = KernelPath(OrEmpty(mnt_fs_get_root(mount))),
+          .mount_point = KernelPath(OrEmpty(mnt_fs_get_target(mount))),
+          .fs_type = std::string(OrEmpty(mnt_fs_get_fstype(mount))),
+          .source = std::string(OrEmpty(mnt_fs_get_source(mount))),
+          .options = std::string(OrEmpty(mnt_fs_get_options(mount))),
+          .read_only = read_only};
+}
+
+Result<MountList> ParseTable(const char* file) {
+  const std::unique_ptr<libmnt_table, void (*)(libmnt_table*)> table(mnt_new_table(),
+                                                                     mnt_unref_table);
+  const std::unique_ptr<libmnt_iter, void (*)(libmnt_iter*)> cursor(mnt_new_iter(MNT_ITER_FORWARD),
+                                                                    mnt_free_iter);
+  if (const int problem = mnt_table_parse_file(table.get(), file); problem != 0) {
+    return OsError("reading", file, -problem).As(ErrorCode::kRetry);
+  }
+  MountList mounts;
+  for (libmnt_fs* mount = nullptr; mnt_table_next_fs(table.get(), cursor.get(), &mount) == 0;) {
+    mounts.push_back(ToEntry(mount));
+  }
+  // We can always see the mount of /proc itself, so an empty table is a failed read.
+  if (mounts.empty()) return Retry("reading {}: it is empty", file);
+  return mounts;
+}
+
+enum class PathAnswer { kMountPoint, kNoMountPoint, kUnknown };
+
+// An empty mask keeps FUSE from refusing the question to other users.
+PathAnswer AskPath(const AbsolutePath& path, int& mount_id) {
+  struct statx status = {};
+  if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, 0,
+            &status) != 0) {
+    return errno == ENOENT || errno == ENOTDIR ? PathAnswer::kNoMountPoint : PathAnswer::kUnknown;
+  }
+  if ((status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) == 0) return PathAnswer::kUnknown;
+  mount_id = static_cast<int>(status.stx_mnt_id);
+  return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 ? PathAnswer::kMountPoint
+                                                              : PathAnswer::kNoMountPoint;
+}
+
+}  // namespace
+
+Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) const {
+  // The table can change between the two questions, and a read of it can then miss a line.
+  constexpr int kAttempts = 10;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    int id = 0;
+    const PathAnswer answer = AskPath(path, id);
+    if (answer == PathAnswer::kNoMountPoint) return std::nullopt;
+    const auto mounts = CSI_TRY(All());
+    const auto top = std::find_if(mounts->rbegin(), mounts->rend(), [&](const MountEntry& mount) {
+      return answer == PathAnswer::kMountPoint ? mount.id == id : mount.mount_point == path;
+    });
+    if (top != mounts->rend()) return *top;
+    if (answer == PathAnswer::kUnknown) return std::nullopt;
+  }
+  return Retry("{} is a mount point that the mount table does not show", path);
+}
+
+Result<MountList> KernelMounts::AtOrUnder(const AbsolutePath& path) const {
+  const auto top = CSI_TRY(Find(path));
+  if (!top) {
+    // A mount needs an entry to sit on, so an empty directory spares reading the table.
+    const auto entries = SystemDisk().List(path);
+    if (entries && entries->empty()) return MountList();
+  }
+  const auto mounts = CSI_TRY(All());
+  MountList found;
+  std::ranges::copy_if(*mounts, std::back_inserter(found), [&](const MountEntry& mount) {
+    return mount.mount_point.IsAtOrUnder(path);
+  });
+  if (top && found.empty()) found.push_back(*top);
+  return found;
+}
+
+Result<std::shared_ptr<const MountList>> KernelMounts::All() const {
+  const std::lock_guard lock(mutex_);
+  if (!changes_) changes_.Reset(open(kOwnTable, O_RDONLY | O_CLOEXEC));
+  pollfd changed = {.fd = changes_.get(), .events = POLLPRI};
+  if (!changes_ || poll(&changed, 1, 0) != 0) snapshot_.reset();
+  if (!snapshot_) {
+    MountList mounts = CSI_TRY(ParseTable(kOwnTable));
+    snapshot_ = std::make_shared<const MountList>(std::move(mounts));
+  }
+  return snapshot_;
+}
+
+Result<std::vector<MountNamespace>> KernelMounts::OtherNamespaces() const {
+  const AbsolutePath proc = AbsolutePath() / "proc";
+  const auto own = CSI_TRY(SystemDisk().ReadLink(proc / "self/ns/mnt"));
+  std::set<std::optional<std::string>> seen = {own};
+  std::vector<MountNamespace> others;
+  const auto names = CSI_TRY(SystemDisk().List(proc));
+  for (const std::string& name : names) {
+    const auto pid = ParseInteger<pid_t>(name);
+    if (!pid) continue;
+    // A process that has exited, or that is not ours to inspect, is passed over.
+    const auto identity = SystemDisk().ReadLink(proc / name / "ns/mnt");
+    if (!identity || !*identity || seen.contains(*identity)) continue;
+    auto mounts = ParseTable((proc / name / "mountinfo").c_str());
+    const auto command = ReadFile((proc / name / "comm").str(), 4096);
+    if (!mounts || !command) continue;
+    seen.insert(*identity);
+    others.push_back({*pid, std::string(Trim(*command)), std::move(*mounts)});
+  }
+  return others;
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,133 @@
+#include "os/process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "base/units.h"
+
+namespace csi_shim {
+namespace {
+
+std::vector<char*> PointersTo(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::vector<std::string> EnvironmentWith(const std::vector<std::string>& added) {
+  std::vector<std::string> merged = added;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view ours = *entry;
+    const std::string_view name = ours.substr(0, ours.find('=') + 1);
+    const auto replaces = [&](const std::string& other) { return other.starts_with(name); };
+    if (std::ranges::none_of(added, replaces)) merged.emplace_back(ours);
+  }
+  return merged;
+}
+
+// One output stream of a child.
+class Capture {
+ public:
+  Result<void> Open() {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) return OsError("creating", "a pipe");
+    ours_.Reset(ends[0]);
+    theirs_.Reset(ends[1]);
+    fcntl(ours_.get(), F_SETFL, O_NONBLOCK);
+    return {};
+  }
+
+  int ours() const { return ours_.get(); }
+  UniqueFd TakeTheirs() { return std::move(theirs_); }
+
+  // Appends what is waiting, and stops early once `text` is longer than `limit`.
+  void DrainInto(std::string& text, std::size_t limit) {
+    std::array<char, 16384> buffer;
+    while (ours_ && text.size() <= limit) {
+      const ssize_t count = read(ours_.get(), buffer.data(), buffer.size());
+      if (count < 0) return;
+      if (count == 0) ours_.Reset();
+      text.append(buffer.data(), count);
+    }
+  }
+
+ private:
+  UniqueFd ours_;
+  UniqueFd theirs_;
+};
+
+}  // namespace
+
+Result<Child> StartProgram(const Program& program, int stdout_fd, int stderr_fd) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, stdout_fd, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&files, stderr_fd, STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  const std::string& name = program.arguments.at(0);
+  const std::vector<std::string> environment = EnvironmentWith(program.environment);
+  pid_t pid = 0;
+  int problem = 0;
+  for (const char* directory : {"", "/usr/sbin/", "/sbin/"}) {
+    problem = posix_spawnp(&pid, (directory + name).c_str(), &files, &attributes,
+                           PointersTo(program.arguments).data(), PointersTo(environment).data());
+    if (problem != ENOENT || name.find('/') != std::string::npos) break;
+  }
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (problem != 0) return OsError("running", name, problem).WithHint("");
+  return Child::Adopt(pid);
+}
+
+Result<ProgramResult> RunProgram(const Program& program, const Call& call,
+                                 std::size_t output_limit) {
+  Capture out;
+  Capture err;
+  CSI_TRY(out.Open());
+  CSI_TRY(err.Open());
+  auto started = StartProgram(program, out.TakeTheirs().get(), err.TakeTheirs().get());
+  if (!started) return started.error();
+  Child& child = *started;
+
+  const std::string& name = program.arguments.front();
+  const TimePoint deadline = DeadlineOf(call);
+  ProgramResult result;
+  while (true) {
+    WaitUntilReadable({out.ours(), err.ours(), child.exit_fd()}, deadline, call.stop);
+    // The exit ends the wait, not the pipes' end: a daemon that it started may keep them open.
+    const TimePoint now = std::chrono::steady_clock::now();
+    const std::optional<int> exit_code = child.Wait(now);
+    out.DrainInto(result.out, output_limit);
+    err.DrainInto(result.err, output_limit);
+    if (std::max(result.out.size(), result.err.size()) > output_limit) {
+      return Retry("{} printed more than {}", name,
+                   FormatSize(static_cast<std::int64_t>(output_limit)));
+    }
+    if (exit_code) {
+      result.exit_code = *exit_code;
+      return result;
+    }
+    if (call.stop.stop_requested()) return Retry("{} was cancelled", name);
+    if (now >= deadline) return Retry("{} did not end in {}", name, FormatDuration(call.timeout));
+  }
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "volume/clock.h"
+
+namespace csi_shim {
+
+// The kernel's monotonic clock.
+Clock& SystemClock();
+
+}  // namespace csi_shim

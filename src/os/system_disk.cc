@@ -1,0 +1,179 @@
+#include "os/system_disk.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+
+#include "base/unique_fd.h"
+#include "os/descriptor_io.h"
+
+namespace csi_shim {
+namespace {
+
+bool IsAbsence(int number) { return number == ENOENT || number == ENOTDIR; }
+
+// Each lock has its own open file description, so threads exclude each other as processes do.
+// Both kinds unlock before closing, because a child between fork and exec shares the description.
+class ByteLock final : public FileLock {
+ public:
+  explicit ByteLock(UniqueFd fd) : fd_(std::move(fd)) {}
+  ~ByteLock() override {
+    struct flock everything = {.l_type = F_UNLCK, .l_whence = SEEK_SET};
+    fcntl(fd_.get(), F_OFD_SETLK, &everything);
+  }
+
+ private:
+  UniqueFd fd_;
+};
+
+class DirectoryLock final : public FileLock {
+ public:
+  explicit DirectoryLock(UniqueFd fd) : fd_(std::move(fd)) {}
+  ~DirectoryLock() override { flock(fd_.get(), LOCK_UN); }
+
+ private:
+  UniqueFd fd_;
+};
+
+class PosixDisk final : public Disk {
+ public:
+  Result<FileKind> KindOf(const AbsolutePath& path) const override {
+    struct statx status = {};
+    if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+              STATX_TYPE | STATX_SIZE, &status) != 0) {
+      if (IsAbsence(errno)) return FileKind::kMissing;
+      return OsError("looking at", path.str());
+    }
+    switch (status.stx_mode & S_IFMT) {
+      case S_IFREG:
+        return status.stx_size == 0 ? FileKind::kEmptyFile : FileKind::kFile;
+      case S_IFDIR:
+        return FileKind::kDirectory;
+      case S_IFLNK:
+        return FileKind::kLink;
+      case S_IFBLK:
+        return FileKind::kBlockDevice;
+      case S_IFSOCK:
+        return FileKind::kSocket;
+      default:
+        return FileKind::kOther;
+    }
+  }
+
+  Result<std::optional<std::string>> Read(const AbsolutePath& path,
+                                          std::size_t limit) const override {
+    // Look first, since merely opening a device or a FIFO can have effects.
+    const FileKind kind = CSI_TRY(KindOf(path));
+    if (kind == FileKind::kMissing) return std::nullopt;
+    if (kind == FileKind::kLink) return Failed("{} is a symlink, not a regular file", path);
+    if (kind != FileKind::kFile && kind != FileKind::kEmptyFile) {
+      return Failed("{} is not a regular file", path);
+    }
+    const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (!fd && IsAbsence(errno)) return std::nullopt;
+    if (!fd) return OsError("opening", path.str());
+    return CSI_TRY(ReadToEnd(fd.get(), limit, path.str()));
+  }
+
+  Result<std::optional<std::string>> ReadLink(const AbsolutePath& path) const override {
+    std::array<char, PATH_MAX> buffer;
+    const ssize_t length = readlink(path.c_str(), buffer.data(), buffer.size());
+    if (length >= 0) return std::string(buffer.data(), length);
+    if (IsAbsence(errno) || errno == EINVAL) return std::nullopt;
+    return OsError("reading the link", path.str());
+  }
+
+  Result<std::vector<std::string>> List(const AbsolutePath& directory) const override {
+    std::vector<std::string> names;
+    const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(directory.c_str()), closedir);
+    if (!stream && IsAbsence(errno)) return names;
+    if (!stream) return OsError("listing", directory.str());
+    while (true) {
+      errno = 0;
+      const dirent* entry = readdir(stream.get());
+      if (entry == nullptr) break;
+      const std::string_view name = entry->d_name;
+      if (name != "." && name != "..") names.emplace_back(name);
+    }
+    if (errno != 0 && !IsAbsence(errno)) return OsError("listing", directory.str());
+    std::ranges::sort(names);
+    return names;
+  }
+
+  Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) override {
+    constexpr int kCreate = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    UniqueFd fd(open(path.c_str(), kCreate, mode));
+    if (!fd && errno == EEXIST) {
+      CSI_TRY(Unlink(path));
+      fd.Reset(open(path.c_str(), kCreate, mode));
+    }
+    if (!fd) return OsError("creating", path.str());
+    return WriteAll(fd.get(), content, path.str());
+  }
+
+  Result<void> MakeLink(const AbsolutePath& path, std::string_view content) override {
+    const std::string text(content);
+    if (symlink(text.c_str(), path.c_str()) != 0) return OsError("creating", path.str());
+    return {};
+  }
+
+  Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) override {
+    if (mkdir(path.c_str(), mode) != 0 && errno != EEXIST) return OsError("creating", path.str());
+    return {};
+  }
+
+  Result<void> Rename(const AbsolutePath& from, const AbsolutePath& to) override {
+    if (rename(from.c_str(), to.c_str()) != 0) return OsError("renaming a file to", to.str());
+    return {};
+  }
+
+  Result<void> Unlink(const AbsolutePath& path) override {
+    if (unlink(path.c_str()) != 0 && !IsAbsence(errno)) return OsError("removing", path.str());
+    return {};
+  }
+
+  Result<void> RemoveEmptyDirectory(const AbsolutePath& path) override {
+    if (rmdir(path.c_str()) != 0 && errno != ENOENT) return OsError("removing", path.str());
+    return {};
+  }
+
+  Result<void> Sync(const AbsolutePath& path) override {
+    const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    if (!fd || fsync(fd.get()) != 0) return OsError("syncing", path.str());
+    return {};
+  }
+
+  Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
+                                                std::int64_t offset) override {
+    UniqueFd fd(open(file.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+    if (!fd) return OsError("opening", file.str());
+    struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
+    if (fcntl(fd.get(), F_OFD_SETLK, &range) == 0) return std::make_unique<ByteLock>(std::move(fd));
+    if (errno == EAGAIN || errno == EACCES) return nullptr;
+    return OsError("locking", file.str());
+  }
+
+  Result<std::unique_ptr<FileLock>> TryLockDirectory(const AbsolutePath& directory) override {
+    UniqueFd fd(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!fd) return OsError("opening", directory.str());
+    if (flock(fd.get(), LOCK_EX | LOCK_NB) == 0) {
+      return std::make_unique<DirectoryLock>(std::move(fd));
+    }
+    if (errno == EWOULDBLOCK) return nullptr;
+    return OsError("locking", directory.str());
+  }
+};
+
+}  // namespace
+
+Disk& SystemDisk() {
+  static PosixDisk disk;
+  return disk;
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "base/path.h"
+
+namespace csi_shim {
+
+enum class FileKind {
+  kMissing,
+  kEmptyFile,
+  kFile,
+  kDirectory,
+  kLink,
+  kBlockDevice,
+  kSocket,
+  kOther
+};
+
+// Held until destroyed, or until the process dies.
+class FileLock {
+ public:
+  virtual ~FileLock() = default;
+};
+
+// The file operations that records are made of. None follows a symlink in the last place, none
+// deletes recursively, and nothing is durable before Sync. Errors carry their errno. Thread-safe.
+class Disk {
+ public:
+  virtual ~Disk() = default;
+
+  // Answers for a mount point too, even when its filesystem does not.
+  virtual Result<FileKind> KindOf(const AbsolutePath& path) const = 0;
+  // Nothing if it is missing. An error unless it is a regular file of at most `limit` bytes.
+  virtual Result<std::optional<std::string>> Read(const AbsolutePath& path,
+                                                  std::size_t limit) const = 0;
+  // Nothing if it is missing or no symlink.
+  virtual Result<std::optional<std::string>> ReadLink(const AbsolutePath& path) const = 0;
+  // Sorted names. A missing directory is empty.
+  virtual Result<std::vector<std::string>> List(const AbsolutePath& directory) const = 0;
+
+  // Creates the file anew, in place of any file or link of that name.
+  virtual Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) = 0;
+  // Fails with EEXIST when the name is taken.
+  virtual Result<void> MakeLink(const AbsolutePath& path, std::string_view content) = 0;
+  // One level. One that exists is fine.
+  virtual Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) = 0;
+  virtual Result<void> Rename(const AbsolutePath& from, const AbsolutePath& to) = 0;
+  // What is missing is fine, for both.
+  virtual Result<void> Unlink(const AbsolutePath& path) = 0;
+  virtual Result<void> RemoveEmptyDirectory(const AbsolutePath& path) = 0;
+  // Makes a file's content, or a directory's entries, survive a power cut.
+  virtual Result<void> Sync(const AbsolutePath& path) = 0;
+
+  // Locks one byte of `file`, creating the file if need be, against all other threads and
+  // processes. Null when someone else holds it.
+  virtual Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
+                                                        std::int64_t offset) = 0;
+  // The same for a whole directory, which needs no room on the disk.
+  virtual Result<std::unique_ptr<FileLock>> TryLockDirectory(const AbsolutePath& directory) = 0;
+};
+
+}  // namespace csi_shim

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+#include "csi_shim/volume.h"
+
+namespace csi_shim {
+
+// Has no formatter and no conversion, so a value reaches a log or a file only by way of Reveal.
+class Secrets {
+ public:
+  Secrets() = default;
+  explicit Secrets(StringMap values) : values_(std::move(values)) {}
+
+  const StringMap& Reveal() const { return values_; }
+
+ private:
+  StringMap values_;
+};
+
+enum class SecretsUse { kStage, kPublish, kNodeExpand, kController };
+
+// Thread-safe.
+class SecretsSource {
+ public:
+  virtual ~SecretsSource() = default;
+  // `path` is what the volume's options name for this use, or empty.
+  virtual Result<Secrets> Read(const VolumeId& volume, SecretsUse use, std::string_view path) = 0;
+};
+
+}  // namespace csi_shim
