@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "os/descriptor_io.h"
+#include "os/resolve_path.h"
 #include "os/system_disk.h"
 
 namespace csi_shim {
@@ -56,6 +57,11 @@ Result<MountList> ParseTable(const char* file) {
   return mounts;
 }
 
+// The table spells a path with the symlinks among its parents resolved.
+Result<AbsolutePath> AsInTable(const AbsolutePath& path) {
+  return CSI_TRY(ResolvePath(path.Parent().str())) / path.Name();
+}
+
 enum class PathAnswer { kMountPoint, kNoMountPoint, kUnknown };
 
 // An empty mask keeps FUSE from refusing the question to other users.
@@ -80,9 +86,10 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
     int id = 0;
     const PathAnswer answer = AskPath(path, id);
     if (answer == PathAnswer::kNoMountPoint) return std::nullopt;
+    const AbsolutePath listed_as = answer == PathAnswer::kUnknown ? CSI_TRY(AsInTable(path)) : path;
     const auto mounts = CSI_TRY(All());
     const auto top = std::find_if(mounts->rbegin(), mounts->rend(), [&](const MountEntry& mount) {
-      return answer == PathAnswer::kMountPoint ? mount.id == id : mount.mount_point == path;
+      return answer == PathAnswer::kMountPoint ? mount.id == id : mount.mount_point == listed_as;
     });
     if (top != mounts->rend()) return *top;
     if (answer == PathAnswer::kUnknown) return std::nullopt;
@@ -97,10 +104,11 @@ Result<MountList> KernelMounts::AtOrUnder(const AbsolutePath& path) const {
     const auto entries = SystemDisk().List(path);
     if (entries && entries->empty()) return MountList();
   }
+  const AbsolutePath listed_as = CSI_TRY(AsInTable(path));
   const auto mounts = CSI_TRY(All());
   MountList found;
   std::ranges::copy_if(*mounts, std::back_inserter(found), [&](const MountEntry& mount) {
-    return mount.mount_point.IsAtOrUnder(path);
+    return mount.mount_point.IsAtOrUnder(listed_as);
   });
   if (top && found.empty()) found.push_back(*top);
   return found;

@@ -1,0 +1,51 @@
+#include "os/forked_task.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <array>
+#include <csignal>
+
+namespace csi_shim {
+namespace {
+
+void CloseAllBut(int kept) {
+  if (close_range(kept + 1, ~0U, 0) != 0) {  // Linux before 5.9.
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    for (auto fd = static_cast<rlim_t>(kept) + 1; fd < limit.rlim_cur; ++fd) {
+      close(static_cast<int>(fd));
+    }
+  }
+  for (int fd = 0; fd < kept; ++fd) close(fd);
+}
+
+}  // namespace
+
+Result<ForkedTask> Fork(const std::function<void(int report_fd)>& task) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return OsError("creating", "a pipe");
+  UniqueFd ours(ends[0]);
+  const UniqueFd theirs(ends[1]);
+
+  const pid_t parent = getpid();
+  const pid_t pid = _Fork();  // Unlike fork, it runs no library's handlers.
+  if (pid < 0) return OsError("starting", "a child process");
+  if (pid == 0) {
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    constexpr int kReportFd = 3;
+    if (getppid() == parent && dup2(theirs.get(), kReportFd) == kReportFd) {
+      CloseAllBut(kReportFd);
+      task(kReportFd);
+    }
+    _exit(0);
+  }
+  setpgid(pid, pid);  // Both do it, so that the group exists whichever runs first.
+  auto child = Child::Adopt(pid);
+  if (!child) return child.error();
+  return ForkedTask{std::move(*child), std::move(ours)};
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,144 @@
+#include "os/mount_prober.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <list>
+#include <span>
+
+#include "os/forked_task.h"
+
+namespace csi_shim {
+namespace {
+
+// One mount point's place in memory that parent and children share. It starts as zeros.
+struct ProbeSlot {
+  std::atomic<pid_t> taken_by;
+  std::atomic<int> os_error;
+  std::atomic<bool> answered;
+};
+
+class SharedSlots {
+ public:
+  explicit SharedSlots(std::size_t count)
+      : count_(count),
+        memory_(mmap(nullptr, count * sizeof(ProbeSlot), PROT_READ | PROT_WRITE,
+                     MAP_SHARED | MAP_ANONYMOUS, -1, 0)) {}
+  SharedSlots(const SharedSlots&) = delete;
+  SharedSlots& operator=(const SharedSlots&) = delete;
+  ~SharedSlots() {
+    if (*this) munmap(memory_, count_ * sizeof(ProbeSlot));
+  }
+
+  explicit operator bool() const { return memory_ != MAP_FAILED; }
+  std::span<ProbeSlot> all() const { return {static_cast<ProbeSlot*>(memory_), count_}; }
+
+ private:
+  std::size_t count_;
+  void* memory_;
+};
+
+std::uint64_t MountIdOf(const AbsolutePath& path) {
+  struct statx status = {};
+  statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status);
+  return status.stx_mnt_id;
+}
+
+int EnterFilesystem(const char* path) {
+  struct statfs usage = {};
+  struct statx status = {};
+  if (statfs(path, &usage) == 0 &&
+      statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) == 0) {
+    return 0;
+  }
+  // Turning us away is an answer, and a path that is gone is for the mount table to judge.
+  return errno == EACCES || errno == EPERM || errno == ENOSYS || errno == ENOENT ? 0 : errno;
+}
+
+void ProbeFreeSlots(const std::vector<AbsolutePath>& paths, std::span<ProbeSlot> slots) {
+  const pid_t self = getpid();
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (pid_t nobody = 0; !slots[i].taken_by.compare_exchange_strong(nobody, self)) continue;
+    slots[i].os_error = EnterFilesystem(paths[i].c_str());
+    slots[i].answered = true;
+  }
+}
+
+// Returns when every slot is answered, or the last one taken has had its time.
+Result<std::list<Child>> RunProbes(const std::vector<AbsolutePath>& paths,
+                                   std::span<ProbeSlot> slots, const Call& call) {
+  constexpr Duration kPatience{50};
+  std::list<Child> workers;
+  TimePoint give_up = DeadlineOf(call);
+  for (std::ptrdiff_t last_free = -1;;) {
+    if (std::ranges::all_of(slots, [](auto& slot) { return slot.answered.load(); })) return workers;
+    if (call.stop.stop_requested()) return Retry("probing mounts: cancelled");
+    const TimePoint now = std::chrono::steady_clock::now();
+    const auto free = std::ranges::count_if(slots, [](auto& slot) { return slot.taken_by == 0; });
+    if (free != last_free) give_up = DeadlineOf(call);
+    if (free == 0 && now >= give_up) return workers;
+    if (free > 0 && (free == last_free || workers.empty())) {
+      auto task = Fork([&](int) { ProbeFreeSlots(paths, slots); });
+      if (!task) return task.error().While("probing mounts").As(ErrorCode::kRetry);
+      workers.push_back(std::move(task->child));
+    }
+    last_free = free;
+    std::vector<int> exits;
+    for (Child& worker : workers) {
+      if (!worker.Wait(now)) exits.push_back(worker.exit_fd());
+    }
+    if (!exits.empty()) WaitUntilReadable(exits, now + kPatience, call.stop);
+  }
+}
+
+}  // namespace
+
+bool MountProber::HasStuckProbe(const AbsolutePath& mount_point) {
+  const std::lock_guard lock(mutex_);
+  for (auto probe = stuck_.begin(); probe != stuck_.end();) {
+    probe = probe->second.Wait(TimePoint()) ? stuck_.erase(probe) : std::next(probe);
+  }
+  return !stuck_.empty() && stuck_.contains(MountIdOf(mount_point));
+}
+
+Result<std::vector<MountHealth>> MountProber::Probe(const std::vector<AbsolutePath>& mount_points,
+                                                    const Call& call) {
+  std::vector<MountHealth> health(mount_points.size(), {.state = MountHealth::State::kHung});
+  std::vector<AbsolutePath> paths;
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < mount_points.size(); ++i) {
+    if (HasStuckProbe(mount_points[i])) continue;
+    paths.push_back(mount_points[i]);
+    positions.push_back(i);
+  }
+  if (paths.empty()) return health;
+
+  const SharedSlots slots(paths.size());
+  if (!slots) return OsError("mapping", "memory for a probe").As(ErrorCode::kRetry);
+  std::list<Child> workers = CSI_TRY(RunProbes(paths, slots.all(), call));
+
+  const std::lock_guard lock(mutex_);
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    const ProbeSlot& slot = slots.all()[i];
+    if (slot.answered) {
+      const auto state =
+          slot.os_error == 0 ? MountHealth::State::kHealthy : MountHealth::State::kBroken;
+      health[positions[i]] = {state, slot.os_error};
+      continue;
+    }
+    const auto worker = std::ranges::find(workers, slot.taken_by.load(), &Child::pid);
+    if (worker == workers.end()) continue;
+    // Where the kernel lets it die, it then no longer keeps the mount busy.
+    worker->Signal(SIGKILL);
+    stuck_.emplace(MountIdOf(paths[i]), std::move(*worker));
+    workers.erase(worker);
+  }
+  return health;
+}
+
+}  // namespace csi_shim

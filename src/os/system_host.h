@@ -1,0 +1,23 @@
+#pragma once
+
+#include "os/mount_prober.h"
+#include "volume/host.h"
+
+namespace csi_shim {
+
+// The machine that we run on.
+class SystemHost final : public Host {
+ public:
+  Result<std::string> BootId() const override;
+  std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const override;
+  DeviceUse UseOf(const BlockDevice& device) const override;
+  Result<std::optional<bool>> IsReadOnlyDevice(const AbsolutePath& path) const override;
+  Result<std::vector<MountHealth>> Probe(const std::vector<AbsolutePath>& mount_points,
+                                         const Call& call) const override;
+  Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group, const Call& call) override;
+
+ private:
+  mutable MountProber prober_;
+};
+
+}  // namespace csi_shim
