@@ -106,7 +106,7 @@ Result<std::vector<FoundSocket>> FindSockets(
       }
     }
   }
-  std::ranges::stable_sort(sockets, std::greater(), &FoundSocket::modified);
+  std::ranges::sort(sockets, std::greater(), &FoundSocket::modified);
   return sockets;
 }
 
