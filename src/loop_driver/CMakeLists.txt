@@ -1,0 +1,1 @@
+csi_shim_module(csi_shim_csi csi_shim_registration_protocol nlohmann_json::nlohmann_json)

@@ -1,0 +1,167 @@
+#include "loop_driver/loop_device.h"
+
+#include <fcntl.h>
+#include <linux/loop.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include <climits>
+#include <optional>
+#include <thread>
+
+#include "base/text.h"
+#include "base/time.h"
+#include "base/unique_fd.h"
+#include "os/descriptor_io.h"
+#include "os/system_disk.h"
+
+namespace csi_shim::loop {
+namespace {
+
+constexpr const char* kLoopControl = "/dev/loop-control";
+
+// While it is open, the device cannot be given to another file.
+struct HeldDevice {
+  UniqueFd fd;
+  loop_info64 status = {};
+  dev_t number = 0;
+};
+
+// Nothing unless `device` is backed by `file` right now.
+Result<std::optional<HeldDevice>> Hold(const AbsolutePath& device, const AbsolutePath& file) {
+  struct stat backing = {};
+  if (stat(file.c_str(), &backing) != 0) return OsError("looking at", file.str());
+  HeldDevice held{.fd = UniqueFd(open(device.c_str(), O_RDONLY | O_CLOEXEC))};
+  struct stat node = {};
+  if (!held.fd || ioctl(held.fd.get(), LOOP_GET_STATUS64, &held.status) != 0 ||
+      fstat(held.fd.get(), &node) != 0) {
+    if (errno == ENXIO) return std::nullopt;
+    return OsError("asking about", device.str());
+  }
+  if (held.status.lo_device != backing.st_dev || held.status.lo_inode != backing.st_ino) {
+    return std::nullopt;
+  }
+  held.number = node.st_rdev;
+  return held;
+}
+
+// The kernel puts off detaching a device that is open. Whether the device is still there.
+Result<bool> CancelPendingDetach(const LoopDevice& device, const AbsolutePath& file) {
+  auto held = CSI_TRY(Hold(device.path, file));
+  if (!held) return false;
+  if ((held->status.lo_flags & LO_FLAGS_AUTOCLEAR) == 0) return true;
+  held->status.lo_flags &= ~LO_FLAGS_AUTOCLEAR;
+  if (ioctl(held->fd.get(), LOOP_SET_STATUS64, &held->status) != 0) {
+    return OsError("keeping", device.path.str());
+  }
+  return true;
+}
+
+Result<LoopDevice> AttachFreeDevice(const AbsolutePath& file, bool read_only) {
+  const int access = (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC;
+  const UniqueFd backing(open(file.c_str(), access | O_NOFOLLOW));
+  if (!backing) return OsError("opening", file.str());
+  const UniqueFd control(open(kLoopControl, O_RDWR | O_CLOEXEC));
+  if (!control) return OsError("opening", kLoopControl);
+  loop_config config = {.fd = static_cast<__u32>(backing.get())};
+  if (read_only) config.info.lo_flags = LO_FLAGS_READ_ONLY;
+
+  // Others race for the same free device, and each round has a winner.
+  constexpr int kAttempts = 2000;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const int index = ioctl(control.get(), LOOP_CTL_GET_FREE);
+    if (index < 0) return OsError("finding", "a free loop device");
+    const AbsolutePath path = AbsolutePath() / fmt::format("dev/loop{}", index);
+    const UniqueFd device(open(path.c_str(), access));
+    struct stat node = {};
+    if (device && fstat(device.get(), &node) == 0 &&
+        ioctl(device.get(), LOOP_CONFIGURE, &config) == 0) {
+      return LoopDevice{path, node.st_rdev, read_only};
+    }
+    if (errno != EBUSY && errno != ENXIO) return OsError("setting up", path.str());
+    std::this_thread::sleep_for(Duration(1));
+  }
+  return Retry("every free loop device was taken by someone else first");
+}
+
+}  // namespace
+
+bool CanUseLoopDevices() {
+  // Only the first user namespace, which maps every id, may mount ext4 and xfs.
+  const auto ids = ReadFile("/proc/self/uid_map", 4096);
+  if (ids && !Trim(*ids).ends_with(" 4294967295")) return false;
+  return static_cast<bool>(UniqueFd(open(kLoopControl, O_RDWR | O_CLOEXEC)));
+}
+
+Result<std::vector<LoopTable::Row>> LoopTable::Scan() {
+  const AbsolutePath disks = AbsolutePath() / "sys/block";
+  const auto names = CSI_TRY(SystemDisk().List(disks));
+  if (names.empty()) return Failed("{} lists no devices", disks).WithHint("mount sysfs");
+  std::vector<Row> rows;
+  for (const std::string& name : names) {
+    if (!name.starts_with("loop")) continue;
+    const auto file = ReadFile((disks / name / "loop/backing_file").str(), PATH_MAX + 1);
+    if (file) {
+      rows.push_back({AbsolutePath() / "dev" / name, std::string(Trim(*file))});
+    } else if (file.error().os_error != ENOENT && file.error().os_error != ENODEV) {
+      return file.error();
+    }
+  }
+  return rows;
+}
+
+Result<std::vector<LoopDevice>> LoopTable::BackedBy(const AbsolutePath& file) {
+  if (!rows_) rows_ = CSI_TRY(Scan());
+  // Each mount namespace may spell the start of the path differently, so the inode decides. The end
+  // only spares opening other people's devices.
+  const std::string ending = fmt::format("/{}/{}", file.Parent().Name(), file.Name());
+  std::vector<LoopDevice> devices;
+  for (const Row& row : *rows_) {
+    if (!row.backing_file.ends_with(ending)) continue;
+    if (const auto held = CSI_TRY(Hold(row.device, file))) {
+      devices.push_back(
+          {row.device, held->number, (held->status.lo_flags & LO_FLAGS_READ_ONLY) != 0});
+    }
+  }
+  return devices;
+}
+
+Result<LoopDevice> AttachLoopDevice(const AbsolutePath& file, bool read_only) {
+  const auto devices = CSI_TRY(LoopTable().BackedBy(file));
+  for (const LoopDevice& device : devices) {
+    if (device.read_only == read_only && CSI_TRY(CancelPendingDetach(device, file))) return device;
+  }
+  return AttachFreeDevice(file, read_only);
+}
+
+Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file) {
+  if (const auto held = CSI_TRY(Hold(device.path, file))) {
+    if (IsClaimed(device)) {
+      return Refused("{} is still mounted, here or in another mount namespace", device.path);
+    }
+    if (ioctl(held->fd.get(), LOOP_CLR_FD) != 0) return OsError("detaching", device.path.str());
+  }
+  // udev and other lookers keep a device open for a moment.
+  constexpr Duration kLongestPause{1024};
+  for (Duration pause{1}; pause <= kLongestPause; pause *= 2) {
+    if (!CSI_TRY(Hold(device.path, file))) return {};
+    std::this_thread::sleep_for(pause);
+  }
+  if (!CSI_TRY(CancelPendingDetach(device, file))) return {};
+  return Refused("{} is still open in some process", device.path);
+}
+
+Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file) {
+  const auto held = CSI_TRY(Hold(device.path, file));
+  if (held && ioctl(held->fd.get(), LOOP_SET_CAPACITY) != 0) {
+    return OsError("resizing", device.path.str());
+  }
+  return {};
+}
+
+bool IsClaimed(const LoopDevice& device) {
+  const UniqueFd fd(open(device.path.c_str(), O_RDONLY | O_EXCL | O_CLOEXEC));
+  return !fd && errno == EBUSY;
+}
+
+}  // namespace csi_shim::loop

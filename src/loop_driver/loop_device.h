@@ -1,0 +1,51 @@
+// Loop devices, always found by their backing file: numbers are reused at once.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/path.h"
+
+namespace csi_shim::loop {
+
+struct LoopDevice {
+  AbsolutePath path;
+  dev_t number = 0;
+  bool read_only = false;
+};
+
+// Whether this process may attach loop devices and mount filesystems from them.
+bool CanUseLoopDevices();
+
+// Scans the machine's loop devices once, when it is first asked.
+class LoopTable {
+ public:
+  Result<std::vector<LoopDevice>> BackedBy(const AbsolutePath& file);
+
+ private:
+  struct Row {
+    AbsolutePath device;
+    std::string backing_file;
+  };
+  static Result<std::vector<Row>> Scan();
+
+  std::optional<std::vector<Row>> rows_;
+};
+
+// Gives the device of that kind that `file` already has, if there is one.
+Result<LoopDevice> AttachLoopDevice(const AbsolutePath& file, bool read_only);
+
+// kRefused while anyone holds it, and it then stays attached.
+Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file);
+
+// Makes the device as large as its file has become.
+Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file);
+
+// Whether a mount in any namespace, or a program such as mkfs, has claimed it.
+bool IsClaimed(const LoopDevice& device);
+
+}  // namespace csi_shim::loop

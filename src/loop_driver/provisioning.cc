@@ -1,0 +1,140 @@
+#include "loop_driver/provisioning.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "loop_driver/attaching.h"
+#include "loop_driver/filesystem.h"
+#include "loop_driver/status.h"
+#include "os/resolve_path.h"
+
+namespace csi_shim::loop {
+namespace {
+
+constexpr std::int64_t kDefaultSize = std::int64_t{1} << 30U;
+constexpr std::int64_t kLargestSize = std::int64_t{1} << 60U;
+constexpr std::int64_t kBlockSize = 4096;
+
+// The least whole number of blocks that is in `range` and no less than `least`.
+Result<std::int64_t> ChooseSize(SizeRange range, std::int64_t least) {
+  if (range.required < 0 || range.limit < 0) return Usage("a capacity cannot be negative");
+  if (range.required > kLargestSize) {
+    return Answer(grpc::OUT_OF_RANGE, "no volume can be over {}", FormatSize(kLargestSize));
+  }
+  const std::int64_t bytes =
+      (std::max(range.required, least) + kBlockSize - 1) / kBlockSize * kBlockSize;
+  if (range.limit != 0 && bytes > range.limit) {
+    return Answer(grpc::OUT_OF_RANGE, "the volume needs {} bytes, which is over the limit of {}",
+                  bytes, range.limit);
+  }
+  return bytes;
+}
+
+Result<std::int64_t> SizeIfItFits(const Volume& volume, const Order& order) {
+  const Description has = CSI_TRY(volume.ReadDescription());
+  const auto differs = [&](std::string_view how) {
+    return Answer(grpc::ALREADY_EXISTS, "volume {} already exists with {}", order.name, how);
+  };
+  if (order.needs_that_backing && order.backing != volume.backing()) {
+    return differs("another backing");
+  }
+  if (has.bytes < order.range.required ||
+      (order.range.limit != 0 && has.bytes > order.range.limit)) {
+    return differs(fmt::format("a size of {}", FormatSize(has.bytes)));
+  }
+  const std::string& wanted = order.description.fs_type;
+  if (!wanted.empty() && !has.fs_type.empty() && wanted != has.fs_type) return differs(has.fs_type);
+  return has.bytes;
+}
+
+}  // namespace
+
+Result<std::optional<Backing>> BackingIn(const StringMap& parameters) {
+  std::optional<Backing> backing;
+  for (const auto& [key, value] : parameters) {
+    if (key.starts_with("csi.storage.k8s.io/")) continue;  // Kubernetes adds these itself.
+    if (key != "backing") {
+      return Usage("there is no parameter {}", Quoted(key)).WithHint("the only one is backing");
+    }
+    if (value != "loop" && value != "directory") {
+      return Usage("there is no backing {}", Quoted(value)).WithHint("use loop or directory");
+    }
+    backing = value == "loop" ? Backing::kLoop : Backing::kDirectory;
+  }
+  return backing;
+}
+
+Result<Order> MakeOrder(const std::string& name, SizeRange range, const std::vector<Access>& uses,
+                        const StringMap& parameters) {
+  CSI_TRY(CheckVolumeName(name));
+  const auto backing = CSI_TRY(BackingIn(parameters));
+  Order order{
+      .name = name,
+      .range = range,
+      .backing = backing.value_or(CanUseLoopDevices() ? Backing::kLoop : Backing::kDirectory),
+      .needs_that_backing = backing.has_value()};
+  std::string& fs_type = order.description.fs_type;
+  for (const Access& access : uses) {
+    if (auto supported = CheckSupported(access, order.backing); !supported) {
+      return supported.error().As(ErrorCode::kUsage);
+    }
+    order.needs_that_backing |= access.block;
+    if (access.fs_type.empty() || order.backing == Backing::kDirectory) continue;
+    if (!fs_type.empty() && fs_type != access.fs_type) {
+      return Usage("one volume cannot be both {} and {}", fs_type, access.fs_type);
+    }
+    fs_type = access.fs_type;
+  }
+  if (range.required == 0) {
+    range.required = range.limit > 0 ? std::min(kDefaultSize, range.limit / kBlockSize * kBlockSize)
+                                     : kDefaultSize;
+  }
+  order.description.bytes = CSI_TRY(ChooseSize(range, SmallestSizeFor(fs_type)));
+  return order;
+}
+
+Result<std::int64_t> Provision(const VolumeStore& store, const Order& order) {
+  if (const auto volume = CSI_TRY(store.Find(order.name))) return SizeIfItFits(*volume, order);
+  CSI_TRY(store.Create(order.name, order.backing, order.description));
+  return order.description.bytes;
+}
+
+Result<std::int64_t> Expand(const Presence& presence, SizeRange range) {
+  const Volume& volume = presence.volume();
+  Description description = CSI_TRY(volume.ReadDescription());
+  const std::int64_t bytes = CSI_TRY(ChooseSize(range, description.bytes));
+  if (bytes == description.bytes) return bytes;
+  CSI_TRY(volume.GrowStorage(bytes));
+  for (const LoopDevice& device : presence.devices()) {
+    CSI_TRY(RefreshCapacity(device, volume.storage()));
+  }
+  description.bytes = bytes;
+  description.must_grow = description.has_data;
+  CSI_TRY(volume.Write(description));
+  return bytes;
+}
+
+Result<void> CheckDeletable(const Presence& presence) {
+  const Volume& volume = presence.volume();
+  CSI_TRY(presence.CheckUnmounted());
+  if (LoopTable devices; CSI_TRY(AttachedNode(volume, devices))) {
+    return Refused("volume {} is still attached", volume.name()).WithHint("detach it first");
+  }
+  const AbsolutePath directory = CSI_TRY(ResolvePath(volume.directory().str()));
+  if (const auto inside = CSI_TRY(presence.mounts().AtOrUnder(directory)); !inside.empty()) {
+    return Refused("{} is a mount inside volume {}", inside.front().mount_point, volume.name())
+        .WithHint("unmount it first");
+  }
+  if (volume.backing() == Backing::kLoop) return {};
+  const auto others = CSI_TRY(presence.mounts().OtherNamespaces());
+  for (const MountNamespace& other : others) {
+    if (std::ranges::any_of(other.mounts, [&](const auto& one) { return presence.Shows(one); })) {
+      return Refused("volume {} is still mounted in the namespace of process {} ({})",
+                     volume.name(), other.pid, other.command);
+    }
+  }
+  return {};
+}
+
+}  // namespace csi_shim::loop

@@ -1,0 +1,43 @@
+// Creating, growing and deleting volumes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "csi_shim/volume.h"
+#include "loop_driver/access.h"
+#include "loop_driver/presence.h"
+#include "loop_driver/volume_store.h"
+
+namespace csi_shim::loop {
+
+// Zero means that the caller does not say.
+struct SizeRange {
+  std::int64_t required = 0;
+  std::int64_t limit = 0;
+};
+
+// A request for a volume, with every choice made.
+struct Order {
+  std::string name;
+  SizeRange range;
+  Backing backing = Backing::kLoop;
+  bool needs_that_backing = false;  // Otherwise it is only the default.
+  Description description;
+};
+
+Result<Order> MakeOrder(const std::string& name, SizeRange range, const std::vector<Access>& uses,
+                        const StringMap& parameters);
+
+// The backing that the parameters name, if they do. kUsage for a parameter that we do not know.
+Result<std::optional<Backing>> BackingIn(const StringMap& parameters);
+
+// The rest need the volume's lock. The first two give its size.
+Result<std::int64_t> Provision(const VolumeStore& store, const Order& order);
+Result<std::int64_t> Expand(const Presence& presence, SizeRange range);
+// kRefused while the volume is attached, mounted in any namespace, or has a mount inside it.
+Result<void> CheckDeletable(const Presence& presence);
+
+}  // namespace csi_shim::loop
