@@ -1,6 +1,5 @@
 #include "discovery/socket_tree.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -9,32 +8,13 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "os/directory_tree.h"
 #include "os/kernel_mounts.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
 
 namespace csi_shim {
 namespace {
-
-struct TreeEntry {
-  mode_t type;
-  bool is_mount;
-  std::chrono::nanoseconds modified;
-};
-
-// Answers from the kernel's cache, so it returns for a hung mount point too.
-std::optional<TreeEntry> Peek(const AbsolutePath& path) {
-  struct statx status = {};
-  if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
-            STATX_TYPE | STATX_MTIME, &status) != 0) {
-    return std::nullopt;
-  }
-  return TreeEntry{
-      .type = static_cast<mode_t>(status.stx_mode & S_IFMT),
-      .is_mount = (status.stx_attributes & (STATX_ATTR_MOUNT_ROOT | STATX_ATTR_AUTOMOUNT)) != 0,
-      .modified = std::chrono::seconds(status.stx_mtime.tv_sec) +
-                  std::chrono::nanoseconds(status.stx_mtime.tv_nsec)};
-}
 
 bool IsSafeToEnter(const AbsolutePath& mount_point, const AbsolutePath& top) {
   const auto real_top = ResolvePath(top.str());
@@ -60,7 +40,7 @@ std::optional<FoundSocket> FollowToSocket(const AbsolutePath& link, const Absolu
       continue;
     }
     const AbsolutePath next = reached / name;
-    const auto entry = Peek(next);
+    const auto entry = PeekAt(next);
     if (!entry) break;
     if (entry->type == S_IFSOCK && names.empty()) return {{link, next, entry->modified}};
     if (entry->type == S_IFLNK) {
@@ -81,31 +61,13 @@ std::optional<FoundSocket> FollowToSocket(const AbsolutePath& link, const Absolu
 
 }  // namespace
 
-Result<std::vector<FoundSocket>> FindSockets(
-    const AbsolutePath& directory, const std::function<void(const AbsolutePath&)>& before_listing) {
+Result<std::vector<FoundSocket>> FindSockets(const AbsolutePath& directory) {
   std::vector<FoundSocket> sockets;
-  for (std::deque<AbsolutePath> left = {directory}; !left.empty(); left.pop_front()) {
-    const AbsolutePath& parent = left.front();
-    if (before_listing) before_listing(parent);
-    const auto names = SystemDisk().List(parent);
-    if (!names && parent == directory) return names.error();
-    if (!names) {
-      Log(LogLevel::kDebug, "{}", names.error().message);
-      continue;
-    }
-    for (const std::string& name : *names) {
-      const AbsolutePath path = parent / name;
-      const auto entry = name.starts_with('.') ? std::nullopt : Peek(path);
-      if (!entry) continue;
-      if (entry->type == S_IFDIR && !entry->is_mount) {
-        left.push_back(path);
-      } else if (entry->type == S_IFSOCK) {
-        sockets.push_back({path, path, entry->modified});
-      } else if (entry->type == S_IFLNK) {
-        if (auto socket = FollowToSocket(path, directory)) sockets.push_back(*std::move(socket));
-      }
-    }
-  }
+  CSI_TRY(WalkTree(directory, [&](const AbsolutePath& path, const TreeEntry& entry) {
+    if (entry.type == S_IFSOCK) sockets.push_back({path, path, entry.modified});
+    if (entry.type != S_IFLNK) return;
+    if (auto socket = FollowToSocket(path, directory)) sockets.push_back(*std::move(socket));
+  }));
   std::ranges::sort(sockets, std::greater(), &FoundSocket::modified);
   return sockets;
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <vector>
 
 #include "base/path.h"
@@ -16,12 +15,10 @@ struct FoundSocket {
 };
 
 // The sockets at any depth of `directory`, newest first, but for those behind a name that starts
-// with a dot. `before_listing` is told of each directory in time to watch it.
+// with a dot.
 //
 // A mounted filesystem may never answer, so it enters none below `directory`. A symlink is followed
 // to a socket only, and only through tmpfs and the filesystems on the way to `directory`.
-Result<std::vector<FoundSocket>> FindSockets(
-    const AbsolutePath& directory,
-    const std::function<void(const AbsolutePath&)>& before_listing = {});
+Result<std::vector<FoundSocket>> FindSockets(const AbsolutePath& directory);
 
 }  // namespace csi_shim

@@ -19,7 +19,7 @@ class SocketServer;
 
 namespace csi_shim::test {
 
-PluginInfo CsiPlugin(const std::string& name, const std::string& endpoint = "/csi.sock");
+PluginInfo CsiPlugin(const std::string& name, const std::string& endpoint = "");
 
 // A plugin's registration socket, and what it has been told.
 class FakeRegistrar {
