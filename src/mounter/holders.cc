@@ -1,0 +1,88 @@
+#include "mounter/holders.h"
+
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "store/target_claims.h"
+#include "volume/mount_relations.h"
+
+namespace csi_shim {
+namespace {
+
+// Another volume's staging path or target, or a driver's own workings.
+bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
+  if (mount.mount_point.IsAtOrUnder(parts.root.layout().Plugins())) return true;
+  const auto claim = ReadLiveClaim(parts.root, mount.mount_point);
+  return claim && *claim;
+}
+
+std::string DescribeHolder(const MountNamespace& where, const MountEntry& mount) {
+  return fmt::format("process {} ({}) has it mounted at {} in another mount namespace", where.pid,
+                     where.command, mount.mount_point);
+}
+
+}  // namespace
+
+Result<void> CheckNoForeignBind(const MounterParts& parts, const VolumeState& state) {
+  const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
+  if (staged.empty()) return {};
+  const auto table = CSI_TRY(parts.mounts.All());
+  for (const MountEntry& mount : staged) {
+    const MountList binds = OtherMountsOf(
+        *table, mount, true, [&](const MountEntry& entry) { return IsAccountedFor(parts, entry); });
+    if (binds.empty()) continue;
+    const AbsolutePath& first = binds.front().mount_point;
+    return Refused("its filesystem is also mounted at {}{}", first,
+                   binds.size() > 1 ? fmt::format(" and {} more", binds.size() - 1) : "")
+        .WithHint(fmt::format("when nothing uses that, run: umount {}", ShellQuoted(first.str())));
+  }
+  return {};
+}
+
+Result<void> CheckDeviceIsFree(const MounterParts& parts, const StagingLook& look) {
+  if (!look.sole_device || look.boot_id != parts.root.boot_id()) return {};
+  const DeviceUse use = parts.host.UseOf(*look.sole_device);
+  if (use == DeviceUse::kFree) return {};
+
+  std::string holder;
+  const auto table = CSI_TRY(parts.mounts.All());
+  for (const MountEntry& mount : *table) {
+    if (mount.device != look.device) continue;
+    // Another handle for the same device keeps it in use under that name.
+    if (IsAccountedFor(parts, mount)) return {};
+    holder = fmt::format("it is mounted at {}", mount.mount_point);
+  }
+  const auto others = CSI_TRY(parts.mounts.OtherNamespaces());
+  for (const MountNamespace& other : others) {
+    const auto mount = std::ranges::find(other.mounts, look.device, &MountEntry::device);
+    if (holder.empty() && mount != other.mounts.end()) holder = DescribeHolder(other, *mount);
+  }
+  if (holder.empty() && use == DeviceUse::kUnknown) return {};
+  if (holder.empty()) holder = "a process that we cannot see has it, or a file on it, open";
+  const dev_t number = look.sole_device->number;
+  return Retry("block device {}:{} is still in use: {}", major(number), minor(number), holder)
+      .WithHint("repeat this once the holder has let go; until then the volume stays in use");
+}
+
+Result<void> CheckUnmountedEverywhere(const MounterParts& parts, const AbsolutePath& path) {
+  const MountList here = CSI_TRY(parts.mounts.AtOrUnder(path));
+  if (!here.empty()) {
+    const AbsolutePath& last = here.back().mount_point;
+    return Refused("{} is still mounted", last)
+        .WithHint(fmt::format("when nothing uses it, run: umount {}", ShellQuoted(last.str())));
+  }
+  if (CSI_TRY(parts.root.disk().KindOf(path)) == FileKind::kMissing) return {};
+  const auto table = CSI_TRY(parts.mounts.All());
+  const auto others = CSI_TRY(parts.mounts.OtherNamespaces());
+  for (const MountNamespace& other : others) {
+    const MountList mounts = MountsOnDirectory(*table, path, other.mounts);
+    if (mounts.empty()) continue;
+    return Refused("{} is in use: {}", path, DescribeHolder(other, mounts.front()))
+        .WithHint("stop that process, or run this in its namespace");
+  }
+  return {};
+}
+
+}  // namespace csi_shim

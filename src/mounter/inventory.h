@@ -1,0 +1,52 @@
+// What is on a node: the records, set against the kernel. Takes no lock, writes nothing, enters no
+// filesystem and calls no driver.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "mounter/mounter.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+enum class VolumeSummary { kAttached, kStaged, kUncertain, kUnreadable };
+enum class TargetSummary { kPublished, kUncertain, kLost, kReleased };
+
+std::string_view NameOf(VolumeSummary summary);
+std::string_view NameOf(TargetSummary summary);
+
+struct TargetStatus {
+  Target target;
+  TargetSummary summary = TargetSummary::kUncertain;
+};
+
+struct VolumeStatus {
+  VolumeState state;
+  std::optional<VolumeId> volume;  // Unset when nothing can tell.
+  VolumeSummary summary = VolumeSummary::kUncertain;
+  bool in_use = false;
+  // In use, without a staging record that says by what.
+  bool unidentified = false;
+  std::string problem;  // Why it is unreadable or unidentified.
+  std::vector<TargetStatus> targets;
+
+  // False for a directory with nothing in it to undo.
+  bool IsPresent() const { return in_use || state.HasRecords(); }
+};
+
+// Whatever cannot be read or checked counts as in use.
+VolumeStatus StatusOf(const MounterParts& parts, VolumeState state);
+
+// Those that are present.
+Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts);
+
+InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes);
+
+// The driver of the one volume with this handle that has records. Nothing if there is none, and
+// kUsage if there are several.
+Result<std::optional<std::string>> DriverOfHandle(const MounterParts& parts,
+                                                  std::string_view handle);
+
+}  // namespace csi_shim

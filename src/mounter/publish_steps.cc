@@ -1,0 +1,165 @@
+#include "base/text.h"
+#include "mounter/holders.h"
+#include "mounter/kernel_checks.h"
+#include "mounter/steps.h"
+#include "os/atomic_file.h"
+
+namespace csi_shim {
+namespace {
+
+std::string UmountCommand(const AbsolutePath& target) {
+  return "csi-shim umount " + ShellQuoted(target.str());
+}
+
+Error ContentInTheWay(const AbsolutePath& target) {
+  return Refused("{} is not mounted and has content, which a driver could hide or delete", target)
+      .WithHint("move that content away first");
+}
+
+// Whether the files in an unmounted target are the user's, and so must be kept from the driver.
+Result<bool> HoldsUserContent(const VolumeJob& job, const AbsolutePath& path) {
+  const Target* target = job.state().FindTarget(path);
+  if (target->record && !target->record->options.verify && target->phase != Phase::kUnsent) {
+    return false;
+  }
+  return !CSI_TRY(TargetIsOccupied(job.parts(), path)) && CSI_TRY(HasContent(job.parts(), path));
+}
+
+// The driver should have removed it. Whatever is not empty stays.
+Result<void> RemoveMountPointAndRelease(VolumeJob& job, const AbsolutePath& target) {
+  Disk& disk = job.parts().root.disk();
+  if (CSI_TRY(HasContent(job.parts(), target))) {
+    job.outcome().notes.push_back(fmt::format("kept the files in {}", target));
+  } else if (const auto removed = CSI_TRY(disk.KindOf(target)) == FileKind::kEmptyFile
+                                      ? disk.Unlink(target)
+                                      : disk.RemoveEmptyDirectory(target);
+             !removed) {
+    job.outcome().notes.push_back(removed.error().message);
+  }
+  return job.records().ReleaseTarget(target);
+}
+
+Result<void> CallUnpublish(VolumeJob& job, const AbsolutePath& target) {
+  Driver* driver = CSI_TRY(job.FindDriver());
+  CSI_TRY(job.records().SetTargetPhase(target, Phase::kUncertain));
+  CSI_TRY(
+      PeelMounts(job, target, [&] { return driver->Unpublish(job.volume(), target, job.call()); }));
+  if (!CSI_TRY(TargetIsOccupied(job.parts(), target))) return {};
+  return Retry("the driver answered OK, but the device is still at {}", target)
+      .WithHint("the volume stays in use; remove that file, then repeat this");
+}
+
+Result<void> CheckStillWritable(const VolumeJob& job, const TargetRecord& target) {
+  const VolumeState& state = job.state();
+  if (target.options.read_only || !state.record || !state.record->look ||
+      state.record->look->read_only) {
+    return {};
+  }
+  const auto staged = CSI_TRY(job.parts().mounts.Find(state.staging_path));
+  if (!staged || !staged->read_only) return {};
+  return Refused("its filesystem has gone read-only since it was staged, and needs a restage")
+      .WithHint("unmount its targets, unstage it and mount it again; or ask for --read-only");
+}
+
+// What the kernel has against the driver's OK, if anything.
+Result<std::optional<Error>> Objection(const VolumeJob& job, const TargetRecord& target) {
+  if (!target.options.verify) return std::nullopt;
+  const auto mount = CSI_TRY(job.parts().mounts.Find(target.path));
+  const auto device_is_read_only = CSI_TRY(job.parts().host.IsReadOnlyDevice(target.path));
+  if (!mount && !device_is_read_only) {
+    return Failed("the driver answered OK, but nothing is mounted at {}", target.path)
+        .WithHint(
+            "the driver and csi-shim must see the root and the target at the same paths, "
+            "with shared mount propagation; if this driver never mounts, use --no-verify");
+  }
+  // A read-only bind of a device file can still be written through.
+  const bool is_read_only = device_is_read_only ? *device_is_read_only : mount->read_only;
+  if (target.options.read_only && !is_read_only) {
+    return Failed("the driver was asked for read-only, and made {} writable", target.path);
+  }
+  return std::nullopt;
+}
+
+// For a driver that cannot apply a group itself.
+Result<void> ApplyGroup(VolumeJob& job, const TargetRecord& target, const VolumeRequest& request) {
+  const auto group = job.settings().options.fs_group;
+  if (!group || request.mount_group || request.block || request.read_only) return {};
+  const auto mount = CSI_TRY(job.parts().mounts.Find(target.path));
+  if (mount && mount->read_only) return {};
+  return job.parts().host.GiveToGroup(target.path, *group, job.call());
+}
+
+Result<void> RunPublish(VolumeJob& job, const AbsolutePath& path) {
+  const TargetRecord target = job.state().FindTarget(path)->record.value();
+  const bool is_first = job.state().FindTarget(path)->phase == Phase::kUnsent;
+  Driver* driver = CSI_TRY(job.FindDriver());
+  VolumeRequest request = CSI_TRY(job.BuildRequest(SecretsUse::kPublish));
+  request.read_only = target.options.read_only;
+  for (const auto& [key, value] : target.options.context) request.context[key] = value;
+  VolumePaths paths = {.path = path};
+  if (driver->traits().stages) paths.staging = job.state().staging_path;
+
+  // The steps before this one took time, so look again.
+  if (CSI_TRY(HoldsUserContent(job, path))) return ContentInTheWay(path);
+  CSI_TRY(CheckStillWritable(job, target));
+  CSI_TRY(MakeDirectories(job.parts().root.disk(), path.Parent(), 0755));
+  CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
+
+  if (const auto published = driver->Publish(request, paths, job.call()); !published) {
+    const bool is_certain = is_first && published.error().code != ErrorCode::kRetry &&
+                            !CSI_TRY(TargetIsOccupied(job.parts(), path)) &&
+                            CSI_TRY(job.parts().mounts.AtOrUnder(path)).empty();
+    if (!is_certain) return LeftUncertain(job, published.error(), UmountCommand(path));
+    CSI_TRY(RemoveMountPointAndRelease(job, path));
+    return job.Redact(published.error());
+  }
+  if (const auto objection = CSI_TRY(Objection(job, target))) {
+    // The target was empty a moment ago, so any files in it now are the driver's.
+    if (const auto undone = CallUnpublish(job, path); !undone) {
+      return undone.error().While(objection->message + "; undoing that");
+    }
+    CSI_TRY(RemoveMountPointAndRelease(job, path));
+    return *objection;
+  }
+  if (const auto walked = ApplyGroup(job, target, request); !walked) {
+    return LeftUncertain(job, walked.error(), UmountCommand(path));
+  }
+  return job.records().SetTargetPhase(path, Phase::kDone);
+}
+
+Result<void> CheckMayUnpublish(const VolumeJob& job, const AbsolutePath& path) {
+  if (const Target* target = job.state().FindTarget(path); !target->record) {
+    return Refused("its record is unreadable: {}", target->damage)
+        .WithHint("if the target is yours, add --force");
+  }
+  if (!CSI_TRY(HoldsUserContent(job, path))) return {};
+  return ContentInTheWay(path).WithHint(
+      "move that content away, or add --force to keep it and drop the record without a call");
+}
+
+}  // namespace
+
+Result<void> PublishStep(VolumeJob& job, const AbsolutePath& target) {
+  return job.Take(Step::kPublish, [&] { return RunPublish(job, target); });
+}
+
+Result<void> ClearTarget(VolumeJob& job, const AbsolutePath& target) {
+  if (CSI_TRY(HoldsUserContent(job, target))) return ContentInTheWay(target);
+  return CallUnpublish(job, target);
+}
+
+Result<void> UnpublishStep(VolumeJob& job, const AbsolutePath& target) {
+  // The driver never heard of it, so whatever is at the path is not its doing, nor ours.
+  if (job.state().FindTarget(target)->phase == Phase::kUnsent) {
+    return job.operation().dry_run ? Result<void>() : job.records().ReleaseTarget(target);
+  }
+  if (!job.operation().force) CSI_TRY(CheckMayUnpublish(job, target));
+  return job.Take(Step::kUnpublish, [&]() -> Result<void> {
+    CSI_TRY(CallOrForce(
+        job, [&] { return ClearTarget(job, target); },
+        [&] { return CheckUnmountedEverywhere(job.parts(), target); }));
+    return RemoveMountPointAndRelease(job, target);
+  });
+}
+
+}  // namespace csi_shim

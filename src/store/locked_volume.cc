@@ -1,0 +1,243 @@
+#include "store/locked_volume.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/encoding.h"
+#include "os/atomic_file.h"
+#include "store/record_codec.h"
+#include "store/staging_record.h"
+#include "store/target_claims.h"
+#include "store/volume_files.h"
+#include "store/volume_reader.h"
+
+namespace csi_shim {
+namespace {
+
+Result<void> Recording(Result<void> written) {
+  if (written) return {};
+  return CannotRecord(written.error());
+}
+
+// A directory that is not there has nothing to make durable.
+Result<void> SyncIfPresent(Disk& disk, const AbsolutePath& directory) {
+  auto synced = disk.Sync(directory);
+  return !synced && synced.error().os_error == ENOENT ? Result<void>() : synced;
+}
+
+}  // namespace
+
+LockedVolume::LockedVolume(StateRoot& root, std::unique_ptr<FileLock> lock, VolumeState state)
+    : root_(&root), lock_(std::move(lock)), state_(std::move(state)) {}
+
+Result<LockedVolume> LockedVolume::Open(StateRoot& root, const VolumeKey& key, const Call& call,
+                                        const std::optional<AbsolutePath>& staging_path) {
+  CSI_TRY(root.CheckFormat());
+  auto lock = CSI_TRY(root.Lock("volume " + key.str(), call));
+  VolumeState state = CSI_TRY(ReadVolume(root, key, staging_path));
+  return LockedVolume(root, std::move(lock), std::move(state));
+}
+
+Result<LockedVolume> LockedVolume::Peek(StateRoot& root, const VolumeKey& key,
+                                        const std::optional<AbsolutePath>& staging_path) {
+  CSI_TRY(root.CheckFormat());
+  VolumeState state = CSI_TRY(ReadVolume(root, key, staging_path));
+  return LockedVolume(root, nullptr, std::move(state));
+}
+
+AbsolutePath LockedVolume::Own(std::string_view name, std::string_view suffix) const {
+  return root_->layout().VolumeDirectory(state_.key) / fmt::format("{}{}", name, suffix);
+}
+
+Target* LockedVolume::FindTarget(const AbsolutePath& path) {
+  return const_cast<Target*>(state_.FindTarget(path));
+}
+
+Result<void> LockedVolume::MakeOwnDirectory() {
+  if (!has_own_directory_) CSI_TRY(Recording(root_->MakeDirectory(Own(""))));
+  has_own_directory_ = true;
+  return {};
+}
+
+Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view content, mode_t mode) {
+  CSI_TRY(MakeOwnDirectory());
+  // The temporary file is in our own directory, so a crash leaves nothing in kubelet's.
+  return Recording(WriteDurably(disk(), file, Own(volume_files::kTemporary), content, mode));
+}
+
+Result<void> LockedVolume::WritePhase(const AbsolutePath& link, Phase phase) {
+  CSI_TRY(disk().Unlink(link));
+  if (phase == Phase::kUncertain) return {};
+  return Recording(disk().MakeLink(link, volume_files::EncodePhase(phase, root_->boot_id())));
+}
+
+Result<void> LockedVolume::SaveRecord(const VolumeRecord& record) {
+  if (state_.record == record) return {};
+  CSI_TRY(Save(Own(volume_files::kRecord), EncodeRecord(record)));
+  state_.record = record;
+  return {};
+}
+
+Result<void> LockedVolume::SaveCreation(const Settings& settings) {
+  CSI_TRY(Save(Own(volume_files::kCreation), EncodeRecord(settings)));
+  state_.creation = settings;
+  return {};
+}
+
+Result<void> LockedVolume::SavePendingSize(std::optional<std::int64_t> bytes) {
+  if (state_.pending_size == bytes) return {};
+  CSI_TRY(disk().Unlink(Own(volume_files::kPendingSize)));
+  state_.pending_size = bytes;
+  if (!bytes) return {};
+  CSI_TRY(MakeOwnDirectory());
+  CSI_TRY(Recording(disk().MakeLink(Own(volume_files::kPendingSize), std::to_string(*bytes))));
+  return disk().Sync(Own(""));
+}
+
+Result<void> LockedVolume::ForgetCreation() {
+  CSI_TRY(SavePendingSize(std::nullopt));
+  CSI_TRY(disk().Unlink(Own(volume_files::kCreation)));
+  state_.creation.reset();
+  return SyncIfPresent(disk(), Own(""));
+}
+
+Result<void> LockedVolume::SaveAttachment(const AttachmentRecord& record) {
+  CSI_TRY(WritePhase(Own(volume_files::kAttachPhase), Phase::kUncertain));
+  if (state_.attachment.Exists()) state_.attach = Phase::kUncertain;
+  // Even an equal record is synced: the process that wrote it may have died before it could.
+  CSI_TRY(state_.attachment.record == record
+              ? Recording(disk().Sync(Own("")))
+              : Save(Own(volume_files::kAttachment), EncodeRecord(record)));
+  state_.attachment = {.record = record};
+  state_.attach = Phase::kUncertain;
+  return {};
+}
+
+Result<void> LockedVolume::SetAttachPhase(Phase phase) {
+  CSI_TRY(WritePhase(Own(volume_files::kAttachPhase), phase));
+  state_.attach = phase;
+  return {};
+}
+
+Result<void> LockedVolume::RemoveAttachment() {
+  CSI_TRY(SetAttachPhase(Phase::kUncertain));
+  CSI_TRY(disk().Unlink(Own(volume_files::kAttachment)));
+  state_.attachment = {};
+  state_.attach = Phase::kAbsent;
+  return SyncIfPresent(disk(), Own(""));
+}
+
+Result<void> LockedVolume::SaveStaging(const VolumeId& volume) {
+  const AbsolutePath file = RecordBeside(state_.staging_path);
+  CSI_TRY(WritePhase(Own(volume_files::kStagePhase), Phase::kUncertain));
+  if (state_.staging.Exists()) state_.stage = Phase::kUncertain;
+  CSI_TRY(Recording(root_->MakeDirectory(file.Parent())));
+  if (state_.staging.record == volume) {
+    // Kubelet, or a process that died, may have written it and not synced it.
+    CSI_TRY(Recording(disk().Sync(file)));
+    CSI_TRY(Recording(disk().Sync(file.Parent())));
+  } else {
+    CSI_TRY(Save(file, EncodeStagingRecord(volume), 0644));
+  }
+  state_.staging = {.record = volume};
+  state_.stage = Phase::kUncertain;
+  return Recording(disk().MakeDirectory(state_.staging_path, 0750));
+}
+
+Result<void> LockedVolume::SetStagePhase(Phase phase) {
+  CSI_TRY(WritePhase(Own(volume_files::kStagePhase), phase));
+  state_.stage = phase;
+  return {};
+}
+
+Result<bool> LockedVolume::RemoveStaging() {
+  const AbsolutePath file = RecordBeside(state_.staging_path);
+  CSI_TRY(WritePhase(Own(volume_files::kStagePhase), Phase::kUncertain));
+  const auto emptied = disk().RemoveEmptyDirectory(state_.staging_path);
+  const int problem = emptied ? 0 : emptied.error().os_error;
+  if (!emptied && problem != ENOTEMPTY && problem != ENOTDIR) return emptied.error();
+
+  CSI_TRY(disk().Unlink(TemporaryBeside(file)));
+  CSI_TRY(disk().Unlink(file));
+  CSI_TRY(SyncIfPresent(disk(), file.Parent()));
+  state_.staging = {};
+  state_.stage = Phase::kAbsent;
+  return static_cast<bool>(disk().RemoveEmptyDirectory(file.Parent()));
+}
+
+Result<void> LockedVolume::SaveTarget(const TargetRecord& record, const Call& call) {
+  const std::string hash = Sha256Hex(record.path.str());
+  const auto path_lock = CSI_TRY(LockTargetPath(*root_, record.path, call));
+  CSI_TRY(CheckClaimable(*root_, record.path, state_.key));
+  CSI_TRY(Recording(WriteClaim(*root_, record.path, state_.key)));
+  CSI_TRY(MakeOwnDirectory());
+  CSI_TRY(WritePhase(Own(hash, volume_files::kPhaseSuffix), Phase::kUnsent));
+  CSI_TRY(Save(Own(hash, volume_files::kTargetSuffix), EncodeRecord(record)));
+  std::erase_if(state_.targets, [&](const Target& target) { return target.path_hash == hash; });
+  state_.targets.push_back({{.record = record}, hash, Phase::kUnsent});
+  CSI_TRY(disk().Unlink(Own(hash, volume_files::kReleasedSuffix)));
+  // Of two nested paths that are claimed at once, each now sees the other.
+  return CheckNotNested(*root_, record.path);
+}
+
+Result<void> LockedVolume::SetTargetPhase(const AbsolutePath& path, Phase phase) {
+  Target& target = *FindTarget(path);
+  CSI_TRY(WritePhase(Own(target.path_hash, volume_files::kPhaseSuffix), phase));
+  target.phase = phase;
+  return {};
+}
+
+Result<void> LockedVolume::ReleaseTarget(const AbsolutePath& path) {
+  Target* target = FindTarget(path);
+  if (target == nullptr || target->released) return {};
+  CSI_TRY(disk().Rename(Own(target->path_hash, volume_files::kTargetSuffix),
+                        Own(target->path_hash, volume_files::kReleasedSuffix)));
+  target->released = true;
+  return disk().Sync(Own(""));
+}
+
+Result<void> LockedVolume::RemoveTargetFiles(std::string path_hash) {
+  CSI_TRY(disk().Unlink(Own(path_hash, volume_files::kPhaseSuffix)));
+  CSI_TRY(disk().Unlink(Own(path_hash, volume_files::kReleasedSuffix)));
+  std::erase_if(state_.targets, [hash = std::move(path_hash)](const Target& target) {
+    return target.path_hash == hash;
+  });
+  return {};
+}
+
+Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& call) {
+  const auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
+  CSI_TRY(RemoveTargetFiles(Sha256Hex(path.str())));
+  // The claim goes last, since it is how a repeated unmount finds this directory.
+  if (!state_.HasRecords()) CSI_TRY(Tidy(call));
+  return RemoveClaim(*root_, path, state_.key);
+}
+
+Result<void> LockedVolume::Tidy(const Call& call) {
+  const bool attachment_is_pinned =
+      state_.attachment.record && state_.attachment.record->tenure.pinned;
+  const bool unmount_is_unfinished =
+      state_.Users().empty() && ((state_.staging.Exists() && !state_.StageIsPinned()) ||
+                                 (state_.attachment.Exists() && !attachment_is_pinned));
+  for (const Target& target : std::vector(state_.targets)) {
+    if (!target.released || unmount_is_unfinished) continue;
+    CSI_TRY(target.record ? RemoveTarget(target.record->path, call)
+                          : RemoveTargetFiles(target.path_hash));
+  }
+  if (state_.staging.Exists() || !state_.targets.empty()) return {};
+
+  state_.record.reset();
+  const auto names = CSI_TRY(disk().List(Own("")));
+  for (const std::string& name : names) {
+    const bool is_in_use = name == volume_files::kAttachPhase && state_.attachment.Exists();
+    if (name == volume_files::kRecord || name == volume_files::kTemporary ||
+        (name.ends_with(volume_files::kPhaseSuffix) && !is_in_use)) {
+      CSI_TRY(disk().Unlink(Own(name)));
+    }
+  }
+  has_own_directory_ = false;
+  std::ignore = disk().RemoveEmptyDirectory(Own(""));
+  return {};
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "store/state_root.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+// A volume's records, read under its lock, and the only way to change them. What a Save writes is
+// durable when it returns. The steps of a teardown only rename and unlink, so they work on a full
+// disk. For one thread.
+class LockedVolume {
+ public:
+  static Result<LockedVolume> Open(StateRoot& root, const VolumeKey& key, const Call& call,
+                                   const std::optional<AbsolutePath>& staging_path = std::nullopt);
+  // For a dry run: takes no lock, and must not be used to change anything.
+  static Result<LockedVolume> Peek(StateRoot& root, const VolumeKey& key,
+                                   const std::optional<AbsolutePath>& staging_path = std::nullopt);
+
+  const VolumeState& state() const { return state_; }
+
+  Result<void> SaveRecord(const VolumeRecord& record);
+  Result<void> SaveCreation(const Settings& settings);
+  Result<void> SavePendingSize(std::optional<std::int64_t> bytes);
+  Result<void> ForgetCreation();
+
+  // Leaves the attach uncertain.
+  Result<void> SaveAttachment(const AttachmentRecord& record);
+  Result<void> SetAttachPhase(Phase phase);
+  Result<void> RemoveAttachment();
+
+  // Writes vol_data.json and makes the staging directory. Leaves the stage uncertain.
+  Result<void> SaveStaging(const VolumeId& volume);
+  Result<void> SetStagePhase(Phase phase);
+  // False if the staging directory stays, because the driver left files in it.
+  Result<bool> RemoveStaging();
+
+  // Claims the path, and records the target as unsent.
+  Result<void> SaveTarget(const TargetRecord& record, const Call& call);
+  Result<void> SetTargetPhase(const AbsolutePath& path, Phase phase);
+  Result<void> ReleaseTarget(const AbsolutePath& path);
+  // Removes a released target, or a claim whose record a crash has prevented.
+  Result<void> RemoveTarget(const AbsolutePath& path, const Call& call);
+
+  // Removes the files that nothing needs any more, and the directory with the last of them.
+  Result<void> Tidy(const Call& call);
+
+ private:
+  LockedVolume(StateRoot& root, std::unique_ptr<FileLock> lock, VolumeState state);
+
+  Disk& disk() const { return root_->disk(); }
+  AbsolutePath Own(std::string_view name, std::string_view suffix = "") const;
+  Target* FindTarget(const AbsolutePath& path);
+
+  Result<void> MakeOwnDirectory();
+  Result<void> Save(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
+  Result<void> WritePhase(const AbsolutePath& link, Phase phase);
+  Result<void> RemoveTargetFiles(std::string path_hash);
+
+  StateRoot* root_;
+  std::unique_ptr<FileLock> lock_;
+  VolumeState state_;
+  bool has_own_directory_ = false;
+};
+
+}  // namespace csi_shim

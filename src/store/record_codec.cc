@@ -1,0 +1,203 @@
+#include "store/record_codec.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "base/text.h"
+#include "volume/options.h"
+
+namespace csi_shim {
+namespace {
+
+using Json = nlohmann::json;
+
+// Each record lists its fields once, for both directions. `field` is a FieldWriter or a
+// FieldReader.
+
+void Fields(auto& field, VolumeId& volume) {
+  field("driver", volume.driver);
+  field("handle", volume.handle);
+}
+
+void Fields(auto& field, VolumeOptions& options) {
+  field("block", options.block);
+  field("fsType", options.fs_type);
+  field("mountFlags", options.mount_flags);
+  field("accessMode", options.access_mode);
+  field("fsGroup", options.fs_group);
+  field("context", options.context);
+  field("publishContext", options.publish_context);
+  field("attach", options.attach);
+  field("secrets", options.secrets_path);
+  field("controllerSecrets", options.controller_secrets_path);
+}
+
+void Fields(auto& field, Settings& settings) {
+  field("volume", settings.volume);
+  field("options", settings.options);
+  field("endpoint", settings.endpoints.node);
+  field("controllerEndpoint", settings.endpoints.controller);
+}
+
+void Fields(auto& field, Tenure& tenure) {
+  field("owner", tenure.owner);
+  field("pinned", tenure.pinned);
+}
+
+void Fields(auto& field, BlockDevice& device) {
+  field("number", device.number);
+  field("sequence", device.sequence);
+}
+
+void Fields(auto& field, StagingLook& look) {
+  field("mount", look.shape);
+  field("readOnly", look.read_only);
+  field("bootId", look.boot_id);
+  field("device", look.device);
+  field("soleDevice", look.sole_device);
+}
+
+void Fields(auto& field, VolumeRecord& record) {
+  Fields(field, record.settings);
+  Fields(field, record.tenure);
+  field("staging", record.look);
+}
+
+void Fields(auto& field, AttachmentRecord& record) {
+  Fields(field, record.settings);
+  Fields(field, record.tenure);
+  field("nodeId", record.node_id);
+  field("readOnly", record.read_only);
+  field("publishContext", record.publish_context);
+}
+
+void Fields(auto& field, TargetOptions& options) {
+  field("readOnly", options.read_only);
+  field("verify", options.verify);
+  field("context", options.context);
+}
+
+void Fields(auto& field, TargetRecord& record) {
+  field("volume", record.volume);
+  field("path", record.path);
+  field("owner", record.owner);
+  Fields(field, record.options);
+}
+
+void Fields(auto& field, WantedMount& mount) {
+  field("volume", mount.request.volume);
+  field("path", mount.request.target);
+  field("owner", mount.owner);
+  field("options", mount.request.options);
+  field("endpoint", mount.endpoints.node);
+  field("controllerEndpoint", mount.endpoints.controller);
+  Fields(field, mount.request.target_options);
+}
+
+constexpr std::array<std::string_view, 3> kShapeNames = {"nothing", "below", "at"};
+
+template <typename T>
+concept PlainJson = std::is_constructible_v<Json, T> && !std::is_enum_v<T>;
+
+class FieldWriter {
+ public:
+  template <typename T>
+  static Json Write(T& value) {
+    if constexpr (PlainJson<T>) {
+      return value;
+    } else {
+      FieldWriter writer;
+      Fields(writer, value);
+      return std::move(writer.object_);
+    }
+  }
+  static Json Write(AbsolutePath& path) { return path.str(); }
+  static Json Write(AccessMode& mode) { return NameOf(mode); }
+  static Json Write(StagingShape& shape) { return kShapeNames.at(static_cast<std::size_t>(shape)); }
+
+  template <typename T>
+  void operator()(const char* key, T& value) {
+    object_[key] = Write(value);
+  }
+  template <typename T>
+  void operator()(const char* key, std::optional<T>& value) {
+    if (value) object_[key] = Write(*value);
+  }
+
+ private:
+  Json object_ = Json::object();
+};
+
+// Throws on a field that is missing or of the wrong type.
+class FieldReader {
+ public:
+  template <typename T>
+  static void Read(const Json& json, T& value) {
+    if constexpr (PlainJson<T>) {
+      json.get_to(value);
+    } else {
+      FieldReader reader(json);
+      Fields(reader, value);
+    }
+  }
+  static void Read(const Json& json, AbsolutePath& path) {
+    path = *AbsolutePath::Parse(json.get<std::string>());
+  }
+  static void Read(const Json& json, AccessMode& mode) {
+    mode = *ParseAccessMode(json.get<std::string>());
+  }
+  static void Read(const Json& json, StagingShape& shape) {
+    const auto* name = std::ranges::find(kShapeNames, json.get<std::string>());
+    if (name == kShapeNames.end()) throw std::invalid_argument("unknown shape");
+    shape = static_cast<StagingShape>(name - kShapeNames.begin());
+  }
+
+  template <typename T>
+  void operator()(const char* key, T& value) {
+    Read(object_.at(key), value);
+  }
+  template <typename T>
+  void operator()(const char* key, std::optional<T>& value) {
+    if (object_.contains(key)) Read(object_.at(key), value.emplace());
+  }
+
+ private:
+  explicit FieldReader(const Json& object) : object_(object) {}
+
+  const Json& object_;
+};
+
+}  // namespace
+
+template <typename Record>
+std::string EncodeRecord(const Record& record) {
+  Record fields = record;
+  return FieldWriter::Write(fields).dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+template <typename Record>
+Result<Record> DecodeRecord(std::string_view bytes) {
+  const Json json = Json::parse(bytes, nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object()) return Usage("it is empty, cut short or not JSON");
+  try {
+    Record record;
+    FieldReader::Read(json, record);
+    return record;
+  } catch (const std::exception&) {
+    return Usage("a field is missing or invalid");
+  }
+}
+
+template std::string EncodeRecord(const Settings&);
+template std::string EncodeRecord(const VolumeRecord&);
+template std::string EncodeRecord(const AttachmentRecord&);
+template std::string EncodeRecord(const TargetRecord&);
+template std::string EncodeRecord(const WantedMount&);
+template Result<WantedMount> DecodeRecord(std::string_view);
+template Result<Settings> DecodeRecord(std::string_view);
+template Result<VolumeRecord> DecodeRecord(std::string_view);
+template Result<AttachmentRecord> DecodeRecord(std::string_view);
+template Result<TargetRecord> DecodeRecord(std::string_view);
+
+}  // namespace csi_shim

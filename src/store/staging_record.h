@@ -1,0 +1,19 @@
+// vol_data.json, the one file that is enough to undo a stage.
+#pragma once
+
+#include <string>
+
+#include "volume/disk.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+// Byte for byte as kubelet writes it.
+std::string EncodeStagingRecord(const VolumeId& volume);
+
+// Also takes a file that was repaired in an editor, and ignores keys that it does not need.
+Result<VolumeId> DecodeStagingRecord(std::string_view bytes);
+
+Stored<VolumeId> ReadStagingRecord(const Disk& disk, const AbsolutePath& file);
+
+}  // namespace csi_shim

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "volume/clock.h"
+#include "volume/disk.h"
+#include "volume/layout.h"
+
+namespace csi_shim {
+
+inline constexpr int kStateFormat = 1;
+
+// One root on one disk: its format, its locks and its directories. Making one touches nothing.
+// Thread-safe.
+class StateRoot {
+ public:
+  StateRoot(Layout layout, Disk& disk, Clock& clock, std::string boot_id);
+
+  const Layout& layout() const { return layout_; }
+  Disk& disk() const { return disk_; }
+  const std::string& boot_id() const { return boot_id_; }
+
+  // Refuses a root that a later release has written.
+  Result<void> CheckFormat() const;
+
+  // Waits for the lock of that name. A process that holds several takes a volume's first. It works
+  // on a full disk, even if we have never used the root.
+  Result<std::unique_ptr<FileLock>> Lock(std::string_view name, const Call& call);
+
+  // Makes `directory` and its parents, so that a power cut keeps them, whoever made them first.
+  Result<void> MakeDirectory(const AbsolutePath& directory);
+
+ private:
+  Result<void> CreateLockFile();
+  mode_t ModeOf(const AbsolutePath& directory) const;
+
+  Layout layout_;
+  Disk& disk_;
+  Clock& clock_;
+  std::string boot_id_;
+
+  std::mutex mutex_;
+  std::set<AbsolutePath> synced_;  // Directories whose whole path is durable. Guarded by mutex_.
+};
+
+// A failure to write a record, as the refusal that it is.
+Error CannotRecord(const Error& cause);
+
+}  // namespace csi_shim

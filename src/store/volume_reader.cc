@@ -1,0 +1,209 @@
+#include "store/volume_reader.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/encoding.h"
+#include "base/text.h"
+#include "store/record_codec.h"
+#include "store/staging_record.h"
+#include "store/volume_files.h"
+
+namespace csi_shim {
+namespace {
+
+Phase ReadPhase(const StateRoot& root, const AbsolutePath& link) {
+  const auto text = root.disk().ReadLink(link);
+  return text && *text ? volume_files::DecodePhase(**text, root.boot_id()) : Phase::kUncertain;
+}
+
+const VolumeId& VolumeIn(const Settings& settings) { return settings.volume; }
+const VolumeId& VolumeIn(const VolumeRecord& record) { return record.settings.volume; }
+const VolumeId& VolumeIn(const AttachmentRecord& record) { return record.settings.volume; }
+const VolumeId& VolumeIn(const TargetRecord& record) { return record.volume; }
+
+// A record that names another volume than its directory does must not send us to that volume.
+template <typename Record>
+Stored<Record> ReadOwnRecord(const StateRoot& root, const VolumeKey& key, std::string_view name) {
+  const AbsolutePath file = root.layout().VolumeDirectory(key) / name;
+  Stored<Record> stored = ReadRecord<Record>(root.disk(), file);
+  if (!stored.record) return stored;
+  const auto named = VolumeKey::Of(VolumeIn(*stored.record));
+  if (named && *named == key) return stored;
+  return {.damage = fmt::format("{}: it names another volume", file)};
+}
+
+void ReadTarget(const StateRoot& root, const std::string& name, VolumeState& state) {
+  Target target = {ReadOwnRecord<TargetRecord>(root, state.key, name)};
+  if (!target.Exists()) return;
+  target.path_hash = name.substr(0, name.find('.'));
+  target.released = name.ends_with(volume_files::kReleasedSuffix);
+  target.phase =
+      ReadPhase(root, root.layout().VolumeDirectory(state.key) /
+                          fmt::format("{}{}", target.path_hash, volume_files::kPhaseSuffix));
+  // A crash while a released target is mounted again leaves both files. The live one counts.
+  const auto twin = std::ranges::find(state.targets, target.path_hash, &Target::path_hash);
+  if (twin == state.targets.end()) {
+    state.targets.push_back(std::move(target));
+  } else if (twin->released) {
+    *twin = std::move(target);
+  }
+}
+
+Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
+  const AbsolutePath directory = root.layout().VolumeDirectory(state.key);
+  const auto names = CSI_TRY(root.disk().List(directory));
+  for (const std::string& name : names) {
+    if (name == volume_files::kRecord) {
+      state.record = ReadOwnRecord<VolumeRecord>(root, state.key, name).record;
+    } else if (name == volume_files::kCreation) {
+      state.creation = ReadOwnRecord<Settings>(root, state.key, name).record;
+    } else if (name == volume_files::kAttachment) {
+      state.attachment = ReadOwnRecord<AttachmentRecord>(root, state.key, name);
+    } else if (name == volume_files::kPendingSize) {
+      const auto text = CSI_TRY(root.disk().ReadLink(directory / name));
+      state.pending_size = ParseInteger<std::int64_t>(text.value_or(""));
+    } else if (name.ends_with(volume_files::kTargetSuffix) ||
+               name.ends_with(volume_files::kReleasedSuffix)) {
+      ReadTarget(root, name, state);
+    }
+  }
+  if (state.attachment.Exists()) {
+    state.attach = state.attachment.record ? ReadPhase(root, directory / volume_files::kAttachPhase)
+                                           : Phase::kUncertain;
+  }
+  if (state.staging.Exists()) {
+    state.stage = state.staging.record && state.record
+                      ? ReadPhase(root, directory / volume_files::kStagePhase)
+                      : Phase::kUncertain;
+  }
+  return {};
+}
+
+struct LegacyStaging {
+  AbsolutePath path;
+  Stored<VolumeId> record;
+};
+
+Result<std::vector<LegacyStaging>> ReadLegacyStagings(const StateRoot& root) {
+  const AbsolutePath legacy = root.layout().CsiStaging() / kLegacyDirectory;
+  std::vector<LegacyStaging> found;
+  const auto names = CSI_TRY(root.disk().List(legacy));
+  for (const std::string& name : names) {
+    const AbsolutePath path = legacy / name / kStagingName;
+    found.push_back({path, ReadStagingRecord(root.disk(), RecordBeside(path))});
+  }
+  return found;
+}
+
+VolumeState Unreadable(const VolumeKey& key, const AbsolutePath& path, const Error& error) {
+  return {.key = key,
+          .staging_path = path,
+          .staging = {.damage = error.message},
+          .stage = Phase::kUncertain};
+}
+
+// The directories that hold one directory per volume.
+Result<std::vector<AbsolutePath>> DriverDirectories(const StateRoot& root) {
+  const Layout& layout = root.layout();
+  std::vector<AbsolutePath> directories;
+  for (const AbsolutePath& top : {layout.CsiStaging(), layout.FlexStaging(), layout.Volumes()}) {
+    const auto names = CSI_TRY(root.disk().List(top));
+    for (const std::string& name : names) directories.push_back(top / name);
+  }
+  return directories;
+}
+
+}  // namespace
+
+Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
+                               const std::optional<AbsolutePath>& staging_path) {
+  VolumeState state = {.key = key,
+                       .staging_path = staging_path.value_or(root.layout().StagingPath(key))};
+  state.staging = ReadStagingRecord(root.disk(), RecordBeside(state.staging_path));
+  if (!staging_path && !state.staging.Exists()) {
+    auto stagings = CSI_TRY(ReadLegacyStagings(root));
+    for (auto& [path, stored] : stagings) {
+      if (!stored.record || *VolumeKey::Of(*stored.record) != key) continue;
+      state.staging_path = path;
+      state.staging = std::move(stored);
+      break;
+    }
+  }
+  CSI_TRY(ReadOwnFiles(root, state));
+  return state;
+}
+
+Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root) {
+  CSI_TRY(root.CheckFormat());
+  std::vector<VolumeState> volumes;
+  std::set<VolumeKey> places;
+  const auto directories = CSI_TRY(DriverDirectories(root));
+  for (const AbsolutePath& directory : directories) {
+    const auto names = root.disk().List(directory);
+    if (!names) {
+      const auto key = VolumeKey::FromDirectories(directory.Name(), "*");
+      volumes.push_back(Unreadable(key, directory, names.error()));
+      continue;
+    }
+    for (const std::string& name : *names) {
+      places.insert(VolumeKey::FromDirectories(directory.Name(), name));
+    }
+  }
+
+  std::set<VolumeKey> staged_the_old_way;
+  const auto read = [&](const VolumeKey& key, const AbsolutePath& path) {
+    auto state = ReadVolume(root, key, path);
+    volumes.push_back(state ? std::move(*state) : Unreadable(key, path, state.error()));
+  };
+  const auto stagings = CSI_TRY(ReadLegacyStagings(root));
+  for (const auto& [path, stored] : stagings) {
+    if (!stored.record) continue;
+    const VolumeKey key = *VolumeKey::Of(*stored.record);
+    places.erase(*root.layout().KeyOfStagingPath(path));
+    staged_the_old_way.insert(key);
+    read(key, path);
+  }
+  for (const VolumeKey& key : places) {
+    const AbsolutePath path = root.layout().StagingPath(key);
+    const auto kind = root.disk().KindOf(path.Parent());
+    const bool is_covered = staged_the_old_way.contains(key) && kind && *kind == FileKind::kMissing;
+    if (!is_covered) read(key, path);
+  }
+  std::ranges::stable_sort(volumes, {}, &VolumeState::key);
+  return volumes;
+}
+
+Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
+                                                       std::string_view handle) {
+  CSI_TRY(root.CheckFormat());
+  const std::string hash = Sha256Hex(handle);
+  std::set<VolumeKey> keys;
+  const auto directories = CSI_TRY(DriverDirectories(root));
+  for (const AbsolutePath& directory : directories) {
+    if (CSI_TRY(root.disk().KindOf(directory / hash)) == FileKind::kMissing) continue;
+    keys.insert(VolumeKey::FromDirectories(directory.Name(), hash));
+  }
+  const auto stagings = CSI_TRY(ReadLegacyStagings(root));
+  for (const auto& [path, stored] : stagings) {
+    if (stored.record && stored.record->handle == handle)
+      keys.insert(*VolumeKey::Of(*stored.record));
+  }
+  std::vector<VolumeState> volumes;
+  volumes.reserve(keys.size());
+  for (const VolumeKey& key : keys) volumes.push_back(CSI_TRY(ReadVolume(root, key)));
+  return volumes;
+}
+
+Result<std::size_t> CountAttachments(const StateRoot& root, const VolumeKey& of_same_driver) {
+  const AbsolutePath directory = root.layout().VolumeDirectory(of_same_driver).Parent();
+  std::size_t count = 0;
+  const auto names = CSI_TRY(root.disk().List(directory));
+  for (const std::string& name : names) {
+    const FileKind kind = CSI_TRY(root.disk().KindOf(directory / name / volume_files::kAttachment));
+    if (kind != FileKind::kMissing) ++count;
+  }
+  return count;
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,29 @@
+// Reading volumes from a root. Nothing here locks or writes, and a damaged record is an answer, not
+// an error.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "store/state_root.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+// With no `staging_path`, the volume's own; or that of kubelet's older layout, if only that one has
+// a record of the volume.
+Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
+                               const std::optional<AbsolutePath>& staging_path = std::nullopt);
+
+// One for each staging directory and each volume that we keep files of, in order of their keys.
+// What cannot even be listed comes back as a damaged staging record.
+Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root);
+
+// Those, of any driver, that have this handle and a directory on the disk.
+Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
+                                                       std::string_view handle);
+
+Result<std::size_t> CountAttachments(const StateRoot& root, const VolumeKey& of_same_driver);
+
+}  // namespace csi_shim

@@ -1,0 +1,84 @@
+#include "volume/mount_relations.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+namespace csi_shim {
+namespace {
+
+// The directory that a mount covers, as a filesystem and a path within it. Twins cover the same
+// one.
+using Place = std::pair<dev_t, AbsolutePath>;
+
+using MountsById = std::unordered_map<int, const MountEntry*>;
+
+MountsById IndexById(const MountList& table) {
+  MountsById by_id;
+  for (const MountEntry& entry : table) by_id[entry.id] = &entry;
+  return by_id;
+}
+
+Place PlaceOf(const MountEntry& mount, const MountsById& by_id) {
+  const MountEntry* below = &mount;
+  // A stacked mount covers the root of the layer under it, so go down to the first layer's parent.
+  for (std::size_t steps = 0; below->mount_point == mount.mount_point; ++steps) {
+    const auto parent = by_id.find(below->parent_id);
+    if (parent == by_id.end() || steps > by_id.size()) return {0, mount.mount_point};
+    below = parent->second;
+  }
+  if (!mount.mount_point.IsAtOrUnder(below->mount_point)) return {0, mount.mount_point};
+  return {below->device, below->root / mount.mount_point.RelativeTo(below->mount_point)};
+}
+
+}  // namespace
+
+MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool only_later,
+                        const std::function<bool(const MountEntry&)>& is_known) {
+  std::vector<const MountEntry*> ours;
+  std::vector<const MountEntry*> others;
+  bool is_later = false;
+  for (const MountEntry& entry : table) {
+    if (entry.id == mount.id) is_later = true;
+    if (entry.device != mount.device || !entry.root.IsAtOrUnder(mount.root)) continue;
+    if (entry.mount_point.IsAtOrUnder(mount.mount_point) || is_known(entry)) {
+      ours.push_back(&entry);
+    } else if (is_later || !only_later) {
+      others.push_back(&entry);
+    }
+  }
+  if (others.empty()) return {};
+
+  const MountsById by_id = IndexById(table);
+  std::set<Place> our_places;
+  for (const MountEntry* entry : ours) our_places.insert(PlaceOf(*entry, by_id));
+  MountList strangers;
+  for (const MountEntry* entry : others) {
+    if (!our_places.contains(PlaceOf(*entry, by_id))) strangers.push_back(*entry);
+  }
+  return strangers;
+}
+
+MountList MountsOnDirectory(const MountList& ours, const AbsolutePath& path,
+                            const MountList& theirs) {
+  const MountEntry* holder = nullptr;
+  for (const MountEntry& entry : ours) {
+    if (entry.mount_point == path || !path.IsAtOrUnder(entry.mount_point)) continue;
+    if (holder == nullptr || entry.mount_point.IsAtOrUnder(holder->mount_point)) holder = &entry;
+  }
+  const MountsById by_id = IndexById(theirs);
+  MountList found;
+  for (const MountEntry& entry : theirs) {
+    const auto [device, directory] = PlaceOf(entry, by_id);
+    // In a chroot the mount that holds a path may not be listed. The spelling is all there is then.
+    const bool is_on_it =
+        holder == nullptr || device == 0
+            ? entry.mount_point.IsAtOrUnder(path)
+            : device == holder->device &&
+                  directory.IsAtOrUnder(holder->root / path.RelativeTo(holder->mount_point));
+    if (is_on_it) found.push_back(entry);
+  }
+  return found;
+}
+
+}  // namespace csi_shim
