@@ -61,6 +61,9 @@ struct TargetOptions {
   friend bool operator==(const TargetOptions&, const TargetOptions&) = default;
 };
 
+// Which call secrets are needed for. kController covers attach, detach and the storage itself.
+enum class SecretsUse { kStage, kPublish, kNodeExpand, kController };
+
 // The driver's sockets, as "unix:///path", "unix:/path" or a plain path.
 struct Endpoints {
   std::string node;        // Empty: find the driver by its name.

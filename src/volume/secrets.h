@@ -21,8 +21,6 @@ class Secrets {
   StringMap values_;
 };
 
-enum class SecretsUse { kStage, kPublish, kNodeExpand, kController };
-
 // Thread-safe.
 class SecretsSource {
  public:

@@ -1,0 +1,63 @@
+// A command as data, from which its parser and its help are made.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "csi_shim/result.h"
+
+namespace csi_shim::cli {
+
+class Invocation;
+
+// "--name" is an option, and "NAME" an operand.
+struct Option {
+  std::string_view name;
+  std::string_view value;  // What help calls its value. Empty for a flag and for an operand.
+  std::string_view help;
+  enum class Count { kOptional, kRequired, kRepeated } count = Count::kOptional;
+};
+
+using Options = std::vector<Option>;
+
+inline Options operator+(Options first, const Options& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+struct Command {
+  std::string_view name;
+  std::string_view group;  // Its heading in the help.
+  std::string_view summary;
+  Options options;
+  std::vector<std::string_view> examples;  // Each without the program's name.
+  // Gives the exit code, having printed the command's output; or an error for main to print.
+  Result<int> (*run)(Invocation& invocation);
+};
+
+// What was typed, by option. A flag has one value for each time that it was given.
+class Arguments {
+ public:
+  void Set(std::string_view name, std::vector<std::string> values) {
+    if (!values.empty()) values_[std::string(name)] = std::move(values);
+  }
+
+  bool Has(const Option& option) const { return values_.contains(option.name); }
+  std::vector<std::string> All(const Option& option) const {
+    const auto found = values_.find(option.name);
+    return found == values_.end() ? std::vector<std::string>() : found->second;
+  }
+  std::optional<std::string> Find(const Option& option) const {
+    return Has(option) ? std::optional(All(option).back()) : std::nullopt;
+  }
+  // Empty if it was not given.
+  std::string Get(const Option& option) const { return Find(option).value_or(""); }
+
+ private:
+  std::map<std::string, std::vector<std::string>, std::less<>> values_;
+};
+
+}  // namespace csi_shim::cli

@@ -1,0 +1,52 @@
+// Every command. Each is defined in commands/, beside its reverse if it has one.
+#pragma once
+
+#include <vector>
+
+#include "cli/command.h"
+
+namespace csi_shim::cli {
+
+// The headings of the help.
+inline constexpr std::string_view kEverydayGroup = "Volumes";
+inline constexpr std::string_view kStepGroup = "One step at a time";
+inline constexpr std::string_view kLookingGroup = "Looking";
+inline constexpr std::string_view kDaemonGroup = "Daemon";
+inline constexpr std::string_view kDriverGroup = "For drivers' authors";
+
+Command AttachCommand();
+Command CallCommand();
+Command CreateCommand();
+Command DeleteCommand();
+Command DetachCommand();
+Command DriversCommand();
+Command ExpandCommand();
+Command InspectCommand();
+Command InUseCommand();
+Command ListCommand();
+Command LoopDriverCommand();
+Command MountCommand();
+Command PublishCommand();
+Command StageCommand();
+Command StatsCommand();
+Command UmountCommand();
+Command UnpublishCommand();
+Command UnstageCommand();
+
+// In the order of the help.
+inline std::vector<Command> AllCommands() {
+  // clang-format off
+  return {
+      MountCommand(), UmountCommand(), CreateCommand(), DeleteCommand(), ExpandCommand(),
+
+      ListCommand(), InspectCommand(), InUseCommand(), StatsCommand(), DriversCommand(),
+
+      AttachCommand(), StageCommand(), PublishCommand(),
+      UnpublishCommand(), UnstageCommand(), DetachCommand(),
+
+      CallCommand(), LoopDriverCommand(),
+  };
+  // clang-format on
+}
+
+}  // namespace csi_shim::cli

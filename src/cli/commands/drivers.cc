@@ -1,0 +1,40 @@
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/documents.h"
+#include "cli/invocation.h"
+#include "cli/table.h"
+
+namespace csi_shim::cli {
+namespace {
+
+Result<int> RunDrivers(Invocation& invocation) {
+  Engine& engine = invocation.engine();
+  std::vector<std::string> named;
+  if (!invocation.endpoints().node.empty()) named.push_back(invocation.endpoints().node);
+  const std::vector<DriverReport> drivers =
+      SurveyDrivers(engine.root(), engine.drivers(),
+                    ScanRegistrations(engine.layout().Registrations(), invocation.call()), named,
+                    invocation.call());
+
+  std::vector<Row> rows = {{"NAME", "KIND", "READY", "NODE ID", "ENDPOINT", "CAPABILITIES"}};
+  for (const DriverReport& driver : drivers) {
+    rows.push_back(
+        {driver.name.empty() ? "?" : driver.name, driver.kind, driver.ready ? "yes" : "no",
+         driver.node_id.empty() ? "-" : driver.node_id, driver.endpoint,
+         driver.ready ? Join(driver.capabilities, " ") : fmt::format("({})", driver.problem)});
+  }
+  return invocation.Print(DriversDocument(drivers), FormatTable(std::move(rows)));
+}
+
+}  // namespace
+
+Command DriversCommand() {
+  return {"drivers",
+          kLookingGroup,
+          "Show the drivers that can be found, and what they can do",
+          {},
+          {"drivers", "drivers --endpoint /run/ebs/csi.sock"},
+          RunDrivers};
+}
+
+}  // namespace csi_shim::cli

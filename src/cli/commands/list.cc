@@ -1,0 +1,26 @@
+#include "cli/commands.h"
+#include "cli/invocation.h"
+#include "cli/options.h"
+#include "cli/volume_listing.h"
+
+namespace csi_shim::cli {
+namespace {
+
+Result<int> RunList(Invocation& invocation) {
+  const auto volumes = CSI_TRY(GatherVolumes(invocation));
+  return invocation.wants_json() ? invocation.Print(ListDocument(volumes), "")
+                                 : invocation.Print("", ListTable(volumes));
+}
+
+}  // namespace
+
+Command ListCommand() {
+  return {"list",
+          kLookingGroup,
+          "Show the volumes on this node and their targets",
+          {},
+          {"list", "list --root /var/lib/kubelet --json"},
+          RunList};
+}
+
+}  // namespace csi_shim::cli

@@ -1,0 +1,77 @@
+#include "cli/documents.h"
+
+#include "cli/json.h"
+
+namespace csi_shim::cli {
+namespace {
+
+Json AboutVolume(const VolumeId& volume) {
+  return {{"driver", volume.driver}, {"volume", volume.handle}};
+}
+
+Json AmountsJson(const std::optional<Amounts>& amounts) {
+  if (!amounts) return nullptr;
+  return {{"total", amounts->total}, {"used", amounts->used}, {"available", amounts->available}};
+}
+
+}  // namespace
+
+std::string ErrorDocument(const Error& error) {
+  return Dump({{"error", {{"code", NameOf(error.code)}, {"message", Describe(error)}}}});
+}
+
+std::string OutcomeDocument(const Outcome& outcome, const std::optional<AbsolutePath>& target,
+                            bool dry_run) {
+  Json document = outcome.volume ? AboutVolume(*outcome.volume)
+                                 : Json{{"driver", nullptr}, {"volume", nullptr}};
+  document["stagingPath"] = outcome.staging_path ? Json(outcome.staging_path->str()) : Json();
+  if (target) document["target"] = target->str();
+  document["steps"] = Json::array();
+  for (const Step step : outcome.steps) document["steps"].push_back(NameOf(step));
+  document["notes"] = outcome.notes;
+  document["dryRun"] = dry_run;
+  return Dump(document);
+}
+
+std::string InUseDocument(const InUseReport& report) {
+  return Dump({{"volumesInUse", report.volumes}, {"unidentified", report.unidentified}});
+}
+
+std::string DriversDocument(const std::vector<DriverReport>& drivers) {
+  Json list = Json::array();
+  for (const DriverReport& driver : drivers) {
+    list.push_back({{"name", OrNull(driver.name)},
+                    {"kind", driver.kind},
+                    {"endpoint", driver.endpoint},
+                    {"nodeId", OrNull(driver.node_id)},
+                    {"ready", driver.ready},
+                    {"capabilities", driver.capabilities},
+                    {"problem", OrNull(driver.problem)}});
+  }
+  return Dump({{"drivers", list}});
+}
+
+std::string CreationDocument(const std::string& driver, const NewVolume& volume) {
+  Json document = AboutVolume({driver, volume.handle});
+  document["bytes"] = volume.bytes > 0 ? Json(volume.bytes) : Json();
+  return Dump(document);
+}
+
+std::string ExpansionDocument(const VolumeId& volume, const ExpandOutcome& expansion) {
+  Json document = AboutVolume(volume);
+  document["bytes"] = expansion.bytes;
+  document["growsAtNextStage"] = expansion.waits_for_stage;
+  return Dump(document);
+}
+
+std::string StatsDocument(const VolumeId& volume, const VolumeStats& stats) {
+  Json document = AboutVolume(volume);
+  document["bytes"] = AmountsJson(stats.bytes);
+  document["inodes"] = AmountsJson(stats.inodes);
+  document["condition"] = stats.condition ? Json{{"abnormal", stats.condition->abnormal},
+                                                 {"message", stats.condition->message}}
+                                          : Json();
+  return Dump(document);
+}
+
+}  // namespace csi_shim::cli

@@ -1,0 +1,22 @@
+// What --json prints. docs/commands.md describes the keys.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "mounter/inventory.h"
+#include "node/driver_survey.h"
+
+namespace csi_shim::cli {
+
+std::string ErrorDocument(const Error& error);
+std::string OutcomeDocument(const Outcome& outcome, const std::optional<AbsolutePath>& target,
+                            bool dry_run);
+std::string InUseDocument(const InUseReport& report);
+std::string DriversDocument(const std::vector<DriverReport>& drivers);
+std::string CreationDocument(const std::string& driver, const NewVolume& volume);
+std::string ExpansionDocument(const VolumeId& volume, const ExpandOutcome& expansion);
+std::string StatsDocument(const VolumeId& volume, const VolumeStats& stats);
+
+}  // namespace csi_shim::cli

@@ -1,0 +1,142 @@
+#include "cli/invocation.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/documents.h"
+#include "cli/options.h"
+#include "csi_shim/node.h"
+#include "mounter/inventory.h"
+#include "node/user_input.h"
+
+namespace csi_shim::cli {
+namespace {
+
+// An option that is given empty, as by an unset shell variable, must not mean the default.
+Result<std::string> OptionOrEnvironment(const Arguments& arguments, const Option& option,
+                                        const char* variable, const std::string& fallback) {
+  if (const auto value = arguments.Find(option)) {
+    if (value->empty()) return Usage("{} is empty", option.name);
+    return *value;
+  }
+  const char* value = std::getenv(variable);
+  return value == nullptr || *value == '\0' ? fallback : value;
+}
+
+}  // namespace
+
+Invocation::Invocation(Arguments arguments, std::stop_token stop)
+    : arguments_(std::move(arguments)),
+      call_{.stop = std::move(stop),
+            .on_progress = [this](std::string_view what) { progress_.WaitingFor(what); }} {}
+
+Result<void> Invocation::Start() {
+  const LogLevel level = arguments_.Has(kVerbose) ? LogLevel::kDebug
+                         : arguments_.Has(kQuiet) ? LogLevel::kError
+                                                  : LogLevel::kInfo;
+  ConfigureLogging(level, LogFormat::kBrief);
+  if (const auto timeout = arguments_.Find(kTimeout))
+    call_.timeout = CSI_TRY(ParseDuration(*timeout));
+  if (const auto driver = arguments_.Find(kDriver)) CSI_TRY(CheckDriverName(*driver));
+  endpoints_.node = CSI_TRY(OptionOrEnvironment(arguments_, kEndpoint, "CSI_ENDPOINT", ""));
+  endpoints_.controller = arguments_.Get(kControllerEndpoint);
+  endpoints_ = CSI_TRY(Normalize(endpoints_));
+  const std::string root =
+      CSI_TRY(OptionOrEnvironment(arguments_, kRoot, "CSI_SHIM_ROOT", NodeOptions().root));
+  engine_ = CSI_TRY(Engine::Open(root, DefaultEngineOptions()));
+  return {};
+}
+
+EngineOptions Invocation::DefaultEngineOptions() {
+  EngineOptions options;
+  options.drivers.host_loop_driver = [this] {
+    return loop_driver_.Connect(engine_->layout().LoopDriverState());
+  };
+  return options;
+}
+
+bool Invocation::wants_json() const { return arguments_.Has(kJson); }
+
+Result<void> Invocation::CheckMayChange() const {
+  if (arguments_.Has(kIgnoreKubelet) || arguments_.Has(kDryRun)) return {};
+  return engine_->CheckNoKubeletRuns();
+}
+
+Result<Operation> Invocation::BeginChange() const {
+  CSI_TRY(CheckMayChange());
+  return Operation{.call = call_,
+                   .endpoints = endpoints_,
+                   .dry_run = arguments_.Has(kDryRun),
+                   .force = arguments_.Has(kForce)};
+}
+
+Result<Operation> Invocation::BeginTeardown() const {
+  const VolumeOptions options = CSI_TRY(ReadVolumeOptions(arguments_));
+  Operation operation = CSI_TRY(BeginChange());
+  operation.detach_secrets_path =
+      options.controller_secrets_path ? options.controller_secrets_path : options.secrets_path;
+  return operation;
+}
+
+Result<std::optional<std::string>> Invocation::NamedDriver() {
+  if (const auto driver = arguments_.Find(kDriver)) return FullDriverName(*driver);
+  if (endpoints_.node.empty()) return std::nullopt;
+  return CSI_TRY(engine_->drivers().Connect(endpoints_.node, call_)).name();
+}
+
+Result<VolumeId> Invocation::FindVolume(const std::string& handle) {
+  CSI_TRY(CheckHandle(handle));
+  auto driver = CSI_TRY(NamedDriver());
+  if (!driver) driver = CSI_TRY(DriverOfHandle(engine_->parts(), handle));
+  if (driver) return VolumeId{*driver, handle};
+  return Usage("no record names the volume {}", Quoted(handle))
+      .WithHint("name its driver with --driver or --endpoint");
+}
+
+Result<std::optional<VolumeId>> Invocation::FindVolumeToUndo(const std::string& handle) {
+  CSI_TRY(CheckHandle(handle));
+  if (!arguments_.Has(kDriver)) {
+    // The record decides, so that a socket of another driver is refused, not taken for "no record".
+    const auto recorded = DriverOfHandle(engine_->parts(), handle);
+    if (recorded && !*recorded) return std::nullopt;
+    if (recorded) return VolumeId{**recorded, handle};
+    if (endpoints_.node.empty()) return recorded.error();
+  }
+  return CSI_TRY(FindVolume(handle));
+}
+
+int Invocation::Print(std::string_view json, std::string_view text) {
+  progress_.Clear();
+  const std::string_view chosen = wants_json() ? json : text;
+  if (chosen.empty()) return 0;
+  std::fwrite(chosen.data(), 1, chosen.size(), stdout);
+  if (!chosen.ends_with('\n')) std::fputc('\n', stdout);
+  std::fflush(stdout);
+  return 0;
+}
+
+int Invocation::PrintOutcome(const Outcome& outcome, const std::optional<AbsolutePath>& target,
+                             std::string_view text) {
+  progress_.Clear();
+  for (const std::string& note : outcome.notes) Log(LogLevel::kWarning, "{}", note);
+  const bool dry_run = arguments_.Has(kDryRun);
+  const std::string json = OutcomeDocument(outcome, target, dry_run);
+  if (!dry_run) return Print(json, Printable(text));
+  std::string plan;
+  for (const Step step : outcome.steps) {
+    std::string where;
+    if (step == Step::kStage || step == Step::kUnstage)
+      where = " at " + outcome.staging_path.value().str();
+    if (step == Step::kPublish || step == Step::kUnpublish)
+      where = " at " + target.value_or(AbsolutePath()).str();
+    plan +=
+        fmt::format("would {} {}{}\n", NameOf(step),
+                    outcome.volume ? DisplayName(*outcome.volume) : "the volume", Printable(where));
+  }
+  return Print(json, plan.empty() ? "nothing to do" : plan);
+}
+
+}  // namespace csi_shim::cli

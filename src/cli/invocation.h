@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string_view>
+
+#include "cli/command.h"
+#include "cli/hosted_loop_driver.h"
+#include "cli/progress.h"
+#include "node/engine.h"
+
+namespace csi_shim::cli {
+
+// One run of a command: its arguments, the engine that they describe, and its output.
+class Invocation {
+ public:
+  Invocation(Arguments arguments, std::stop_token stop);
+
+  // Reads the global options and opens the root. Call it before all that follows.
+  Result<void> Start();
+
+  const Arguments& arguments() const { return arguments_; }
+  Engine& engine() { return *engine_; }
+  const Mounter& mounter() const { return engine_->mounter(); }
+  // With --timeout, Ctrl-C and the progress line.
+  const Call& call() const { return call_; }
+  const Endpoints& endpoints() const { return endpoints_; }
+  bool wants_json() const;
+
+  // For the daemon, which wires an engine of its own.
+  EngineOptions DefaultEngineOptions();
+
+  Result<void> CheckMayChange() const;
+  // How to run an operation that changes something, as the options ask.
+  Result<Operation> BeginChange() const;
+  // The same for one that may detach, with the secrets that the options name.
+  Result<Operation> BeginTeardown() const;
+
+  // The driver that --driver or --endpoint names, if either does.
+  Result<std::optional<std::string>> NamedDriver();
+  // The volume with this handle: of the named driver, or else the only one that a record names.
+  Result<VolumeId> FindVolume(const std::string& handle);
+  // The same for undoing, which dials no socket that it does not need. Nothing if no record names
+  // it.
+  Result<std::optional<VolumeId>> FindVolumeToUndo(const std::string& handle);
+
+  // Prints `json` or `text`, as --json chooses, and gives exit code 0.
+  int Print(std::string_view json, std::string_view text);
+  // The same for a finished operation, with its notes. A dry run prints its steps in place of
+  // `text`.
+  int PrintOutcome(const Outcome& outcome, const std::optional<AbsolutePath>& target,
+                   std::string_view text);
+  void ClearProgress() { progress_.Clear(); }
+
+ private:
+  Arguments arguments_;
+  Progress progress_;
+  Call call_;
+  Endpoints endpoints_;
+  HostedLoopDriver loop_driver_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace csi_shim::cli

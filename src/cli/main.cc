@@ -1,0 +1,60 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/text.h"
+#include "cli/command_line.h"
+#include "cli/commands.h"
+#include "cli/documents.h"
+#include "cli/interrupt.h"
+#include "cli/invocation.h"
+
+namespace csi_shim::cli {
+namespace {
+
+int PrintError(const Error& error, bool as_json) {
+  if (as_json) {
+    std::puts(ErrorDocument(error).c_str());
+  } else {
+    std::fputs(fmt::format("csi-shim: {}\n", Printable(error.message)).c_str(), stderr);
+    if (!error.hint.empty())
+      std::fputs(fmt::format("  {}\n", Printable(error.hint)).c_str(), stderr);
+  }
+  return static_cast<int>(error.code);
+}
+
+// Each volume that is being worked on holds a descriptor for its lock.
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int Run(std::span<const char* const> words) {
+  const std::stop_token stop = StopOnInterrupt();
+  RaiseDescriptorLimit();
+  const std::vector<Command> commands = AllCommands();
+  auto line = ParseCommandLine(commands, words);
+  if (!line)
+    return PrintError(line.error(), std::ranges::count(words, std::string_view("--json")) > 0);
+  if (line->command == nullptr) return std::fputs(line->text.c_str(), stdout) < 0 ? 1 : 0;
+
+  Invocation invocation(std::move(line->arguments), stop);
+  const Result<void> started = invocation.Start();
+  const Result<int> exit_code = started ? line->command->run(invocation) : started.error();
+  invocation.ClearProgress();
+  if (!exit_code) return PrintError(exit_code.error(), invocation.wants_json());
+  // A caller must not take a list that was cut short for the whole.
+  if (std::ferror(stdout) != 0) return PrintError(Retry("cannot write to standard output"), false);
+  return *exit_code;
+}
+
+}  // namespace
+}  // namespace csi_shim::cli
+
+// NOLINTNEXTLINE(bugprone-exception-escape): one would be our own bug, and should stop the process.
+int main(int argc, char** argv) {
+  return csi_shim::cli::Run({argv, static_cast<std::size_t>(argc)});
+}

@@ -1,0 +1,22 @@
+// Volumes as list and inspect show them. No flag, context value or secret appears.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/invocation.h"
+#include "mounter/inventory.h"
+
+namespace csi_shim::cli {
+
+// Every volume on the root, or those of the driver that --driver names.
+Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation);
+
+std::string ListDocument(const std::vector<VolumeStatus>& volumes);
+std::string ListTable(const std::vector<VolumeStatus>& volumes);
+
+// `mounts` are those at and under the staging path.
+std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts);
+std::string InspectText(const VolumeStatus& volume, const MountList& mounts);
+
+}  // namespace csi_shim::cli

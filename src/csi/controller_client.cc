@@ -1,0 +1,161 @@
+// The Attacher and Provisioner ports over CSI's Controller service.
+#include <algorithm>
+
+#include "csi/connection.h"
+#include "csi/requests.h"
+#include "os/system_clock.h"
+
+namespace csi_shim {
+namespace {
+
+using ControllerRpc = csi::v1::ControllerServiceCapability::RPC;
+using Verdicts = std::map<std::string, bool>;
+
+bool IsPublishedTo(const auto& status, const std::string& node_id) {
+  return std::ranges::count(status.published_node_ids(), node_id) > 0;
+}
+
+class ControllerClient final : public Attacher, public Provisioner {
+ public:
+  ControllerClient(std::shared_ptr<Connection> controller, std::shared_ptr<Connection> node,
+                   std::set<ControllerRpc::Type> capabilities)
+      : controller_(std::move(controller)), node_(std::move(node)), has_(std::move(capabilities)) {}
+
+  Result<NodeInfo> ThisNode(const Call& call) override { return node_->ThisNode(call); }
+
+  Result<StringMap> Attach(const VolumeRequest& request, const std::string& node_id,
+                           const Call& call) override {
+    auto message = MessageFor<csi::v1::ControllerPublishVolumeRequest>(request);
+    message.set_node_id(node_id);
+    message.set_readonly(request.read_only && has_.contains(ControllerRpc::PUBLISH_READONLY));
+    Fill(message.mutable_volume_context(), request.context);
+    const auto reply =
+        CSI_TRY(controller_->Send(CSI_METHOD(Controller, ControllerPublishVolume), message, call));
+    return StringMap(reply.publish_context().begin(), reply.publish_context().end());
+  }
+
+  Result<void> Detach(const VolumeId& volume, const std::string& node_id, const Secrets& secrets,
+                      const Call& call) override {
+    csi::v1::ControllerUnpublishVolumeRequest message;
+    message.set_volume_id(volume.handle);
+    message.set_node_id(node_id);
+    Fill(message.mutable_secrets(), secrets.Reveal());
+    CSI_TRY(controller_->Send(CSI_METHOD(Controller, ControllerUnpublishVolume), message, call));
+    return {};
+  }
+
+  Result<Verdicts> AreAttached(const std::vector<VolumeRequest>& volumes,
+                               const std::string& node_id, const Call& call) override {
+    // Without this capability an empty list of nodes says nothing.
+    if (!has_.contains(ControllerRpc::LIST_VOLUMES_PUBLISHED_NODES)) return Verdicts();
+    if (has_.contains(ControllerRpc::LIST_VOLUMES)) return AskForAll(volumes, node_id, call);
+    if (has_.contains(ControllerRpc::GET_VOLUME)) return AskOneByOne(volumes, node_id, call);
+    return Verdicts();
+  }
+
+  Result<NewVolume> Create(const VolumeRequest& request, std::optional<std::int64_t> bytes,
+                           const StringMap& parameters, const Call& call) override {
+    if (!has_.contains(ControllerRpc::CREATE_DELETE_VOLUME)) {
+      return Failed("the driver does not create volumes");
+    }
+    csi::v1::CreateVolumeRequest message;
+    message.set_name(request.volume.handle);
+    if (bytes) message.mutable_capacity_range()->set_required_bytes(*bytes);
+    Fill(message.add_volume_capabilities(), request);
+    Fill(message.mutable_parameters(), parameters);
+    Fill(message.mutable_secrets(), request.secrets.Reveal());
+    const auto reply =
+        CSI_TRY(controller_->Send(CSI_METHOD(Controller, CreateVolume), message, call));
+    const csi::v1::Volume& volume = reply.volume();
+    return NewVolume{volume.volume_id(),
+                     volume.capacity_bytes(),
+                     {volume.volume_context().begin(), volume.volume_context().end()}};
+  }
+
+  Result<void> Delete(const VolumeId& volume, const Secrets& secrets, const Call& call) override {
+    if (!has_.contains(ControllerRpc::CREATE_DELETE_VOLUME)) {
+      return Failed("the driver does not delete volumes");
+    }
+    csi::v1::DeleteVolumeRequest message;
+    message.set_volume_id(volume.handle);
+    Fill(message.mutable_secrets(), secrets.Reveal());
+    CSI_TRY(controller_->Send(CSI_METHOD(Controller, DeleteVolume), message, call));
+    return {};
+  }
+
+  Result<std::optional<Growth>> ExpandStorage(const VolumeRequest& request, std::int64_t bytes,
+                                              const Call& call) override {
+    if (!has_.contains(ControllerRpc::EXPAND_VOLUME)) return std::nullopt;
+    auto message = MessageFor<csi::v1::ControllerExpandVolumeRequest>(request);
+    message.mutable_capacity_range()->set_required_bytes(bytes);
+    const auto reply =
+        CSI_TRY(controller_->Send(CSI_METHOD(Controller, ControllerExpandVolume), message, call));
+    return Growth{reply.capacity_bytes(), reply.node_expansion_required()};
+  }
+
+ private:
+  // Pages are no snapshot, so a volume that none of them shows gets no verdict.
+  Result<Verdicts> AskForAll(const std::vector<VolumeRequest>& volumes, const std::string& node_id,
+                             const Call& call) {
+    constexpr int kPageSize = 500;
+    constexpr std::size_t kMostPages = 100'000;
+    std::set<std::string_view> ours;
+    for (const VolumeRequest& request : volumes) ours.insert(request.volume.handle);
+    Verdicts verdicts;
+    csi::v1::ListVolumesRequest message;
+    message.set_max_entries(kPageSize);
+    for (std::set<std::string> tokens; tokens.size() < kMostPages;) {
+      const auto page =
+          CSI_TRY(controller_->Send(CSI_METHOD(Controller, ListVolumes), message, call));
+      for (const auto& entry : page.entries()) {
+        const std::string& handle = entry.volume().volume_id();
+        if (ours.contains(handle) && entry.has_status()) {
+          verdicts[handle] |= IsPublishedTo(entry.status(), node_id);
+        }
+      }
+      if (page.next_token().empty()) return verdicts;
+      if (!tokens.insert(page.next_token()).second) break;
+      message.set_starting_token(page.next_token());
+    }
+    return Failed("ListVolumes: its pages never end");
+  }
+
+  Result<Verdicts> AskOneByOne(const std::vector<VolumeRequest>& volumes,
+                               const std::string& node_id, const Call& call) {
+    constexpr Duration kPause{50};  // Each question is likely a call to a cloud's metered API.
+    Verdicts verdicts;
+    for (const VolumeRequest& request : volumes) {
+      csi::v1::ControllerGetVolumeRequest message;
+      message.set_volume_id(request.volume.handle);
+      const auto reply =
+          controller_->Send(CSI_METHOD(Controller, ControllerGetVolume), message, call);
+      if (!reply && reply.error().code == ErrorCode::kRetry) break;
+      if (reply && reply->has_status()) {
+        verdicts[request.volume.handle] = IsPublishedTo(reply->status(), node_id);
+      }
+      SystemClock().Sleep(kPause, call.stop);
+    }
+    return verdicts;
+  }
+
+  std::shared_ptr<Connection> controller_;
+  std::shared_ptr<Connection> node_;
+  std::set<ControllerRpc::Type> has_;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<Attacher>> CsiPlugin::AsAttacher(const CsiPlugin& node,
+                                                        const Call& call) const {
+  const auto has = CSI_TRY(connection_->OfController(call));
+  if (!has || !has->contains(ControllerRpc::PUBLISH_UNPUBLISH_VOLUME)) return nullptr;
+  return std::make_shared<ControllerClient>(connection_, node.connection_, *has);
+}
+
+Result<std::shared_ptr<Provisioner>> CsiPlugin::AsProvisioner(const Call& call) const {
+  const auto has = CSI_TRY(connection_->OfController(call));
+  if (!has) return nullptr;
+  return std::make_shared<ControllerClient>(connection_, connection_, *has);
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,105 @@
+// The Driver port over CSI's Node service.
+#include "csi/connection.h"
+#include "csi/requests.h"
+
+namespace csi_shim {
+namespace {
+
+class NodeClient final : public Driver {
+ public:
+  NodeClient(std::shared_ptr<Connection> connection, DriverTraits traits)
+      : connection_(std::move(connection)), traits_(traits) {}
+
+  std::string endpoint() const override { return connection_->endpoint(); }
+  DriverTraits traits() const override { return traits_; }
+
+  Result<void> Stage(const VolumeRequest& request, const AbsolutePath& staging,
+                     const Call& call) override {
+    auto message = MessageFor<csi::v1::NodeStageVolumeRequest>(request);
+    message.set_staging_target_path(staging.str());
+    Fill(message.mutable_volume_context(), request.context);
+    Fill(message.mutable_publish_context(), request.publish_context);
+    CSI_TRY(connection_->Send(CSI_METHOD(Node, NodeStageVolume), message, call));
+    return {};
+  }
+
+  Result<void> Unstage(const VolumeId& volume, const AbsolutePath& staging,
+                       const Call& call) override {
+    csi::v1::NodeUnstageVolumeRequest message;
+    message.set_volume_id(volume.handle);
+    message.set_staging_target_path(staging.str());
+    CSI_TRY(connection_->Send(CSI_METHOD(Node, NodeUnstageVolume), message, call));
+    return {};
+  }
+
+  Result<void> Publish(const VolumeRequest& request, const VolumePaths& target,
+                       const Call& call) override {
+    auto message = MessageFor<csi::v1::NodePublishVolumeRequest>(request);
+    message.set_target_path(target.path.str());
+    if (target.staging) message.set_staging_target_path(target.staging->str());
+    message.set_readonly(request.read_only);
+    Fill(message.mutable_volume_context(), request.context);
+    Fill(message.mutable_publish_context(), request.publish_context);
+    CSI_TRY(connection_->Send(CSI_METHOD(Node, NodePublishVolume), message, call));
+    return {};
+  }
+
+  Result<void> Unpublish(const VolumeId& volume, const AbsolutePath& target,
+                         const Call& call) override {
+    csi::v1::NodeUnpublishVolumeRequest message;
+    message.set_volume_id(volume.handle);
+    message.set_target_path(target.str());
+    CSI_TRY(connection_->Send(CSI_METHOD(Node, NodeUnpublishVolume), message, call));
+    return {};
+  }
+
+  Result<VolumeStats> Stats(const VolumeId& volume, const VolumePaths& where,
+                            const Call& call) override {
+    csi::v1::NodeGetVolumeStatsRequest message;
+    message.set_volume_id(volume.handle);
+    message.set_volume_path(where.path.str());
+    if (where.staging) message.set_staging_target_path(where.staging->str());
+    const auto reply =
+        CSI_TRY(connection_->Send(CSI_METHOD(Node, NodeGetVolumeStats), message, call));
+    VolumeStats stats;
+    for (const auto& usage : reply.usage()) {
+      const Amounts amounts = {usage.total(), usage.used(), usage.available()};
+      if (usage.unit() == csi::v1::VolumeUsage::BYTES) stats.bytes = amounts;
+      if (usage.unit() == csi::v1::VolumeUsage::INODES) stats.inodes = amounts;
+    }
+    if (reply.has_volume_condition()) {
+      stats.condition = {reply.volume_condition().abnormal(), reply.volume_condition().message()};
+    }
+    return stats;
+  }
+
+  Result<void> ExpandFilesystem(const VolumeRequest& request, const VolumePaths& where,
+                                std::int64_t bytes, const Call& call) override {
+    auto message = MessageFor<csi::v1::NodeExpandVolumeRequest>(request);
+    message.set_volume_path(where.path.str());
+    if (where.staging) message.set_staging_target_path(where.staging->str());
+    message.mutable_capacity_range()->set_required_bytes(bytes);
+    CSI_TRY(connection_->Send(CSI_METHOD(Node, NodeExpandVolume), message, call));
+    return {};
+  }
+
+ private:
+  std::shared_ptr<Connection> connection_;
+  DriverTraits traits_;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<Driver>> CsiPlugin::AsDriver(const Call& call) const {
+  using Rpc = csi::v1::NodeServiceCapability::RPC;
+  const auto has = CSI_TRY(connection_->OfNode(call));
+  return std::make_shared<NodeClient>(
+      connection_, DriverTraits{.stages = has.contains(Rpc::STAGE_UNSTAGE_VOLUME),
+                                .reports_stats = has.contains(Rpc::GET_VOLUME_STATS) ||
+                                                 has.contains(Rpc::VOLUME_CONDITION),
+                                .expands = has.contains(Rpc::EXPAND_VOLUME),
+                                .has_multi_writer = has.contains(Rpc::SINGLE_NODE_MULTI_WRITER),
+                                .applies_group = has.contains(Rpc::VOLUME_MOUNT_GROUP)});
+}
+
+}  // namespace csi_shim

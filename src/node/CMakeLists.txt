@@ -1,0 +1,20 @@
+csi_shim_module(csi_shim_mounter csi_shim_csi csi_shim_discovery)
+
+# The public library. It is shared, so that its users need none of our dependencies' headers, and it
+# exports only what include/csi_shim declares.
+set_source_files_properties(node.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(csi_shim SHARED node.cc)
+add_library(csi_shim::csi_shim ALIAS csi_shim)
+csi_shim_configure(csi_shim)
+target_link_libraries(csi_shim PRIVATE csi_shim_node)
+target_compile_features(csi_shim PUBLIC cxx_std_20)
+target_sources(csi_shim PUBLIC FILE_SET HEADERS
+  BASE_DIRS ${csi_shim_SOURCE_DIR}/include
+  FILES ${csi_shim_SOURCE_DIR}/include/csi_shim/call.h
+        ${csi_shim_SOURCE_DIR}/include/csi_shim/node.h
+        ${csi_shim_SOURCE_DIR}/include/csi_shim/result.h
+        ${csi_shim_SOURCE_DIR}/include/csi_shim/volume.h)
+set_target_properties(csi_shim PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  EXPORT_COMPILE_COMMANDS OFF)

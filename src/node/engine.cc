@@ -1,0 +1,53 @@
+#include "node/engine.h"
+
+#include "base/text.h"
+#include "os/resolve_path.h"
+#include "os/system_clock.h"
+#include "os/system_disk.h"
+#include "os/unix_socket.h"
+#include "store/secrets_file.h"
+
+namespace csi_shim {
+
+Engine::Engine(const AbsolutePath& root, std::string boot_id, EngineOptions options)
+    : secrets_(std::move(options.secrets)),
+      root_(Layout(root), SystemDisk(), SystemClock(), std::move(boot_id)),
+      drivers_(root_, std::move(options.drivers)),
+      mounter_({root_, mounts_, host_, drivers_, *this, std::move(options.hooks)}) {}
+
+Result<std::unique_ptr<Engine>> Engine::Open(std::string_view root, EngineOptions options) {
+  const auto path = ResolvePath(root);
+  if (!path) return path.error().While("the root");
+  if (!IsUtf8(path->str())) return Usage("the root {} is not UTF-8", Quoted(root));
+  const FileKind kind = CSI_TRY(SystemDisk().KindOf(*path));
+  if (kind != FileKind::kDirectory && kind != FileKind::kMissing) {
+    return Usage("the root {} is not a directory", *path);
+  }
+  std::string boot_id = CSI_TRY(SystemHost().BootId());
+  return std::unique_ptr<Engine>(new Engine(*path, std::move(boot_id), std::move(options)));
+}
+
+Result<void> Engine::CheckNoKubeletRuns() const {
+  if (!AcceptsConnections(layout().KubeletSocket())) return {};
+  return Refused("a kubelet is running on {}, and we cannot see what it is about to do",
+                 layout().root())
+      .WithHint("stop it first, or add --ignore-kubelet");
+}
+
+Result<AbsolutePath> Engine::ResolveStagingPath(std::string_view text) const {
+  const AbsolutePath as_typed = CSI_TRY(MakeAbsolute(text));
+  if (layout().KeyOfStagingPath(as_typed)) return as_typed;
+  return CSI_TRY(ResolvePath(as_typed.Parent().str())) / as_typed.Name();
+}
+
+Result<Secrets> Engine::Read(const VolumeId& volume, SecretsUse use, std::string_view path) {
+  if (!path.empty()) return ReadSecrets(std::string(path));
+  if (!secrets_) return Secrets();
+  StringMap values = CSI_TRY(secrets_(volume, use));
+  for (const auto& [key, value] : values) {
+    if (!IsUtf8(key) || !IsUtf8(value)) return Usage("a secret is not UTF-8, which CSI requires");
+  }
+  return Secrets(std::move(values));
+}
+
+}  // namespace csi_shim

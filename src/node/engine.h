@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "mounter/mounter.h"
+#include "node/driver_directory.h"
+#include "os/kernel_mounts.h"
+#include "os/system_host.h"
+
+namespace csi_shim {
+
+struct EngineOptions {
+  DirectoryOptions drivers;
+  MounterHooks hooks;
+  // For a volume whose options name no path for its secrets.
+  std::function<Result<StringMap>(const VolumeId&, SecretsUse)> secrets;
+};
+
+// The mounter on the real machine, as the library, the command and the daemon all use it.
+// Thread-safe.
+class Engine final : private SecretsSource {
+ public:
+  // Writes nothing and dials no driver.
+  static Result<std::unique_ptr<Engine>> Open(std::string_view root, EngineOptions options);
+
+  StateRoot& root() { return root_; }
+  const Layout& layout() const { return root_.layout(); }
+  DriverDirectory& drivers() { return drivers_; }
+  const Mounter& mounter() const { return mounter_; }
+  const MounterParts& parts() const { return mounter_.parts(); }
+
+  // A kubelet keeps state in memory that we cannot see, and takes none of our locks.
+  Result<void> CheckNoKubeletRuns() const;
+
+  // A staging path that a user typed, in the spelling that it has under the root.
+  Result<AbsolutePath> ResolveStagingPath(std::string_view text) const;
+
+ private:
+  Engine(const AbsolutePath& root, std::string boot_id, EngineOptions options);
+
+  Result<Secrets> Read(const VolumeId& volume, SecretsUse use, std::string_view path) override;
+
+  std::function<Result<StringMap>(const VolumeId&, SecretsUse)> secrets_;
+  KernelMounts mounts_;
+  SystemHost host_;
+  StateRoot root_;
+  DriverDirectory drivers_;
+  Mounter mounter_;
+};
+
+}  // namespace csi_shim

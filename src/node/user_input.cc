@@ -1,0 +1,51 @@
+#include "node/user_input.h"
+
+#include <unistd.h>
+
+#include "base/text.h"
+#include "os/resolve_path.h"
+#include "volume/options.h"
+
+namespace csi_shim {
+
+Result<AbsolutePath> SocketOfEndpoint(std::string_view endpoint) {
+  std::string_view path = endpoint;
+  for (const std::string_view scheme : {"unix://", "unix:"}) {
+    if (ToLower(path).starts_with(scheme)) path.remove_prefix(scheme.size());
+  }
+  if (path.empty() || path.find("://") != std::string_view::npos || !IsUtf8(path)) {
+    return Usage("{} is not a unix socket's address", Quoted(endpoint))
+        .WithHint("write unix:///path/to/csi.sock, or just the path");
+  }
+  return MakeAbsolute(path);
+}
+
+Result<Endpoints> Normalize(Endpoints endpoints) {
+  for (std::string* endpoint : {&endpoints.node, &endpoints.controller}) {
+    if (endpoint->empty()) continue;
+    const AbsolutePath socket = CSI_TRY(SocketOfEndpoint(*endpoint));
+    *endpoint = "unix://" + socket.str();
+  }
+  return endpoints;
+}
+
+Result<std::string> NormalizeSecretsPath(const std::string& path) {
+  // Its symlinks stay, since Kubernetes rotates secrets by changing one.
+  const auto absolute = MakeAbsolute(path);
+  const bool looks_like_secrets = path.find_first_of("={") != std::string::npos;
+  if (looks_like_secrets && (!absolute || access(absolute->c_str(), F_OK) != 0)) {
+    return Usage("secrets are given as the path of a file or a directory, and there is none");
+  }
+  return CSI_TRY(absolute).str();
+}
+
+Result<VolumeOptions> Normalize(VolumeOptions options) {
+  for (auto* path : {&options.secrets_path, &options.controller_secrets_path}) {
+    if (*path) *path = CSI_TRY(NormalizeSecretsPath(**path));
+  }
+  if (options.fs_type == "") options.fs_type.reset();
+  CSI_TRY(CheckOptions(options));
+  return options;
+}
+
+}  // namespace csi_shim
