@@ -54,13 +54,14 @@ std::string FindStagingProblem(const MounterParts& parts, VolumeState& state) {
 }  // namespace
 
 std::string_view NameOf(VolumeSummary summary) {
-  constexpr std::array<std::string_view, 4> kNames = {"attached", "staged", "uncertain",
-                                                      "unreadable"};
+  constexpr std::array<std::string_view, 5> kNames = {"attached", "staged", "uncertain",
+                                                      "unreadable", "pending"};
   return kNames.at(static_cast<std::size_t>(summary));
 }
 
 std::string_view NameOf(TargetSummary summary) {
-  constexpr std::array<std::string_view, 4> kNames = {"published", "uncertain", "lost", "released"};
+  constexpr std::array<std::string_view, 5> kNames = {"published", "uncertain", "lost", "released",
+                                                      "pending"};
   return kNames.at(static_cast<std::size_t>(summary));
 }
 

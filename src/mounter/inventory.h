@@ -11,8 +11,9 @@
 
 namespace csi_shim {
 
-enum class VolumeSummary { kAttached, kStaged, kUncertain, kUnreadable };
-enum class TargetSummary { kPublished, kUncertain, kLost, kReleased };
+// kPending: the daemon is asked for it, and it has no record yet.
+enum class VolumeSummary { kAttached, kStaged, kUncertain, kUnreadable, kPending };
+enum class TargetSummary { kPublished, kUncertain, kLost, kReleased, kPending };
 
 std::string_view NameOf(VolumeSummary summary);
 std::string_view NameOf(TargetSummary summary);
@@ -31,6 +32,10 @@ struct VolumeStatus {
   bool unidentified = false;
   std::string problem;  // Why it is unreadable or unidentified.
   std::vector<TargetStatus> targets;
+
+  // What only a running daemon knows.
+  std::string last_error;
+  std::optional<std::chrono::system_clock::time_point> next_attempt;
 
   // False for a directory with nothing in it to undo.
   bool IsPresent() const { return in_use || state.HasRecords(); }

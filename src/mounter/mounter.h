@@ -43,6 +43,8 @@ struct Operation {
   std::optional<std::string> detach_secrets_path;
   // In a mount: a broken stage may be undone under its other targets. The caller mounts them again.
   bool may_interrupt_others = false;
+  // Asked under the volume's lock before each step. False ends the operation there, with kRetry.
+  std::function<bool()> is_still_wanted;
 };
 
 struct Outcome {

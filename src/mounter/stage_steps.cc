@@ -89,8 +89,7 @@ Result<void> RunStage(VolumeJob& job, bool pinned) {
 // Which device the unstage must free. A stage that was never confirmed has no look yet.
 Result<StagingLook> LookBeforeUnstage(VolumeJob& job) {
   const VolumeState& state = job.state();
-  const StagingLook recorded =
-      state.record ? state.record->look.value_or(StagingLook()) : StagingLook();
+  StagingLook recorded = state.record ? state.record->look.value_or(StagingLook()) : StagingLook();
   if (state.stage == Phase::kDone || CSI_TRY(StagingIsBare(job))) return recorded;
   StagingLook look = CSI_TRY(LookAtStaging(job.parts(), state));
   if (!look.sole_device) return recorded;

@@ -58,7 +58,7 @@ Result<void> CheckSharingIsAllowed(const VolumeJob& job, const MountRequest& req
 }  // namespace
 
 Result<AbsolutePath> ResolveTarget(const StateRoot& root, std::string_view text) {
-  const AbsolutePath as_typed = CSI_TRY(MakeAbsolute(text));
+  AbsolutePath as_typed = CSI_TRY(MakeAbsolute(text));
   // After a symlink ".." leads elsewhere than its spelling says.
   if (std::ranges::count(Split(text, '/'), "..") == 0) {
     // Resolving a path inside one of our targets would enter that volume, which may hang.

@@ -132,6 +132,9 @@ Result<void> VolumeJob::Take(Step step, const std::function<Result<void>()>& run
   if (operation_.dry_run) return {};
   // Stopping here leaves nothing uncertain, which a call cancelled at its start would.
   if (call().stop.stop_requested()) return Retry("cancelled before the {}", NameOf(step));
+  if (operation_.is_still_wanted && !operation_.is_still_wanted()) {
+    return Retry("the request changed before the {}", NameOf(step));
+  }
   const TimePoint start = std::chrono::steady_clock::now();
   Result<void> result = run();
   Log(LogLevel::kDebug, "{} {}: {}", NameOf(step),

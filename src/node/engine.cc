@@ -35,7 +35,7 @@ Result<void> Engine::CheckNoKubeletRuns() const {
 }
 
 Result<AbsolutePath> Engine::ResolveStagingPath(std::string_view text) const {
-  const AbsolutePath as_typed = CSI_TRY(MakeAbsolute(text));
+  AbsolutePath as_typed = CSI_TRY(MakeAbsolute(text));
   if (layout().KeyOfStagingPath(as_typed)) return as_typed;
   return CSI_TRY(ResolvePath(as_typed.Parent().str())) / as_typed.Name();
 }

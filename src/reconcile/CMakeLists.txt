@@ -1,1 +1,1 @@
-csi_shim_module(csi_shim_os)
+csi_shim_module(csi_shim_mounter)

@@ -1,6 +1,5 @@
 #include "store/wanted_mounts.h"
 
-#include <algorithm>
 #include <tuple>
 
 #include "base/encoding.h"
@@ -11,57 +10,73 @@
 namespace csi_shim {
 namespace {
 
-// Of one length, so that the rename never needs the directory to grow by more than it frees.
+// Of one length, so that a rename needs no more room in the directory than it frees.
 constexpr std::string_view kWantedSuffix = ".want.json";
 constexpr std::string_view kWithdrawnSuffix = ".drop.json";
 
-AbsolutePath WishFile(const StateRoot& root, const AbsolutePath& target, std::string_view suffix) {
-  return root.layout().Wanted() / fmt::format("{}{}", Sha256Hex(target.str()), suffix);
+AbsolutePath WantedFile(const StateRoot& root, const AbsolutePath& target) {
+  return root.layout().Wanted() / fmt::format("{}{}", Sha256Hex(target.str()), kWantedSuffix);
 }
 
-// Every file is whole on the disk before the first takes its place, so a full disk changes nothing.
-Result<void> WriteAllThenRename(StateRoot& root, const std::vector<WantedMount>& mounts) {
-  Disk& disk = root.disk();
-  const auto file_of = [&](const WantedMount& mount) {
-    return WishFile(root, mount.request.target, kWantedSuffix);
-  };
+AbsolutePath WithdrawnFile(const StateRoot& root, const WantedMount& mount) {
+  const MountRequest& request = mount.request;
+  const std::string hash = Sha256Hex(request.target.str() + '\0' + UniqueName(request.volume));
+  return root.layout().Wanted() / fmt::format("{}{}", hash, kWithdrawnSuffix);
+}
+
+using NewFiles = std::vector<std::pair<AbsolutePath, const WantedMount*>>;
+
+Result<void> WriteTemporaries(StateRoot& root, const NewFiles& files) {
+  if (files.empty()) return {};
   CSI_TRY(root.MakeDirectory(root.layout().Wanted()));
-  for (const WantedMount& mount : mounts) {
-    CSI_TRY(disk.Write(TemporaryBeside(file_of(mount)), EncodeRecord(mount), 0600));
+  for (const auto& [file, mount] : files) {
+    CSI_TRY(root.disk().Write(TemporaryBeside(file), EncodeRecord(*mount), 0600));
   }
-  for (const WantedMount& mount : mounts) CSI_TRY(disk.Sync(TemporaryBeside(file_of(mount))));
-  for (const WantedMount& mount : mounts) {
-    CSI_TRY(disk.Rename(TemporaryBeside(file_of(mount)), file_of(mount)));
-    CSI_TRY(disk.Unlink(WishFile(root, mount.request.target, kWithdrawnSuffix)));
+  for (const auto& [file, mount] : files) CSI_TRY(root.disk().Sync(TemporaryBeside(file)));
+  return {};
+}
+
+Result<void> Withdraw(StateRoot& root, const WantedMount& mount) {
+  const AbsolutePath file = WithdrawnFile(root, mount);
+  auto renamed = root.disk().Rename(WantedFile(root, mount.request.target), file);
+  if (renamed || renamed.error().os_error != ENOENT) return renamed;
+  // Someone deleted the file while we ran.
+  CSI_TRY(root.MakeDirectory(file.Parent()));
+  return WriteDurably(root.disk(), file, TemporaryBeside(file), EncodeRecord(mount), 0600);
+}
+
+Result<void> CommitWishes(StateRoot& root, const WishChanges& changes, const NewFiles& files) {
+  Disk& disk = root.disk();
+  CSI_TRY(WriteTemporaries(root, files));
+  for (const WantedMount& mount : changes.withdrawn) CSI_TRY(Withdraw(root, mount));
+  for (const WantedMount& mount : changes.disowned) {
+    CSI_TRY(disk.Unlink(WantedFile(root, mount.request.target)));
   }
+  for (const AbsolutePath& target : changes.abandoned)
+    CSI_TRY(disk.Unlink(WantedFile(root, target)));
+  for (const auto& [file, mount] : files) CSI_TRY(disk.Rename(TemporaryBeside(file), file));
+  for (const WantedMount& mount : changes.reprieved) CSI_TRY(RemoveWithdrawn(root, mount));
   return disk.Sync(root.layout().Wanted());
 }
 
 }  // namespace
 
-Result<void> SaveWanted(StateRoot& root, const std::vector<WantedMount>& mounts) {
-  if (mounts.empty()) return {};
-  const auto saved = WriteAllThenRename(root, mounts);
-  if (saved) return {};
-  for (const WantedMount& mount : mounts) {
-    std::ignore =
-        root.disk().Unlink(TemporaryBeside(WishFile(root, mount.request.target, kWantedSuffix)));
+Result<void> SaveWishes(StateRoot& root, const WishChanges& changes) {
+  NewFiles files;
+  for (const WantedMount& mount : changes.disowned)
+    files.emplace_back(WithdrawnFile(root, mount), &mount);
+  for (const WantedMount& mount : changes.wanted) {
+    files.emplace_back(WantedFile(root, mount.request.target), &mount);
   }
+  if (files.empty() && changes.withdrawn.empty() && changes.abandoned.empty()) return {};
+  const auto saved = CommitWishes(root, changes, files);
+  if (saved) return {};
+  for (const auto& [file, mount] : files) std::ignore = root.disk().Unlink(TemporaryBeside(file));
   return CannotRecord(saved.error());
 }
 
-Result<void> SaveWithdrawn(StateRoot& root, const std::vector<AbsolutePath>& targets) {
-  if (targets.empty()) return {};
-  for (const AbsolutePath& target : targets) {
-    const AbsolutePath withdrawn = WishFile(root, target, kWithdrawnSuffix);
-    const auto renamed = root.disk().Rename(WishFile(root, target, kWantedSuffix), withdrawn);
-    if (!renamed && renamed.error().os_error != ENOENT) return CannotRecord(renamed.error());
-  }
-  return root.disk().Sync(root.layout().Wanted());
-}
-
-Result<void> RemoveWithdrawn(StateRoot& root, const AbsolutePath& target) {
-  return root.disk().Unlink(WishFile(root, target, kWithdrawnSuffix));
+Result<void> RemoveWithdrawn(StateRoot& root, const WantedMount& mount) {
+  return root.disk().Unlink(WithdrawnFile(root, mount));
 }
 
 Result<std::vector<StoredWish>> ReadWishes(const StateRoot& root) {
@@ -70,30 +85,35 @@ Result<std::vector<StoredWish>> ReadWishes(const StateRoot& root) {
   for (const std::string& name : names) {
     const bool withdrawn = name.ends_with(kWithdrawnSuffix);
     if (!withdrawn && !name.ends_with(kWantedSuffix)) continue;
-    // A crash while a withdrawn target is wanted again leaves both files. The wanted one is newer.
-    if (withdrawn &&
-        std::ranges::binary_search(names, ReplaceAll(name, kWithdrawnSuffix, kWantedSuffix))) {
-      continue;
-    }
-    StoredWish wish = {ReadRecord<WantedMount>(root.disk(), root.layout().Wanted() / name),
-                       withdrawn};
-    if (wish.record && !(name.starts_with(Sha256Hex(wish.record->request.target.str())) &&
-                         VolumeKey::Of(wish.record->request.volume))) {
-      wish = {
-          {.damage = fmt::format("{}: it does not fit its name", root.layout().Wanted() / name)}};
+    const AbsolutePath file = root.layout().Wanted() / name;
+    StoredWish wish = {ReadRecord<WantedMount>(root.disk(), file), withdrawn};
+    if (const auto& mount = wish.record) {
+      const AbsolutePath expected =
+          withdrawn ? WithdrawnFile(root, *mount) : WantedFile(root, mount->request.target);
+      if (file != expected || !VolumeKey::Of(mount->request.volume)) {
+        wish = {{.damage = fmt::format("{}: it does not fit its name", file)}, withdrawn};
+      }
     }
     if (wish.Exists()) wishes.push_back(std::move(wish));
   }
   return wishes;
 }
 
+Result<void> RemoveUnfinishedWishes(StateRoot& root) {
+  const auto names = CSI_TRY(root.disk().List(root.layout().Wanted()));
+  for (const std::string& name : names) {
+    if (name.ends_with(".json.tmp")) CSI_TRY(root.disk().Unlink(root.layout().Wanted() / name));
+  }
+  return {};
+}
+
 Result<bool> IsWithdrawn(const StateRoot& root, const AbsolutePath& target) {
-  return CSI_TRY(root.disk().KindOf(WishFile(root, target, kWantedSuffix))) == FileKind::kMissing;
+  return CSI_TRY(root.disk().KindOf(WantedFile(root, target))) == FileKind::kMissing;
 }
 
 Result<void> CheckNotWantedByAnother(const StateRoot& root, const AbsolutePath& target,
                                      std::string_view owner) {
-  const auto wish = ReadRecord<WantedMount>(root.disk(), WishFile(root, target, kWantedSuffix));
+  const auto wish = ReadRecord<WantedMount>(root.disk(), WantedFile(root, target));
   if (!wish.record || wish.record->owner == owner) return {};
   return Refused("{} belongs to owner {}", target, Quoted(wish.record->owner))
       .WithHint("choose another path");

@@ -10,7 +10,7 @@ AbsolutePath Layout::StagingPath(const VolumeKey& key) const {
 
 std::optional<VolumeKey> Layout::KeyOfStagingPath(const AbsolutePath& path) const {
   const AbsolutePath volume = path.Parent();
-  const auto key = VolumeKey::FromDirectories(volume.Parent().Name(), volume.Name());
+  auto key = VolumeKey::FromDirectories(volume.Parent().Name(), volume.Name());
   if (StagingPath(key) != path) return std::nullopt;
   return key;
 }

@@ -1,0 +1,83 @@
+#include "reconcile/wish_rules.h"
+
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "mounter/target_checks.h"
+#include "volume/options.h"
+
+namespace csi_shim {
+namespace {
+
+// With the defaults spelled out, so that adding "block: false" to a file changes nothing.
+WantedMount Essence(WantedMount mount) {
+  VolumeOptions& options = mount.request.options;
+  options.block = options.block.value_or(false);
+  options.attach = options.attach.value_or(true);
+  options.access_mode = options.access_mode.value_or(AccessMode::kReadWriteOnce);
+  if (!options.mount_flags) options.mount_flags.emplace();
+  if (!options.context) options.context.emplace();
+  if (!options.publish_context) options.publish_context.emplace();
+  options.secrets_path.reset();
+  options.controller_secrets_path.reset();
+  mount.endpoints = {};
+  return mount;
+}
+
+Result<void> CheckOneMount(const Layout& layout, const WantedMount& mount,
+                           std::map<VolumeId, VolumeOptions>& agreed) {
+  const MountRequest& request = mount.request;
+  CSI_TRY(VolumeKey::Of(request.volume));
+  CSI_TRY(CheckOptions(request.options));
+  CSI_TRY(CheckOptions(request.target_options));
+  CSI_TRY(CheckTargetPath(layout, request.target));
+  VolumeOptions& so_far = agreed[request.volume];
+  // Two access modes can be one to a driver of either kind.
+  auto merged = Inherit(so_far, Commitment::kAttached, request.options, false);
+  if (!merged) merged = Inherit(so_far, Commitment::kAttached, request.options, true);
+  if (!merged) return merged.error().WithHint("give the mounts of one volume the same options");
+  so_far = std::move(*merged);
+  return {};
+}
+
+}  // namespace
+
+Result<void> CheckOwnerName(std::string_view owner) {
+  constexpr std::size_t kLongest = 253;
+  if (owner == kManualOwner) {
+    return Usage("the owner {} stands for the one-shot commands", Quoted(owner))
+        .WithHint("choose another name");
+  }
+  if (owner.empty() || owner.size() > kLongest || Printable(owner) != owner) {
+    return Usage("{} is no owner's name, which is 1 to {} printable characters", Quoted(owner),
+                 kLongest);
+  }
+  return {};
+}
+
+Result<void> CheckMountSet(const Layout& layout, const std::vector<WantedMount>& mounts) {
+  if (mounts.size() > kMostMounts) return Usage("there are over {} mounts", kMostMounts);
+  std::map<VolumeId, VolumeOptions> agreed;
+  std::set<AbsolutePath> targets;
+  for (const WantedMount& mount : mounts) {
+    const AbsolutePath& target = mount.request.target;
+    if (const auto valid = CheckOneMount(layout, mount, agreed); !valid) {
+      return valid.error().While(fmt::format("the mount at {}", target));
+    }
+    if (!targets.insert(target).second) return Usage("duplicate target {}", target);
+  }
+  for (const AbsolutePath& target : targets) {
+    for (AbsolutePath outer = target.Parent(); !outer.IsRoot(); outer = outer.Parent()) {
+      if (targets.contains(outer))
+        return Usage("the target {} lies inside the target {}", target, outer);
+    }
+  }
+  return {};
+}
+
+bool IsSameMount(const WantedMount& a, const WantedMount& b) {
+  return a == b || Essence(a) == Essence(b);
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,23 @@
+// What makes a set of wanted mounts acceptable, whatever else is wanted.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "volume/layout.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+inline constexpr std::size_t kMostMounts = 100'000;
+
+Result<void> CheckOwnerName(std::string_view owner);
+
+// Each is valid, no target is repeated or inside another, and those of one volume agree.
+Result<void> CheckMountSet(const Layout& layout, const std::vector<WantedMount>& mounts);
+
+// Whether one can take the place of the other without an unmount: they differ at most in where the
+// secrets and the driver are found.
+bool IsSameMount(const WantedMount& a, const WantedMount& b);
+
+}  // namespace csi_shim
