@@ -27,6 +27,8 @@ struct NodeOptions {
   std::string root = "/var/lib/csi-shim";
   // The sockets of drivers, by name. Any other driver is looked for under the root.
   std::map<std::string, Endpoints> drivers;
+  // Where FlexVolume drivers, named "vendor/name", live. Empty: kubelet's directory.
+  std::string flex_directory;
   std::shared_ptr<InUseListener> listener;
   // Gives the secrets of a volume whose options name no path for them. It must not throw.
   std::function<Result<StringMap>(const VolumeId& volume, SecretsUse use)> secrets;

@@ -42,8 +42,13 @@ Result<void> Invocation::Start() {
     call_.timeout = CSI_TRY(ParseDuration(*timeout));
   if (const auto driver = arguments_.Find(kDriver)) CSI_TRY(CheckDriverName(*driver));
   endpoints_.node = CSI_TRY(OptionOrEnvironment(arguments_, kEndpoint, "CSI_ENDPOINT", ""));
+  // CSI_ENDPOINT stands for a CSI driver, so it is no mistake beside a FlexVolume driver's name.
+  if (IsFlexDriver(arguments_.Get(kDriver)) && !arguments_.Has(kEndpoint)) endpoints_.node.clear();
   endpoints_.controller = arguments_.Get(kControllerEndpoint);
   endpoints_ = CSI_TRY(Normalize(endpoints_));
+  if (const auto directory = arguments_.Find(kFlexDir)) {
+    flex_directory_ = CSI_TRY(FlexDirectoryOf(*directory));
+  }
   const std::string root =
       CSI_TRY(OptionOrEnvironment(arguments_, kRoot, "CSI_SHIM_ROOT", NodeOptions().root));
   engine_ = CSI_TRY(Engine::Open(root, DefaultEngineOptions()));
@@ -52,6 +57,7 @@ Result<void> Invocation::Start() {
 
 EngineOptions Invocation::DefaultEngineOptions() {
   EngineOptions options;
+  options.flex_drivers = std::make_shared<flex::OnDemandCatalog>(flex_directory_);
   options.drivers.host_loop_driver = [this] {
     return loop_driver_.Connect(engine_->layout().LoopDriverState());
   };

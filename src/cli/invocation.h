@@ -26,6 +26,7 @@ class Invocation {
   // With --timeout, Ctrl-C and the progress line.
   const Call& call() const { return call_; }
   const Endpoints& endpoints() const { return endpoints_; }
+  const std::optional<AbsolutePath>& flex_directory() const { return flex_directory_; }
   bool wants_json() const;
 
   // For the daemon, which wires an engine of its own.
@@ -58,6 +59,7 @@ class Invocation {
   Progress progress_;
   Call call_;
   Endpoints endpoints_;
+  std::optional<AbsolutePath> flex_directory_;
   HostedLoopDriver loop_driver_;
   std::unique_ptr<Engine> engine_;
 };

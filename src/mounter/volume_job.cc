@@ -59,6 +59,7 @@ Result<std::shared_ptr<Provisioner>> VolumeJob::FindProvisioner() {
 
 Result<void> VolumeJob::Settle(const VolumeOptions& asked) {
   const Driver* driver = CSI_TRY(FindDriver());
+  CSI_TRY(driver->CheckSupports(volume(), asked));
   settings_.options = CSI_TRY(
       Inherit(settings_.options, CommitmentOf(state()), asked, driver->traits().has_multi_writer));
   settings_.volume = volume();

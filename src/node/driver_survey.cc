@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/log.h"
 #include "store/last_endpoints.h"
 
 namespace csi_shim {
 namespace {
+
+constexpr Duration kSurveyPatience = std::chrono::seconds(3);
 
 Result<void> Question(DriverDirectory& directory, DriverReport& report, const Call& call) {
   const CsiPlugin plugin = CSI_TRY(directory.Connect(report.endpoint, call));
@@ -36,8 +39,7 @@ std::vector<DriverReport> SurveyDrivers(const StateRoot& root, DriverDirectory& 
   for (const std::string& endpoint : directory.ConventionalEndpoints()) add("", endpoint);
   if (directory.hosts_loop_driver()) add(kLoopDriverName, kHostedEndpoint);
 
-  constexpr Duration kPatience = std::chrono::seconds(3);
-  const Call brief = {.deadline = DeadlineOf(AtMost(call, kPatience)), .stop = call.stop};
+  const Call brief = {.deadline = DeadlineOf(AtMost(call, kSurveyPatience)), .stop = call.stop};
   {
     std::vector<std::jthread> askers;
     askers.reserve(reports.size());
@@ -55,6 +57,26 @@ std::vector<DriverReport> SurveyDrivers(const StateRoot& root, DriverDirectory& 
   const auto repeats = std::ranges::unique(
       reports, [](const auto& a, const auto& b) { return !a.name.empty() && a.name == b.name; });
   reports.erase(repeats.begin(), repeats.end());
+  return reports;
+}
+
+std::vector<DriverReport> SurveyFlexDrivers(const flex::Source& source, const Call& call) {
+  std::vector<DriverReport> reports;
+  const auto entries = source.catalog().List(AtMost(call, kSurveyPatience));
+  if (!entries) {
+    Log(LogLevel::kWarning, "{}", Describe(entries.error()));
+    return reports;
+  }
+  for (const auto& [installation, loaded] : *entries) {
+    reports.push_back(
+        {.name = installation.Name(),
+         .kind = "flex",
+         .endpoint = installation.Executable().str(),
+         .node_id = source.node_name(),
+         .ready = static_cast<bool>(loaded),
+         .capabilities = loaded ? (*loaded)->capabilities().Names() : std::vector<std::string>(),
+         .problem = loaded ? "" : Describe(loaded.error())});
+  }
   return reports;
 }
 

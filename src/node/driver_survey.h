@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "flex/source.h"
 #include "node/driver_directory.h"
 
 namespace csi_shim {
@@ -24,5 +25,8 @@ std::vector<DriverReport> SurveyDrivers(const StateRoot& root, DriverDirectory& 
                                         const std::vector<Registration>& registrations,
                                         const std::vector<std::string>& more_endpoints,
                                         const Call& call);
+
+// The same for the FlexVolume drivers.
+std::vector<DriverReport> SurveyFlexDrivers(const flex::Source& source, const Call& call);
 
 }  // namespace csi_shim

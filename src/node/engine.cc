@@ -13,7 +13,9 @@ Engine::Engine(const AbsolutePath& root, std::string boot_id, EngineOptions opti
     : secrets_(std::move(options.secrets)),
       root_(Layout(root), SystemDisk(), SystemClock(), std::move(boot_id)),
       drivers_(root_, std::move(options.drivers)),
-      mounter_({root_, mounts_, host_, drivers_, *this, std::move(options.hooks)}) {}
+      all_drivers_(std::move(options.flex_drivers),
+                   {root_.layout(), mounts_, host_, std::move(options.node_name)}, drivers_),
+      mounter_({root_, mounts_, host_, all_drivers_, *this, std::move(options.hooks)}) {}
 
 Result<std::unique_ptr<Engine>> Engine::Open(std::string_view root, EngineOptions options) {
   const auto path = ResolvePath(root);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 
+#include "flex/source.h"
 #include "mounter/mounter.h"
 #include "node/driver_directory.h"
 #include "os/kernel_mounts.h"
@@ -13,6 +14,9 @@ namespace csi_shim {
 
 struct EngineOptions {
   DirectoryOptions drivers;
+  std::shared_ptr<flex::Catalog> flex_drivers =
+      std::make_shared<flex::OnDemandCatalog>(std::nullopt);
+  std::string node_name = flex::DefaultNodeName();  // As FlexVolume drivers are told it.
   MounterHooks hooks;
   // For a volume whose options name no path for its secrets.
   std::function<Result<StringMap>(const VolumeId&, SecretsUse)> secrets;
@@ -27,7 +31,9 @@ class Engine final : private SecretsSource {
 
   StateRoot& root() { return root_; }
   const Layout& layout() const { return root_.layout(); }
+  // The CSI drivers only. parts().drivers finds either kind.
   DriverDirectory& drivers() { return drivers_; }
+  const flex::Source& flex_drivers() const { return all_drivers_; }
   const Mounter& mounter() const { return mounter_; }
   const MounterParts& parts() const { return mounter_.parts(); }
 
@@ -47,6 +53,7 @@ class Engine final : private SecretsSource {
   SystemHost host_;
   StateRoot root_;
   DriverDirectory drivers_;
+  flex::Source all_drivers_;
   Mounter mounter_;
 };
 

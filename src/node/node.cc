@@ -46,6 +46,10 @@ Result<Node> Node::Open(const NodeOptions& options) {
     CSI_TRY(CheckDriverName(name));
     wiring.drivers.configured[FullDriverName(name)] = CSI_TRY(Normalize(endpoints));
   }
+  if (!options.flex_directory.empty()) {
+    const AbsolutePath directory = CSI_TRY(FlexDirectoryOf(options.flex_directory));
+    wiring.flex_drivers = std::make_shared<flex::OnDemandCatalog>(directory);
+  }
   if (const auto listener = options.listener) {
     wiring.hooks.on_in_use = [listener](const VolumeId& volume) {
       return listener->OnInUse(volume);

@@ -48,4 +48,11 @@ Result<VolumeOptions> Normalize(VolumeOptions options) {
   return options;
 }
 
+Result<AbsolutePath> FlexDirectoryOf(std::string_view text) {
+  const auto path = MakeAbsolute(text);
+  if (!path) return path.error().While("the FlexVolume directory");
+  if (!IsUtf8(path->str())) return Usage("the FlexVolume directory {} is not UTF-8", Quoted(text));
+  return *path;
+}
+
 }  // namespace csi_shim

@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <optional>
 
 #include "base/units.h"
+#include "os/orphan_guard.h"
 
 namespace csi_shim {
 namespace {
@@ -99,6 +101,15 @@ Result<Child> StartProgram(const Program& program, int stdout_fd, int stderr_fd)
 
 Result<ProgramResult> RunProgram(const Program& program, const Call& call,
                                  std::size_t output_limit) {
+  ProgramResult result;
+  CSI_TRY(RunProgramInto(result, program, call, output_limit));
+  return result;
+}
+
+Result<void> RunProgramInto(ProgramResult& result, const Program& program, const Call& call,
+                            std::size_t output_limit) {
+  std::optional<OrphanGuard> guard;
+  if (program.dies_with_us) guard.emplace(CSI_TRY(OrphanGuard::Start()));
   Capture out;
   Capture err;
   CSI_TRY(out.Open());
@@ -106,10 +117,10 @@ Result<ProgramResult> RunProgram(const Program& program, const Call& call,
   auto started = StartProgram(program, out.TakeTheirs().get(), err.TakeTheirs().get());
   if (!started) return started.error();
   Child& child = *started;
+  if (guard) guard->Cover(child.pid());
 
   const std::string& name = program.arguments.front();
   const TimePoint deadline = DeadlineOf(call);
-  ProgramResult result;
   while (true) {
     WaitUntilReadable({out.ours(), err.ours(), child.exit_fd()}, deadline, call.stop);
     // The exit ends the wait, not the pipes' end: a daemon that it started may keep them open.
@@ -123,7 +134,7 @@ Result<ProgramResult> RunProgram(const Program& program, const Call& call,
     }
     if (exit_code) {
       result.exit_code = *exit_code;
-      return result;
+      return {};
     }
     if (call.stop.stop_requested()) return Retry("{} was cancelled", name);
     if (now >= deadline) return Retry("{} did not end in {}", name, FormatDuration(call.timeout));

@@ -14,6 +14,7 @@ struct Program {
   // The first is the program. A bare name is looked up on PATH, then in /usr/sbin and /sbin.
   std::vector<std::string> arguments;
   std::vector<std::string> environment;  // "NAME=value", added to ours.
+  bool dies_with_us = false;  // RunProgram kills its group if we are killed while it runs.
 };
 
 // Its standard input is empty, and its output goes to the two descriptors.
@@ -29,5 +30,8 @@ struct ProgramResult {
 // its process group and gives kRetry, since it may have acted; failing to start gives kFailed.
 Result<ProgramResult> RunProgram(const Program& program, const Call& call,
                                  std::size_t output_limit = std::size_t{1} << 20U);
+// The same, and `result` keeps what it had printed when that fails.
+Result<void> RunProgramInto(ProgramResult& result, const Program& program, const Call& call,
+                            std::size_t output_limit);
 
 }  // namespace csi_shim

@@ -77,6 +77,11 @@ class Driver {
   // What records keep to find this driver again.
   virtual std::string endpoint() const = 0;
   virtual DriverTraits traits() const = 0;
+  // kUsage for a volume or an option that its protocol cannot carry. Makes no call.
+  virtual Result<void> CheckSupports(const VolumeId& /*volume*/,
+                                     const VolumeOptions& /*options*/) const {
+    return {};
+  }
 
   virtual Result<void> Stage(const VolumeRequest& request, const AbsolutePath& staging,
                              const Call& call) = 0;

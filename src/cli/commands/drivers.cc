@@ -11,10 +11,13 @@ Result<int> RunDrivers(Invocation& invocation) {
   Engine& engine = invocation.engine();
   std::vector<std::string> named;
   if (!invocation.endpoints().node.empty()) named.push_back(invocation.endpoints().node);
-  const std::vector<DriverReport> drivers =
+  std::vector<DriverReport> drivers =
       SurveyDrivers(engine.root(), engine.drivers(),
                     ScanRegistrations(engine.layout().Registrations(), invocation.call()), named,
                     invocation.call());
+  for (DriverReport& driver : SurveyFlexDrivers(engine.flex_drivers(), invocation.call())) {
+    drivers.push_back(std::move(driver));
+  }
 
   std::vector<Row> rows = {{"NAME", "KIND", "READY", "NODE ID", "ENDPOINT", "CAPABILITIES"}};
   for (const DriverReport& driver : drivers) {

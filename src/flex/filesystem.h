@@ -1,0 +1,22 @@
+// The work on filesystems that a FlexVolume driver can leave to its caller.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "volume/driver.h"
+#include "volume/mount_table.h"
+
+namespace csi_shim::flex {
+
+// Never formats: a blank device is refused. An empty `fs_type` takes what the device has.
+Result<void> MountDevice(const std::string& device, const AbsolutePath& target,
+                         const std::string& fs_type, bool read_only);
+
+// Grows an ext, xfs or btrfs filesystem to fill its device, which must have at least `bytes`.
+Result<void> GrowToFillDevice(const MountEntry& mount, std::int64_t bytes, const Call& call);
+
+// Asks from a child process, which is abandoned if the filesystem hangs.
+Result<VolumeStats> MeasureFilesystem(const AbsolutePath& path, const Call& call);
+
+}  // namespace csi_shim::flex

@@ -1,0 +1,76 @@
+#include "flex/options.h"
+
+#include "base/encoding.h"
+#include "base/text.h"
+
+namespace csi_shim::flex {
+namespace {
+
+// Go's JSON decoder ignores the case of keys, so this must too.
+bool IsReservedKey(std::string_view key) {
+  const std::string domain = "." + ToLower(key.substr(0, key.find('/')));
+  return domain.ends_with(".kubernetes.io") || domain.ends_with(".k8s.io");
+}
+
+StringMap CommonOptions(const VolumeRequest& request) {
+  StringMap options = request.context;
+  std::erase_if(options, [](const auto& option) { return IsReservedKey(option.first); });
+  options["kubernetes.io/fsType"] = request.fs_type;
+  options["kubernetes.io/readwrite"] = IsReadOnly(request) ? "ro" : "rw";
+  options["kubernetes.io/pvOrVolumeName"] = request.volume.handle;
+  return options;
+}
+
+// Byte for byte as kubelet writes it, because shell drivers pick it apart with sed.
+std::string AsJson(const StringMap& options) {
+  std::vector<std::string> fields;
+  for (const auto& [key, value] : options) {
+    fields.push_back(fmt::format(R"("{}":"{}")", JsonEscaped(key), JsonEscaped(value)));
+  }
+  return "{" + Join(fields, ",") + "}";
+}
+
+}  // namespace
+
+Result<void> CheckSupported(const VolumeId& volume, const VolumeOptions& options) {
+  if (volume.handle.find('\0') != std::string::npos) {
+    return Usage("a FlexVolume driver cannot be given a volume with a NUL in its name");
+  }
+  if (options.block == true) return Usage("FlexVolume has no raw block volumes");
+  if (options.mount_flags && !options.mount_flags->empty()) {
+    return Usage("FlexVolume has no mount flags")
+        .WithHint("if the driver has an option for them, give that with --context");
+  }
+  for (const auto& [key, value] : options.context.value_or(StringMap())) {
+    if (!IsReservedKey(key)) continue;
+    return Usage("the context key {} is reserved, as are all under kubernetes.io and k8s.io",
+                 Quoted(key))
+        .WithHint("use --fs-type, --read-only, --fs-group or --secrets");
+  }
+  return {};
+}
+
+bool IsReadOnly(const VolumeRequest& request) {
+  return request.read_only || request.access_mode == AccessMode::kSingleNodeReaderOnly ||
+         request.access_mode == AccessMode::kMultiNodeReaderOnly;
+}
+
+std::string OptionsJson(const VolumeRequest& request) { return AsJson(CommonOptions(request)); }
+
+std::string MountOptionsJson(const VolumeRequest& request) {
+  StringMap options = CommonOptions(request);
+  // These can only be from the target's context: CheckSupported keeps them out of the volume's.
+  for (const std::string detail : {"pod.name", "pod.namespace", "pod.uid", "serviceAccount.name"}) {
+    const auto given = request.context.find("csi.storage.k8s.io/" + detail);
+    options["kubernetes.io/" + detail] = given == request.context.end() ? "" : given->second;
+  }
+  if (request.mount_group) {
+    options["kubernetes.io/mounterArgs.FsGroup"] = std::to_string(*request.mount_group);
+  }
+  for (const auto& [key, value] : request.secrets.Reveal()) {
+    options["kubernetes.io/secret/" + key] = Base64(value);
+  }
+  return AsJson(options);
+}
+
+}  // namespace csi_shim::flex
