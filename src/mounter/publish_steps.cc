@@ -61,21 +61,23 @@ Result<void> CheckStillWritable(const VolumeJob& job, const TargetRecord& target
       .WithHint("unmount its targets, unstage it and mount it again; or ask for --read-only");
 }
 
-// What the kernel has against the driver's OK, if anything.
+// What the kernel has against the driver's OK, if anything. A bare Error is a failure to look.
 Result<std::optional<Error>> Objection(const VolumeJob& job, const TargetRecord& target) {
   if (!target.options.verify) return std::nullopt;
   const auto mount = CSI_TRY(job.parts().mounts.Find(target.path));
   const auto device_is_read_only = CSI_TRY(job.parts().host.IsReadOnlyDevice(target.path));
   if (!mount && !device_is_read_only) {
-    return Failed("the driver answered OK, but nothing is mounted at {}", target.path)
-        .WithHint(
-            "the driver and csi-shim must see the root and the target at the same paths, "
-            "with shared mount propagation; if this driver never mounts, use --no-verify");
+    return std::optional(
+        Failed("the driver answered OK, but nothing is mounted at {}", target.path)
+            .WithHint(
+                "the driver and csi-shim must see the root and the target at the same paths, "
+                "with shared mount propagation; if this driver never mounts, use --no-verify"));
   }
   // A read-only bind of a device file can still be written through.
   const bool is_read_only = device_is_read_only ? *device_is_read_only : mount->read_only;
   if (target.options.read_only && !is_read_only) {
-    return Failed("the driver was asked for read-only, and made {} writable", target.path);
+    return std::optional(
+        Failed("the driver was asked for read-only, and made {} writable", target.path));
   }
   return std::nullopt;
 }
