@@ -14,6 +14,7 @@ inline constexpr std::string_view kLookingGroup = "Looking";
 inline constexpr std::string_view kDaemonGroup = "Daemon";
 inline constexpr std::string_view kDriverGroup = "For drivers' authors";
 
+Command ApplyCommand();
 Command AttachCommand();
 Command CallCommand();
 Command CreateCommand();
@@ -27,11 +28,13 @@ Command ListCommand();
 Command LoopDriverCommand();
 Command MountCommand();
 Command PublishCommand();
+Command ServeCommand();
 Command StageCommand();
 Command StatsCommand();
 Command UmountCommand();
 Command UnpublishCommand();
 Command UnstageCommand();
+Command WatchCommand();
 
 // In the order of the help.
 inline std::vector<Command> AllCommands() {
@@ -40,6 +43,8 @@ inline std::vector<Command> AllCommands() {
       MountCommand(), UmountCommand(), CreateCommand(), DeleteCommand(), ExpandCommand(),
 
       ListCommand(), InspectCommand(), InUseCommand(), StatsCommand(), DriversCommand(),
+
+      ServeCommand(), ApplyCommand(), WatchCommand(),
 
       AttachCommand(), StageCommand(), PublishCommand(),
       UnpublishCommand(), UnstageCommand(), DetachCommand(),

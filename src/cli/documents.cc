@@ -1,6 +1,7 @@
 #include "cli/documents.h"
 
 #include "cli/json.h"
+#include "cli/report_json.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -30,6 +31,20 @@ std::string OutcomeDocument(const Outcome& outcome, const std::optional<Absolute
   for (const Step step : outcome.steps) document["steps"].push_back(NameOf(step));
   document["notes"] = outcome.notes;
   document["dryRun"] = dry_run;
+  return Dump(document);
+}
+
+std::string ApplyDocument(const std::string& owner, std::size_t mounts, std::size_t pending) {
+  return Dump({{"owner", owner}, {"mounts", mounts}, {"pending", pending}});
+}
+
+std::string EventDocument(const FeedEvent& event) {
+  Json document = {{"revision", event.revision},
+                   {"type", NameOf(event.type)},
+                   {"driver", nullptr},
+                   {"volume", nullptr}};
+  if (event.volume) document.update(ReportJson(*event.volume));
+  if (event.type == FeedEvent::Type::kRemoved) document["state"] = nullptr;
   return Dump(document);
 }
 

@@ -7,12 +7,15 @@
 
 #include "mounter/inventory.h"
 #include "node/driver_survey.h"
+#include "reconcile/change_feed.h"
 
 namespace csi_shim::cli {
 
 std::string ErrorDocument(const Error& error);
 std::string OutcomeDocument(const Outcome& outcome, const std::optional<AbsolutePath>& target,
                             bool dry_run);
+std::string ApplyDocument(const std::string& owner, std::size_t mounts, std::size_t pending);
+std::string EventDocument(const FeedEvent& event);
 std::string InUseDocument(const InUseReport& report);
 std::string DriversDocument(const std::vector<DriverReport>& drivers);
 std::string CreationDocument(const std::string& driver, const NewVolume& volume);

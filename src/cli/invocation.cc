@@ -34,10 +34,7 @@ Invocation::Invocation(Arguments arguments, std::stop_token stop)
             .on_progress = [this](std::string_view what) { progress_.WaitingFor(what); }} {}
 
 Result<void> Invocation::Start() {
-  const LogLevel level = arguments_.Has(kVerbose) ? LogLevel::kDebug
-                         : arguments_.Has(kQuiet) ? LogLevel::kError
-                                                  : LogLevel::kInfo;
-  ConfigureLogging(level, LogFormat::kBrief);
+  ConfigureLogging(log_level(), LogFormat::kBrief);
   if (const auto timeout = arguments_.Find(kTimeout))
     call_.timeout = CSI_TRY(ParseDuration(*timeout));
   if (const auto driver = arguments_.Find(kDriver)) CSI_TRY(CheckDriverName(*driver));
@@ -65,6 +62,11 @@ EngineOptions Invocation::DefaultEngineOptions() {
 }
 
 bool Invocation::wants_json() const { return arguments_.Has(kJson); }
+
+LogLevel Invocation::log_level() const {
+  if (arguments_.Has(kVerbose)) return LogLevel::kDebug;
+  return arguments_.Has(kQuiet) ? LogLevel::kError : LogLevel::kInfo;
+}
 
 Result<void> Invocation::CheckMayChange() const {
   if (arguments_.Has(kIgnoreKubelet) || arguments_.Has(kDryRun)) return {};

@@ -5,6 +5,7 @@
 #include <stop_token>
 #include <string_view>
 
+#include "base/log.h"
 #include "cli/command.h"
 #include "cli/hosted_loop_driver.h"
 #include "cli/progress.h"
@@ -28,6 +29,7 @@ class Invocation {
   const Endpoints& endpoints() const { return endpoints_; }
   const std::optional<AbsolutePath>& flex_directory() const { return flex_directory_; }
   bool wants_json() const;
+  LogLevel log_level() const;
 
   // For the daemon, which wires an engine of its own.
   EngineOptions DefaultEngineOptions();

@@ -6,9 +6,11 @@
 #include "base/text.h"
 #include "cli/command_line.h"
 #include "cli/commands.h"
+#include "cli/config_file.h"
 #include "cli/documents.h"
 #include "cli/interrupt.h"
 #include "cli/invocation.h"
+#include "cli/options.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -41,6 +43,9 @@ int Run(std::span<const char* const> words) {
     return PrintError(line.error(), std::ranges::count(words, std::string_view("--json")) > 0);
   if (line->command == nullptr) return std::fputs(line->text.c_str(), stdout) < 0 ? 1 : 0;
 
+  if (const auto configured = ApplyConfigFile(*line->command, line->arguments); !configured) {
+    return PrintError(configured.error(), line->arguments.Has(kJson));
+  }
   Invocation invocation(std::move(line->arguments), stop);
   const Result<void> started = invocation.Start();
   const Result<int> exit_code = started ? line->command->run(invocation) : started.error();

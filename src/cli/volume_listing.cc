@@ -1,9 +1,13 @@
 #include "cli/volume_listing.h"
 
+#include <fmt/chrono.h>
+
 #include "base/text.h"
 #include "cli/json.h"
 #include "cli/options.h"
+#include "cli/report_json.h"
 #include "cli/table.h"
+#include "daemon/api_client.h"
 #include "volume/options.h"
 
 namespace csi_shim::cli {
@@ -22,28 +26,36 @@ std::vector<std::string> KeysOf(const std::optional<StringMap>& map) {
   return keys;
 }
 
-Json TargetJson(const TargetStatus& status) {
-  const auto& record = status.target.record;
-  return {{"path", record ? Json(record->path.str()) : Json()},
-          {"state", NameOf(status.summary)},
-          {"readOnly", record ? Json(record->options.read_only) : Json()},
-          {"owner", record ? Json(record->owner) : Json()}};
+// RFC 3339, in UTC.
+std::string NextAttemptOf(const VolumeStatus& status) {
+  if (!status.next_attempt) return "";
+  const auto when = std::chrono::ceil<std::chrono::seconds>(*status.next_attempt);
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(when)));
 }
 
 Json VolumeJson(const VolumeStatus& status) {
-  const VolumeState& state = status.state;
-  Json targets = Json::array();
-  for (const TargetStatus& target : status.targets) targets.push_back(TargetJson(target));
-  const bool attachment_is_known = state.attach == Phase::kDone || state.attach == Phase::kAbsent;
-  return {{"driver", OrNull(DriverOf(status))},
-          {"volume", status.volume ? Json(status.volume->handle) : Json()},
-          {"uniqueName", status.volume ? Json(UniqueName(*status.volume)) : Json()},
-          {"stagingPath", state.staging_path.str()},
-          {"state", NameOf(status.summary)},
-          {"attached", attachment_is_known ? Json(state.attach == Phase::kDone) : Json()},
-          {"inUse", status.in_use},
-          {"targets", targets},
-          {"problem", OrNull(status.problem)}};
+  Json document = ReportJson(ReportOf(status));
+  document["driver"] = OrNull(DriverOf(status));
+  document["nextAttempt"] = OrNull(NextAttemptOf(status));
+  return document;
+}
+
+// The disk is the truth, so a daemon that is dead or slow only leaves its remarks out.
+void AddDaemonRemarks(Invocation& invocation, std::vector<VolumeStatus>& volumes) {
+  const auto daemon = ApiClient::Connect(invocation.engine().layout());
+  if (!daemon) return;
+  const auto listed = daemon->List(AtMost(invocation.call(), std::chrono::seconds(5)));
+  if (!listed) return Log(LogLevel::kWarning, "{}", listed.error().message);
+  std::map<std::string_view, const ListedVolume*> by_path;
+  for (const ListedVolume& volume : *listed) by_path[volume.report.staging_path] = &volume;
+  for (VolumeStatus& status : volumes) {
+    const auto found = by_path.find(status.state.staging_path.str());
+    if (found == by_path.end()) continue;
+    const auto& [report, next_attempt] = *found->second;
+    if (!report.problem.empty()) status.problem = report.problem;
+    status.last_error = report.last_error;
+    status.next_attempt = next_attempt;
+  }
 }
 
 std::string DescribeTarget(const TargetStatus& status) {
@@ -66,6 +78,8 @@ std::string DescribeAttachment(const VolumeState& state) {
 
 Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation) {
   std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(invocation.engine().parts()));
+  CSI_TRY(AddAllWanted(invocation.engine().root(), volumes));
+  AddDaemonRemarks(invocation, volumes);
   if (const auto driver = invocation.arguments().Find(kDriver)) {
     std::erase_if(volumes, [name = FullDriverName(*driver)](const VolumeStatus& status) {
       return !DriverOf(status).empty() && DriverOf(status) != name;
@@ -93,10 +107,13 @@ std::string ListTable(const std::vector<VolumeStatus>& volumes) {
       if (&target != &status.targets.front()) rows.emplace_back(rows.front().size());
       rows.back().back() = DescribeTarget(target);
     }
-    if (status.problem.empty()) continue;
     const std::string name =
         status.volume ? DisplayName(*status.volume) : status.state.staging_path.str();
-    problems += "\n" + Printable(fmt::format("{}: {}", name, status.problem));
+    if (!status.problem.empty())
+      problems += "\n" + Printable(fmt::format("{}: {}", name, status.problem));
+    if (status.last_error.empty()) continue;
+    problems += "\n" + Printable(fmt::format("{}; next attempt at {}", status.last_error,
+                                             NextAttemptOf(status)));
   }
   return FormatTable(std::move(rows)) + problems;
 }
@@ -106,7 +123,7 @@ std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts)
   const Settings settings = state.CurrentSettings() ? *state.CurrentSettings() : Settings();
   const VolumeOptions& options = settings.options;
   Json document = VolumeJson(volume);
-  if (!volume.IsPresent()) document["state"] = nullptr;
+  if (!volume.IsPresent() && volume.targets.empty()) document["state"] = nullptr;
   document["endpoint"] = OrNull(settings.endpoints.node);
   document["controllerEndpoint"] = OrNull(settings.endpoints.controller);
   document["nodeId"] = state.attachment.record ? Json(state.attachment.record->node_id) : Json();
@@ -138,8 +155,10 @@ std::string InspectText(const VolumeStatus& volume, const MountList& mounts) {
   add("Driver", DriverOf(volume));
   add("Endpoint", settings.endpoints.node);
   add("Controller", settings.endpoints.controller);
-  add("State", volume.IsPresent() ? NameOf(volume.summary) : "created");
+  add("State", volume.IsPresent() || !volume.targets.empty() ? NameOf(volume.summary) : "created");
   add("Problem", volume.problem);
+  add("Last error", volume.last_error);
+  add("Next attempt", NextAttemptOf(volume));
   add("In use", volume.in_use ? "yes" : "no");
   add("Attached", DescribeAttachment(state));
   add("Node id", state.attachment.record ? state.attachment.record->node_id : "");

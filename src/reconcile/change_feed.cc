@@ -1,8 +1,15 @@
 #include "reconcile/change_feed.h"
 
 #include <algorithm>
+#include <array>
 
 namespace csi_shim {
+
+std::string_view NameOf(FeedEvent::Type type) {
+  constexpr std::array<std::string_view, 5> kNames = {"snapshot", "synced", "changed", "removed",
+                                                      "reset"};
+  return kNames.at(static_cast<std::size_t>(type));
+}
 
 void ChangeFeed::Append(FeedEvent::Type type, std::shared_ptr<const VolumeReport> volume) {
   history_.push_back({++revision_, type, std::move(volume)});

@@ -27,6 +27,9 @@ struct FeedEvent {
   std::shared_ptr<const VolumeReport> volume;  // Null for kSynced and kReset.
 };
 
+// Such as "changed".
+std::string_view NameOf(FeedEvent::Type type);
+
 // The latest report of each volume, and a bounded history of changes. Readers keep only a revision,
 // so a slow one costs no memory and holds up nobody. Each volume has one writer at a time, which
 // reports what it has just read; nothing is ever queued again. Thread-safe.

@@ -3,14 +3,19 @@
 #include "cli/documents.h"
 #include "cli/invocation.h"
 #include "cli/table.h"
+#include "daemon/api_client.h"
 
 namespace csi_shim::cli {
 namespace {
 
-Result<int> RunDrivers(Invocation& invocation) {
+Result<std::vector<DriverReport>> FindDrivers(Invocation& invocation) {
   Engine& engine = invocation.engine();
   std::vector<std::string> named;
-  if (!invocation.endpoints().node.empty()) named.push_back(invocation.endpoints().node);
+  if (!invocation.endpoints().node.empty()) {
+    named.push_back(invocation.endpoints().node);
+  } else if (const auto daemon = ApiClient::Connect(engine.layout())) {
+    return daemon->ListDrivers(invocation.call());
+  }
   std::vector<DriverReport> drivers =
       SurveyDrivers(engine.root(), engine.drivers(),
                     ScanRegistrations(engine.layout().Registrations(), invocation.call()), named,
@@ -18,7 +23,11 @@ Result<int> RunDrivers(Invocation& invocation) {
   for (DriverReport& driver : SurveyFlexDrivers(engine.flex_drivers(), invocation.call())) {
     drivers.push_back(std::move(driver));
   }
+  return drivers;
+}
 
+Result<int> RunDrivers(Invocation& invocation) {
+  const std::vector<DriverReport> drivers = CSI_TRY(FindDrivers(invocation));
   std::vector<Row> rows = {{"NAME", "KIND", "READY", "NODE ID", "ENDPOINT", "CAPABILITIES"}};
   for (const DriverReport& driver : drivers) {
     rows.push_back(

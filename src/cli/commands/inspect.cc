@@ -13,11 +13,16 @@ Result<int> RunInspect(Invocation& invocation) {
   const std::string handle = invocation.arguments().Get(kVolume);
   const Error unknown = Failed("no record names the volume {}", Quoted(handle))
                             .WithHint("csi-shim list shows the volumes on this root");
-  const auto volume = CSI_TRY(invocation.FindVolumeToUndo(handle));
+  std::vector<VolumeStatus> listed = CSI_TRY(GatherVolumes(invocation));
+  std::erase_if(
+      listed, [&](const VolumeStatus& one) { return !one.volume || one.volume->handle != handle; });
+  const auto volume =
+      listed.size() == 1 ? listed[0].volume : CSI_TRY(invocation.FindVolumeToUndo(handle));
   if (!volume) return unknown;
   const VolumeKey key = CSI_TRY(VolumeKey::Of(*volume));
-  VolumeStatus status = StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)));
-  if (!status.IsPresent() && !status.state.creation) return unknown;
+  VolumeStatus status =
+      listed.size() == 1 ? listed[0] : StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)));
+  if (!status.IsPresent() && status.targets.empty() && !status.state.creation) return unknown;
   status.volume = volume;
   const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(status.state.staging_path));
   return invocation.Print(InspectDocument(status, mounts), InspectText(status, mounts));

@@ -1,0 +1,87 @@
+#include <csignal>
+#include <cstdlib>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/config_file.h"
+#include "cli/interrupt.h"
+#include "cli/invocation.h"
+#include "cli/options.h"
+#include "daemon/daemon.h"
+
+namespace csi_shim::cli {
+namespace {
+
+constexpr Option kVerifyPeriod = {"--verify-period", "TIME",
+                                  "How often drivers are asked what is attached [60s]"};
+constexpr Option kResyncPeriod = {"--resync-period", "TIME",
+                                  "How often records, sockets and mounts get a full look [60s]"};
+constexpr Option kMaxCalls = {"--max-calls-per-driver", "N",
+                              "How many of one driver's volumes are worked on at once [64]"};
+constexpr Option kMetricsAddress = {"--metrics-address", "HOST:PORT",
+                                    "Serve Prometheus metrics there [off]"};
+constexpr Option kLogFormat = {"--log-format", "FORMAT",
+                               "text or json [text, or json with --json]"};
+
+Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
+  const Arguments& arguments = invocation.arguments();
+  DaemonOptions options = {.call_timeout = invocation.call().timeout,
+                           .metrics_address = arguments.Find(kMetricsAddress)};
+  for (const auto& [option, period] : {std::pair(&kVerifyPeriod, &options.verify_period),
+                                       std::pair(&kResyncPeriod, &options.resync_period)}) {
+    if (!arguments.Has(*option)) continue;
+    const auto parsed = ParseDuration(arguments.Get(*option));
+    if (!parsed) return parsed.error().While(option->name);
+    *period = *parsed;
+  }
+  if (const auto text = arguments.Find(kMaxCalls)) {
+    options.max_calls_per_driver = ParseInteger<std::size_t>(*text).value_or(0);
+    if (options.max_calls_per_driver == 0)
+      return Usage("{} must be a number above 0", kMaxCalls.name);
+  }
+  return options;
+}
+
+Result<void> ConfigureDaemonLogging(const Invocation& invocation) {
+  const std::string format =
+      invocation.arguments().Find(kLogFormat).value_or(invocation.wants_json() ? "json" : "text");
+  if (format != "text" && format != "json")
+    return Usage("{} must be text or json", kLogFormat.name);
+  ConfigureLogging(invocation.log_level(), format == "json" ? LogFormat::kJson : LogFormat::kText);
+  return {};
+}
+
+Result<int> RunServe(Invocation& invocation) {
+  const DaemonOptions options = CSI_TRY(ReadDaemonOptions(invocation));
+  CSI_TRY(ConfigureDaemonLogging(invocation));
+  std::signal(SIGPIPE, SIG_IGN);  // Losing the reader of its log must not end it.
+  EngineOptions wiring = invocation.DefaultEngineOptions();
+  if (invocation.arguments().Has(kEndpoint)) {
+    const auto name = CSI_TRY(invocation.NamedDriver());
+    wiring.drivers.configured[name.value()] = invocation.endpoints();
+  }
+  const AbsolutePath& root = invocation.engine().layout().root();
+  Daemon* daemon = CSI_TRY(Daemon::Start(root, std::move(wiring), options));
+  Log(LogLevel::kInfo, "serving {}", root);
+
+  WaitForStop(invocation.call().stop);
+  daemon->Stop(std::chrono::steady_clock::now() + std::chrono::seconds(1));
+  Log(LogLevel::kInfo, "stopped; every mount stays in place");
+  // No destructor may run: it could wait for a thread that is stuck in the kernel.
+  std::_Exit(invocation.Print("{}", ""));
+}
+
+}  // namespace
+
+Command ServeCommand() {
+  return {"serve",
+          kDaemonGroup,
+          "Run the daemon, which keeps volumes as they are declared",
+          {kConfig, kVerifyPeriod, kResyncPeriod, kMaxCalls, kMetricsAddress, kLogFormat},
+          {"serve", "serve --config /etc/csi-shim/config.yaml --metrics-address 127.0.0.1:9808"},
+          RunServe};
+}
+
+}  // namespace csi_shim::cli

@@ -1,0 +1,190 @@
+#include "daemon/daemon.h"
+
+#include <random>
+#include <set>
+#include <tuple>
+
+#include "base/log.h"
+#include "daemon/service_manager.h"
+#include "os/system_clock.h"
+#include "reconcile/attachment_check.h"
+#include "reconcile/resync.h"
+
+namespace csi_shim {
+namespace {
+
+// No daemon makes a change a microsecond, so a later one starts beyond every earlier revision.
+std::uint64_t FirstRevision() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+}
+
+VolumeKey KeyNamed(std::string_view name) {
+  const std::size_t slash = name.find('/');
+  return VolumeKey::FromDirectories(name.substr(0, slash), name.substr(slash + 1));
+}
+
+}  // namespace
+
+Daemon::Daemon(DaemonOptions options)
+    : options_(std::move(options)),
+      feed_(FirstRevision()),
+      volumes_([this](const std::string& key,
+                      std::stop_token stop) { return reconciler_->Reconcile(KeyNamed(key), stop); },
+               {.scheduling = {.max_running_per_group = options_.max_calls_per_driver,
+                               .seed = std::random_device()()}}),
+      attachment_checks_([this](const std::string& driver, std::stop_token stop) {
+        MarkAll("checking the attachments of " + driver, CheckAttachments(*parts_, driver, stop));
+        return RunOutcome::kDone;
+      }) {}
+
+Result<Daemon*> Daemon::Start(const AbsolutePath& root, EngineOptions wiring,
+                              const DaemonOptions& options) {
+  std::unique_ptr<Daemon> daemon(new Daemon(options));
+  CSI_TRY(daemon->OpenRoot(root, std::move(wiring)));
+  const std::vector<VolumeKey> known = CSI_TRY(daemon->reconciler_->Recover());
+  daemon->StartRegistry();
+  CSI_TRY(daemon->StartServing());
+  daemon->MarkAll("recovering", known);
+  daemon->StartTimers();
+  NotifyReady();
+  return daemon.release();
+}
+
+Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
+  wiring.drivers.on_aborted = OnAborted::kReturn;  // Backoff is a timer, not a sleeping worker.
+  wiring.drivers.registered = [this](const std::string& name) { return registry_->Find(name); };
+  wiring.hooks.on_in_use = [this](const VolumeId& volume) {
+    reconciler_->OnUseChanged(volume);
+    return Result<void>();
+  };
+  wiring.hooks.on_free = [this](const VolumeId& volume) { reconciler_->OnUseChanged(volume); };
+  wiring.hooks.on_step = [this](const VolumeId& volume, Step step, std::chrono::nanoseconds took,
+                                const Result<void>& result) {
+    reconciler_->OnStep(volume, step);
+    if (metrics_) metrics_->CountStep(volume.driver, step, took, result);
+  };
+  engine_ = CSI_TRY(Engine::Open(root.str(), std::move(wiring)));
+  if (const auto alone = engine_->CheckNoKubeletRuns(); !alone) {
+    return alone.error().WithHint("give the daemon a root of its own with --root");
+  }
+  CSI_TRY(engine_->root().CheckFormat());
+  // Long enough for a predecessor that was just killed to be gone.
+  auto lock = engine_->root().Lock("daemon", {.timeout = std::chrono::seconds(1)});
+  if (!lock && lock.error().code == ErrorCode::kRetry)
+    return Refused("another daemon is serving {}", root);
+  only_daemon_ = CSI_TRY(std::move(lock));
+
+  desired_.emplace(engine_->root(), [this](const VolumeKey& key, OnBackoff on_backoff) {
+    MarkForLook(key, on_backoff);
+  });
+  parts_.emplace(engine_->mounter(), SystemClock(), *desired_, observations_, feed_,
+                 options_.call_timeout);
+  reconciler_.emplace(*parts_);
+  return desired_->Load();
+}
+
+Result<void> Daemon::CheckRegistration(const Registration& registration, const Call& call) {
+  const DriverQuery query = {registration.name, {"unix://" + registration.endpoint.str()}};
+  const CsiPlugin plugin = CSI_TRY(engine_->drivers().FindPlugin(query, call));
+  // Only a driver that attaches must have a node id.
+  constexpr int kUnimplemented = 12;
+  const auto node = plugin.ThisNode(call);
+  if (!node && node.error().grpc_status != kUnimplemented) return node.error();
+  return {};
+}
+
+void Daemon::StartRegistry() {
+  registry_.emplace(DriverRegistryOptions{
+      .directory = engine_->layout().Registrations(),
+      .resync_period = options_.resync_period,
+      .validate = std::bind_front(&Daemon::CheckRegistration, this),
+      .on_change = [this](const std::string& name) { volumes_.WakeGroup(name); },
+      .validate_timeout = options_.call_timeout});
+  // A driver that takes longer wakes its volumes when it arrives.
+  registry_->AwaitFirstScan({.timeout = Duration(200)});
+}
+
+Result<void> Daemon::StartServing() {
+  if (options_.metrics_address) {
+    metrics_ = CSI_TRY(Metrics::Serve(*options_.metrics_address, [this] { return ReadGauges(); }));
+  }
+  api_.emplace(ApiSources{
+      .parts = *parts_,
+      .next_attempt = [this](const VolumeKey& key) { return volumes_.NextAttempt(key.str()); },
+      .drivers = std::bind_front(&Daemon::SurveyRegistry, this),
+      .stop = stopping_.get_token()});
+  server_ = CSI_TRY(SocketServer::Start(engine_->layout().ApiSocket(), api_->services()));
+  return {};
+}
+
+void Daemon::StartTimers() {
+  const std::stop_token stop = stopping_.get_token();
+  Every(options_.resync_period,
+        [this, stop] { MarkAll("resyncing", Resync(*parts_, *reconciler_, stop)); });
+  const auto probe = [this, stop] { MarkAll("probing mounts", ProbeMounts(*parts_, stop)); };
+  timers_.emplace_back(probe);  // A mount may have broken while no daemon ran.
+  Every(options_.resync_period, probe);
+  Every(options_.verify_period, [this] {
+    for (const std::string& driver : DriversWithAttachments(feed_)) {
+      attachment_checks_.Mark(driver, driver, OnBackoff::kReset);
+    }
+  });
+  if (const auto period = WatchdogPeriod()) {
+    Every(*period, [this] {
+      ReadGauges();  // It takes the locks that all work shares, so a deadlock ends the signs of
+                     // life.
+      NotifyAlive();
+    });
+  }
+}
+
+void Daemon::Every(Duration period, std::function<void()> task) {
+  timers_.emplace_back([period, task = std::move(task), stop = stopping_.get_token()] {
+    for (SystemClock().Sleep(period, stop); !stop.stop_requested();
+         SystemClock().Sleep(period, stop))
+      task();
+  });
+}
+
+void Daemon::MarkForLook(const VolumeKey& key, OnBackoff on_backoff) {
+  volumes_.Mark(key.str(), key.DriverName(), on_backoff);
+}
+
+void Daemon::MarkAll(std::string_view action, const Result<std::vector<VolumeKey>>& keys) {
+  if (stopping_.stop_requested()) return;
+  if (!keys) return Log(LogLevel::kWarning, "{}: {}", action, keys.error().message);
+  for (const VolumeKey& key : *keys) MarkForLook(key, OnBackoff::kRespect);
+}
+
+std::vector<DriverReport> Daemon::SurveyRegistry(const Call& call) {
+  return SurveyDrivers(engine_->root(), engine_->drivers(), registry_->List(), {}, call);
+}
+
+Gauges Daemon::ReadGauges() {
+  const QueueDepth depth = volumes_.Depth();
+  Gauges gauges = {.waiting = depth.waiting, .running = depth.running};
+  for (int state = 0; state <= static_cast<int>(VolumeSummary::kPending); ++state) {
+    gauges.volumes_by_state[std::string(NameOf(static_cast<VolumeSummary>(state)))] = 0;
+  }
+  for (const auto& report : feed_.All()) {
+    ++gauges.volumes_by_state[std::string(NameOf(report->state))];
+    if (!report->problem.empty() || !report->last_error.empty()) ++gauges.troubled_volumes;
+  }
+  std::set<std::string> names;
+  for (const Registration& registration : registry_->List()) names.insert(registration.name);
+  gauges.registered_drivers = names.size();
+  return gauges;
+}
+
+void Daemon::Stop(TimePoint deadline) {
+  NotifyStopping();
+  stopping_.request_stop();
+  // Handlers end with the process, and one could be stuck, so the server is not waited for.
+  std::ignore = engine_->root().disk().Unlink(engine_->layout().ApiSocket());
+  if (!volumes_.Stop(deadline))
+    Log(LogLevel::kWarning, "a step is stuck; its record stays uncertain");
+  attachment_checks_.Stop(deadline);
+}
+
+}  // namespace csi_shim

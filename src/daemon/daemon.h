@@ -1,0 +1,76 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "csi/socket_server.h"
+#include "daemon/api_service.h"
+#include "daemon/metrics.h"
+#include "discovery/driver_registry.h"
+#include "node/engine.h"
+#include "reconcile/reconciler.h"
+#include "reconcile/work_queue.h"
+
+namespace csi_shim {
+
+struct DaemonOptions {
+  Duration call_timeout = std::chrono::minutes(2);
+  Duration verify_period = std::chrono::minutes(1);
+  Duration resync_period = std::chrono::minutes(1);
+  std::size_t max_calls_per_driver = 64;
+  std::optional<std::string> metrics_address;
+};
+
+// Wires the engine, the desired state, the driver registry and the API together, and gives them
+// their threads and timers. It lives as long as its process: a thread can be stuck in the kernel,
+// so it is stopped but never destroyed.
+class Daemon {
+ public:
+  // Returns once the state is recovered and the API answers. Refuses a root that has a daemon.
+  static Result<Daemon*> Start(const AbsolutePath& root, EngineOptions wiring,
+                               const DaemonOptions& options);
+
+  // Cancels the calls under way, and leaves every mount in place. End the process next.
+  void Stop(TimePoint deadline);
+
+ private:
+  explicit Daemon(DaemonOptions options);
+
+  Result<void> OpenRoot(const AbsolutePath& root, EngineOptions wiring);
+  Result<void> StartServing();
+  void StartRegistry();
+  void StartTimers();
+
+  void MarkForLook(const VolumeKey& key, OnBackoff on_backoff);
+  void MarkAll(std::string_view action, const Result<std::vector<VolumeKey>>& keys);
+  void Every(Duration period, std::function<void()> task);
+
+  Result<void> CheckRegistration(const Registration& registration, const Call& call);
+  std::vector<DriverReport> SurveyRegistry(const Call& call);
+  Gauges ReadGauges();
+
+  const DaemonOptions options_;
+  std::stop_source stopping_;
+  Observations observations_;
+  ChangeFeed feed_;
+  WorkQueue volumes_;
+  WorkQueue attachment_checks_;  // By driver, so that a slow one delays no other.
+
+  // Set while starting, each before anything can call on it.
+  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<FileLock> only_daemon_;
+  std::optional<DesiredState> desired_;
+  std::optional<ReconcileParts> parts_;
+  std::optional<Reconciler> reconciler_;
+  std::optional<DriverRegistry> registry_;
+  std::unique_ptr<Metrics> metrics_;
+  std::optional<ApiServices> api_;
+  std::unique_ptr<SocketServer> server_;
+  std::vector<std::thread> timers_;
+};
+
+}  // namespace csi_shim

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "volume/planner.h"
+
+namespace csi_shim {
+
+// What is read afresh for each scrape.
+struct Gauges {
+  std::size_t waiting = 0;
+  std::size_t running = 0;
+  std::map<std::string, std::size_t> volumes_by_state;
+  std::size_t troubled_volumes = 0;
+  std::size_t registered_drivers = 0;
+};
+
+// Serves /metrics in Prometheus' format. Thread-safe.
+class Metrics {
+ public:
+  // `address` is HOST:PORT.
+  static Result<std::unique_ptr<Metrics>> Serve(const std::string& address,
+                                                std::function<Gauges()> read_gauges);
+  // Takes about two seconds.
+  ~Metrics();
+
+  void CountStep(const std::string& driver, Step step, std::chrono::nanoseconds took,
+                 const Result<void>& result);
+
+ private:
+  struct Parts;
+  explicit Metrics(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace csi_shim

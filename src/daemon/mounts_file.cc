@@ -1,0 +1,192 @@
+#include "daemon/mounts_file.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/document.h"
+#include "base/text.h"
+#include "node/user_input.h"
+#include "reconcile/wish_rules.h"
+#include "volume/options.h"
+
+namespace csi_shim {
+namespace {
+
+using NodeKind = DocumentNode::Kind;
+
+Error AtLine(const DocumentNode& node, const Error& error) {
+  if (error.message.starts_with("line ")) return error;
+  return error.While(fmt::format("line {}", node.line)).As(ErrorCode::kUsage);
+}
+
+Result<std::string> TextOf(const DocumentNode& node, std::string_view name) {
+  if (node.kind == NodeKind::kText) return node.text;
+  if (node.kind != NodeKind::kNull) return AtLine(node, Usage("{} must be text", name));
+  return AtLine(node,
+                Usage("{} has no value", name).WithHint("if it is the text null or ~, quote it"));
+}
+
+Result<bool> BooleanOf(const DocumentNode& node) {
+  const std::string word = ToLower(CSI_TRY(TextOf(node, node.key)));
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  return Usage("{} must be true or false", node.key);
+}
+
+Result<std::vector<std::string>> ListOf(const DocumentNode& node) {
+  if (node.kind != NodeKind::kList) return Usage("{} must be a list, such as [a, b]", node.key);
+  std::vector<std::string> items;
+  items.reserve(node.children.size());
+  for (const DocumentNode& item : node.children) items.push_back(CSI_TRY(TextOf(item, node.key)));
+  return items;
+}
+
+Result<StringMap> MapOf(const DocumentNode& node) {
+  if (node.kind != NodeKind::kMap)
+    return Usage("{} must be a map, such as {{key: value}}", node.key);
+  StringMap entries;
+  for (const DocumentNode& entry : node.children) {
+    std::string value = CSI_TRY(TextOf(entry, Quoted(entry.key)));
+    entries[entry.key] = std::move(value);
+  }
+  return entries;
+}
+
+Error UnknownKey(const DocumentNode& node, const std::vector<std::string_view>& known) {
+  const Error error = AtLine(node, Usage("unknown key {}", Quoted(node.key)));
+  if (const auto nearest = Nearest(node.key, known)) {
+    return error.WithHint(fmt::format("did you mean {}?", *nearest));
+  }
+  return error.WithHint("the keys here are " + Join({known.begin(), known.end()}, ", "));
+}
+
+class EntryReader {
+ public:
+  explicit EntryReader(const AbsolutePath& directory) : directory_(directory) {}
+
+  Result<WantedMount> Read(const DocumentNode& entry) && {
+    if (entry.kind != NodeKind::kMap) return Usage("a mount must have driver, volume and target");
+    for (const DocumentNode& field : entry.children) {
+      if (const auto read = ReadField(field); !read) return AtLine(field, read.error());
+    }
+    for (const char* required : {"driver", "volume", "target"}) {
+      if (entry.Find(required) == nullptr) return Usage("this mount has no {}", required);
+    }
+    mount_.request.options = CSI_TRY(Normalize(mount_.request.options));
+    mount_.endpoints = CSI_TRY(Normalize(mount_.endpoints));
+    return std::move(mount_);
+  }
+
+ private:
+  Result<void> ReadField(const DocumentNode& field) {
+    MountRequest& request = mount_.request;
+    VolumeOptions& options = request.options;
+    const std::string& key = field.key;
+    if (key == "mountFlags") return Assign(options.mount_flags, ListOf(field));
+    if (key == "context") return Assign(options.context, MapOf(field));
+    if (key == "publishContext") return Assign(options.publish_context, MapOf(field));
+    if (key == "block") return Assign(options.block, BooleanOf(field));
+    if (key == "attach") return Assign(options.attach, BooleanOf(field));
+    if (key == "readOnly") return Assign(request.target_options.read_only, BooleanOf(field));
+    if (key == "verify") return Assign(request.target_options.verify, BooleanOf(field));
+
+    static const std::vector<std::string_view> known = {"driver",
+                                                        "volume",
+                                                        "target",
+                                                        "fsType",
+                                                        "mountFlags",
+                                                        "context",
+                                                        "publishContext",
+                                                        "accessMode",
+                                                        "block",
+                                                        "readOnly",
+                                                        "fsGroup",
+                                                        "secrets",
+                                                        "controllerSecrets",
+                                                        "endpoint",
+                                                        "controllerEndpoint",
+                                                        "attach",
+                                                        "verify"};
+    if (std::ranges::count(known, key) == 0) return UnknownKey(field, known);
+    return ReadText(key, CSI_TRY(TextOf(field, key)));
+  }
+
+  Result<void> ReadText(std::string_view key, const std::string& text) {
+    MountRequest& request = mount_.request;
+    VolumeOptions& options = request.options;
+    if (key == "driver") {
+      request.volume.driver = FullDriverName(text);
+      return CheckDriverName(text);
+    }
+    if (key == "volume") {
+      request.volume.handle = text;
+      return CheckHandle(text);
+    }
+    if (key == "target") return Assign(request.target, AbsolutePath::Parse(text));
+    if (key == "accessMode") return Assign(options.access_mode, ParseAccessMode(text));
+    if (key == "fsGroup") return Assign(options.fs_group, ParseGroupId(text));
+    if (key == "fsType") options.fs_type = text;
+    if (text.empty()) return {};
+    if (key == "secrets") options.secrets_path = Anchored(text);
+    if (key == "controllerSecrets") options.controller_secrets_path = Anchored(text);
+    if (key == "endpoint") mount_.endpoints.node = Anchored(text);
+    if (key == "controllerEndpoint") mount_.endpoints.controller = Anchored(text);
+    return {};
+  }
+
+  template <typename Field, typename Value>
+  static Result<void> Assign(Field& field, Result<Value> value) {
+    field = CSI_TRY(std::move(value));
+    return {};
+  }
+
+  std::string Anchored(const std::string& path) const {
+    const bool is_address = path.starts_with("unix:") || path.find("://") != std::string::npos;
+    return path.starts_with('/') || is_address ? path : fmt::format("{}/{}", directory_, path);
+  }
+
+  const AbsolutePath& directory_;
+  WantedMount mount_;
+};
+
+Result<const DocumentNode*> FindMountList(const DocumentNode& document) {
+  const auto none = [](const Error& error) {
+    return error.WithHint("to want no mounts, write: mounts: []");
+  };
+  if (document.kind == NodeKind::kNull) return none(Usage("line 1: it is empty"));
+  if (document.kind != NodeKind::kMap) return AtLine(document, Usage("it must start with mounts:"));
+  for (const DocumentNode& field : document.children) {
+    if (field.key != "mounts") return UnknownKey(field, {"mounts"});
+  }
+  const DocumentNode* list = document.Find("mounts");
+  if (list == nullptr || list->kind != NodeKind::kList) {
+    return none(AtLine(list != nullptr ? *list : document, Usage("mounts must be a list")));
+  }
+  if (list->children.size() > kMostMounts) {
+    return AtLine(list->children[kMostMounts], Usage("there are over 100,000 mounts"));
+  }
+  return list;
+}
+
+}  // namespace
+
+Result<std::vector<WantedMount>> ParseMountsFile(std::string_view bytes,
+                                                 const AbsolutePath& directory) {
+  const DocumentNode document = CSI_TRY(ParseYamlOrJson(bytes));
+  const DocumentNode* list = CSI_TRY(FindMountList(document));
+  std::vector<WantedMount> mounts;
+  std::map<AbsolutePath, int> lines;
+  for (const DocumentNode& entry : list->children) {
+    auto mount = EntryReader(directory).Read(entry);
+    if (!mount) return AtLine(entry, mount.error());
+    const DocumentNode& target = *entry.Find("target");
+    if (const auto [first, is_new] = lines.emplace(mount->request.target, target.line); !is_new) {
+      return AtLine(
+          target, Usage("duplicate target {}, which line {} has too", first->first, first->second));
+    }
+    mounts.push_back(std::move(*mount));
+  }
+  return mounts;
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,19 @@
+// The file of `csi-shim apply`.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "volume/state.h"
+
+namespace csi_shim {
+
+inline constexpr std::size_t kLargestMountsFile = std::size_t{16} << 20U;
+
+// Takes it whole or not at all, with a kUsage error that gives the line. Relative paths start at
+// `directory`. Targets are cleaned but not resolved, and the owner is left empty.
+Result<std::vector<WantedMount>> ParseMountsFile(std::string_view bytes,
+                                                 const AbsolutePath& directory);
+
+}  // namespace csi_shim

@@ -1,0 +1,130 @@
+// What survives the daemon's end.
+#include <unistd.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "daemon_rig/daemon_test.h"
+#include "os/system_disk.h"
+
+namespace csi_shim::test {
+namespace {
+
+using Restart = DaemonTest;
+
+TEST_F(Restart, CallsNoDriverForHealthyVolumes) {
+  StartDaemon();
+  ApplyAndWait({Want("v", "a"), Want("w", "b")});
+  EXPECT_THAT(StopDaemon(SIGTERM), Exits(0));
+  EXPECT_EQ(ReadText(Target("a") / kCanary), "v");
+
+  driver().ClearJournal();
+  StartDaemon();
+  ApplyAndWait({Want("v", "a"), Want("w", "b")});
+  EXPECT_THAT(driver().Changes(), IsEmpty());
+}
+
+TEST_F(Restart, AfterARebootBringsBackWhatIsWantedAndNothingManual) {
+  StartDaemon();
+  ApplyAndWait({Want("v", "a")});
+  ASSERT_THAT(ShimOnDriver({"mount", "m", Target("m").str()}), Exits(0));
+  StopDaemon(SIGKILL);
+  sandbox().Reboot();
+  driver().ClearJournal();
+
+  StartDaemon();
+  ASSERT_TRUE(Eventually([&] { return Listed("v")["targets"][0]["state"] == "published"; }));
+  EXPECT_EQ(ReadText(Target("a") / kCanary), "v");
+  EXPECT_THAT(driver().Changes(), ElementsAre(Rpc::kAttach, Rpc::kStage, Rpc::kPublish));
+  EXPECT_EQ(Listed("m")["targets"][0]["state"], "lost");
+}
+
+class KilledDuring : public DaemonTest, public testing::WithParamInterface<Rpc> {};
+
+TEST_P(KilledDuring, FinishesTheWithdrawal) {
+  const bool is_teardown =
+      GetParam() == Rpc::kUnpublish || GetParam() == Rpc::kUnstage || GetParam() == Rpc::kDetach;
+  const Barrier held;
+  driver().Next(GetParam(),
+                is_teardown ? WaitAt(held, Fail(Code::kUnavailable)) : ActThenWaitAt(held));
+  StartDaemon();
+  is_teardown ? ApplyAndWait({Want("v", "a")}) : Apply({Want("v", "a")});
+  if (!is_teardown) held.AwaitArrivals();
+  Apply({});
+  held.AwaitArrivals();
+  StopDaemon(SIGKILL);
+  held.Open();
+  driver().AwaitIdle();
+  EXPECT_EQ(VolumesInUse().size(),
+            GetParam() == Rpc::kAttach || GetParam() == Rpc::kDetach ? 0 : 1);
+
+  StartDaemon();
+  EXPECT_TRUE(Eventually([&] { return FilesUnder(layout().Wanted()).empty(); }));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+INSTANTIATE_TEST_SUITE_P(Restart, KilledDuring,
+                         testing::Values(Rpc::kAttach, Rpc::kStage, Rpc::kPublish, Rpc::kUnpublish,
+                                         Rpc::kUnstage, Rpc::kDetach));
+
+TEST_F(Restart, AMissingOrDamagedWishWithdrawsNothing) {
+  StartDaemon();
+  const std::vector<WantedMount> mounts = {Want("v", "a"), Want("w", "b"), Want("x", "c")};
+  ApplyAndWait(mounts);
+  StopDaemon(SIGKILL);
+  const auto files = FilesUnder(layout().Wanted());
+  ASSERT_THAT(files, SizeIs(3));
+  unlink((layout().Wanted() / files[0]).c_str());
+  WriteText(layout().Wanted() / files[1], "");
+  WriteText(layout().Wanted() / files[2], ReadText(layout().Wanted() / files[2]).substr(0, 40));
+  driver().ClearJournal();
+
+  StartDaemon({"--resync-period", "1ms"});
+  EXPECT_THAT(Api().Apply("default", {}, /*prune=*/false, Duration(0), {}),
+              FailsWith(ErrorCode::kRefused, Target("b").str()));
+  ApplyAndWait({mounts[0], mounts[1]});
+  EXPECT_THAT(driver().Changes("v"), IsEmpty());
+  EXPECT_THAT(driver().Changes("w"), IsEmpty());
+  EXPECT_THAT(driver().Changes("x"), ElementsAre(Rpc::kUnpublish, Rpc::kUnstage, Rpc::kDetach));
+  EXPECT_THAT(FilesUnder(layout().Wanted()), SizeIs(2));
+}
+
+TEST_F(Restart, AnUnreadableRecordHoldsOnlyItsOwnVolume) {
+  StartDaemon();
+  ApplyAndWait({Want("v", "a"), Want("w", "b")});
+  WriteText(RecordOf("v"), "{");
+  Apply({});
+  ASSERT_TRUE(EventuallySays("v", "its record is unreadable"));
+  ASSERT_TRUE(Eventually([&] { return !Find("w"); }));
+  EXPECT_THAT(Must(Api().VolumesInUse({})).unidentified, ElementsAre(StagingOf("v").str()));
+  EXPECT_TRUE(driver().IsAttached("v"));
+}
+
+TEST_F(Restart, OnAFullDiskRefusesNewMountsAndStillTearsDown) {
+  MountTmpfs(root(), "size=256k");
+  StartDaemon();
+  ApplyAndWait({Want("v", "a")});
+  ASSERT_FALSE(SystemDisk().Write(root() / "filler", std::string(1 << 20, 'x'), 0600));
+
+  EXPECT_THAT(Api().Apply("default", {Want("w", "b")}, /*prune=*/true, Duration(0), {}),
+              FailsWith(ErrorCode::kRefused, "No space"));
+  ApplyAndWait({Want("v", "a")});
+  EXPECT_EQ(driver().Count(Rpc::kUnpublish), 0);
+  ApplyAndWait({});
+  EXPECT_FALSE(driver().IsAttached("v"));
+}
+
+TEST_F(Restart, SigtermCancelsACallAndKeepsItsRecord) {
+  const Barrier never;
+  driver().Next(Rpc::kStage, ActThenWaitAt(never));
+  StartDaemon({"--timeout", "1h"});
+  Apply({Want("v", "a")});
+  never.AwaitArrivals();
+  EXPECT_THAT(StopDaemon(SIGTERM), Exits(0));
+  EXPECT_EQ(Listed("v")["state"], "uncertain");
+  EXPECT_THAT(VolumesInUse(), ElementsAre("v"));
+  EXPECT_EQ(LayersAt(StagingOf("v")), 1);
+}
+
+}  // namespace
+}  // namespace csi_shim::test

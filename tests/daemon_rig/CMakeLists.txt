@@ -1,0 +1,1 @@
+csi_shim_test_library(test_daemon_rig test_fakes csi_shim_daemon)
