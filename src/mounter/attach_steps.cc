@@ -52,7 +52,8 @@ Result<void> RunAttach(VolumeJob& job, bool pinned, bool read_only) {
     const auto saved = job.records().SaveAttachment(record);
     if (!saved) return LeftUncertain(job, saved.error(), job.CommandFor("detach"));
   }
-  return job.records().SetAttachPhase(Phase::kDone);
+  const auto confirmed = job.records().SetAttachPhase(Phase::kDone);
+  return confirmed ? confirmed : LeftUncertain(job, confirmed.error(), job.CommandFor("detach"));
 }
 
 Result<Secrets> ReadDetachSecrets(VolumeJob& job) {

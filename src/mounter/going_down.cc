@@ -76,6 +76,8 @@ Result<Outcome> RunUnmount(const MounterParts& parts, const AbsolutePath& target
     if (follows_claim) key = CSI_TRY(ReadClaim(parts.root, target));
     if (!key) {
       CSI_TRY(CheckNothingIsMountedAt(parts, target));
+      // A crash may have come between a claim and the directory that holds it.
+      if (!operation.dry_run) RemoveEmptyClaimDirectory(parts.root, target);
       return Outcome();
     }
     LockedVolume records = CSI_TRY(OpenRecords(parts, operation, *key));

@@ -93,16 +93,23 @@ Result<void> ReadSecretsFor(VolumeJob& job, const std::vector<Step>& steps) {
   return {};
 }
 
+Result<void> RecordMount(VolumeJob& job, const MountRequest& request) {
+  const Target* known = job.state().FindTarget(request.target);
+  if (known != nullptr && !known->released) {
+    // Whoever wrote an unsent record may have died short of syncing it.
+    if (known->phase == Phase::kUnsent) CSI_TRY(job.records().Sync());
+    return SaveSettings(job, /*pinned=*/false);
+  }
+  // The claim comes first, since it is how an unmount finds all else.
+  const auto claim = CSI_TRY(job.records().ClaimTarget(request.target, job.call()));
+  CSI_TRY(SaveSettings(job, /*pinned=*/false));
+  return job.records().SaveTarget(
+      *claim, {request.volume, request.target, job.operation().owner, request.target_options});
+}
+
 Result<void> RecordAndTakeSteps(VolumeJob& job, const MountRequest& request,
                                 const std::vector<Step>& steps) {
-  const Target* known = job.state().FindTarget(request.target);
-  const bool is_new = known == nullptr || known->released;
-  CSI_TRY(SaveSettings(job, /*pinned=*/false));
-  if (is_new) {
-    CSI_TRY(job.records().SaveTarget(
-        {request.volume, request.target, job.operation().owner, request.target_options},
-        job.call()));
-  }
+  CSI_TRY(RecordMount(job, request));
   for (const Step step : steps) CSI_TRY(TakeMountStep(job, step, request.target));
   if (Includes(steps, Step::kStage)) FinishExpansion(job);
   return {};

@@ -11,6 +11,12 @@ std::string UmountCommand(const AbsolutePath& target) {
   return "csi-shim umount " + ShellQuoted(target.str());
 }
 
+template <typename T>
+Result<T> OrRetry(Result<T> result) {
+  if (result) return result;
+  return result.error().As(ErrorCode::kRetry);
+}
+
 Error ContentInTheWay(const AbsolutePath& target) {
   return Refused("{} is not mounted and has content, which a driver could hide or delete", target)
       .WithHint("move that content away first");
@@ -61,25 +67,24 @@ Result<void> CheckStillWritable(const VolumeJob& job, const TargetRecord& target
       .WithHint("unmount its targets, unstage it and mount it again; or ask for --read-only");
 }
 
-// What the kernel has against the driver's OK, if anything. A bare Error is a failure to look.
-Result<std::optional<Error>> Objection(const VolumeJob& job, const TargetRecord& target) {
-  if (!target.options.verify) return std::nullopt;
-  const auto mount = CSI_TRY(job.parts().mounts.Find(target.path));
-  const auto device_is_read_only = CSI_TRY(job.parts().host.IsReadOnlyDevice(target.path));
+// kFailed if the kernel belies the driver's OK, and kRetry if it cannot be asked.
+Result<void> CheckPublished(const VolumeJob& job, const TargetRecord& target) {
+  if (!target.options.verify) return {};
+  const auto mount = CSI_TRY(OrRetry(job.parts().mounts.Find(target.path)));
+  const auto device_is_read_only = CSI_TRY(OrRetry(job.parts().host.IsReadOnlyDevice(target.path)));
   if (!mount && !device_is_read_only) {
-    return std::optional(
-        Failed("the driver answered OK, but nothing is mounted at {}", target.path)
-            .WithHint(
-                "the driver and csi-shim must see the root and the target at the same paths, "
-                "with shared mount propagation; if this driver never mounts, use --no-verify"));
+    return Failed("the driver answered OK, but nothing is mounted at {}", target.path)
+        .WithHint(
+            "the driver and csi-shim must see the root and the target at the same paths, "
+            "with shared mount propagation; if this driver never mounts, use --no-verify");
   }
   // A read-only bind of a device file can still be written through.
   const bool is_read_only = device_is_read_only ? *device_is_read_only : mount->read_only;
   if (target.options.read_only && !is_read_only) {
-    return std::optional(
-        Failed("the driver was asked for read-only, and made {} writable", target.path));
+    return Failed("the driver was asked for read-only, and made {} writable", target.path)
+        .WithHint("use a driver that honours read-only, or leave out --read-only");
   }
-  return std::nullopt;
+  return {};
 }
 
 // For a driver that cannot apply a group itself.
@@ -105,6 +110,7 @@ Result<void> RunPublish(VolumeJob& job, const AbsolutePath& path) {
   if (CSI_TRY(HoldsUserContent(job, path))) return ContentInTheWay(path);
   CSI_TRY(CheckStillWritable(job, target));
   CSI_TRY(MakeDirectories(job.parts().root.disk(), path.Parent(), 0755));
+  const bool was_missing = CSI_TRY(job.parts().root.disk().KindOf(path)) == FileKind::kMissing;
   CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
 
   if (const auto published = driver->Publish(request, paths, job.call()); !published) {
@@ -112,21 +118,25 @@ Result<void> RunPublish(VolumeJob& job, const AbsolutePath& path) {
                             !CSI_TRY(TargetIsOccupied(job.parts(), path)) &&
                             CSI_TRY(job.parts().mounts.AtOrUnder(path)).empty();
     if (!is_certain) return LeftUncertain(job, published.error(), UmountCommand(path));
-    CSI_TRY(RemoveMountPointAndRelease(job, path));
+    // No OK of the driver's covers this rmdir, and a directory that was there is the user's.
+    const bool may_remove = was_missing && CheckUnmountedEverywhere(job.parts(), path);
+    CSI_TRY(may_remove ? RemoveMountPointAndRelease(job, path) : job.records().ReleaseTarget(path));
     return job.Redact(published.error());
   }
-  if (const auto objection = CSI_TRY(Objection(job, target))) {
+  if (const auto checked = CheckPublished(job, target); !checked) {
+    if (checked.error().code == ErrorCode::kRetry) return checked;
     // The target was empty a moment ago, so any files in it now are the driver's.
     if (const auto undone = CallUnpublish(job, path); !undone) {
-      return undone.error().While(objection->message + "; undoing that");
+      return undone.error().While(checked.error().message + "; undoing that");
     }
     CSI_TRY(RemoveMountPointAndRelease(job, path));
-    return *objection;
+    return checked;
   }
   if (const auto walked = ApplyGroup(job, target, request); !walked) {
     return LeftUncertain(job, walked.error(), UmountCommand(path));
   }
-  return job.records().SetTargetPhase(path, Phase::kDone);
+  const auto confirmed = job.records().SetTargetPhase(path, Phase::kDone);
+  return confirmed ? confirmed : LeftUncertain(job, confirmed.error(), UmountCommand(path));
 }
 
 Result<void> CheckMayUnpublish(const VolumeJob& job, const AbsolutePath& path) {

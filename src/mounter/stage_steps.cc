@@ -68,7 +68,9 @@ Result<void> RunStage(VolumeJob& job, bool pinned) {
   if (const auto staged = RecordAndCallStage(job, pinned, was_called); !staged) {
     const Error& error = staged.error();
     const bool is_certain = !was_called || error.code != ErrorCode::kRetry;
-    if (is_first && is_certain && CSI_TRY(StagingIsBare(job))) {
+    // A driver that does not share its mounts with us may have made one before it failed.
+    if (is_first && is_certain &&
+        (!was_called || CheckUnmountedEverywhere(job.parts(), job.state().staging_path))) {
       CSI_TRY(RemoveStagingRecord(job));
       return was_called ? job.Redact(error) : error;
     }
@@ -83,7 +85,8 @@ Result<void> RunStage(VolumeJob& job, bool pinned) {
     const auto saved = job.records().SaveRecord(record);
     if (!saved) return LeftUncertain(job, saved.error(), job.CommandFor("unstage"));
   }
-  return job.records().SetStagePhase(Phase::kDone);
+  const auto confirmed = job.records().SetStagePhase(Phase::kDone);
+  return confirmed ? confirmed : LeftUncertain(job, confirmed.error(), job.CommandFor("unstage"));
 }
 
 // Which device the unstage must free. A stage that was never confirmed has no look yet.

@@ -50,6 +50,16 @@ Result<bool> GrowFilesystem(VolumeJob& job, std::int64_t bytes) {
   return true;
 }
 
+// A repeated create keeps what it leaves out. Where it differs, the driver has just agreed to that.
+Result<void> RememberCreation(VolumeJob& job, Settings settings) {
+  if (const auto& earlier = job.state().creation) {
+    const auto merged = Inherit(earlier->options, Commitment::kCreated, settings.options,
+                                /*driver_has_multi_writer=*/false);
+    if (merged) settings.options = *merged;
+  }
+  return job.records().SaveCreation(settings);
+}
+
 Result<void> RunExpand(VolumeJob& job, ExpandOutcome& expansion) {
   const bool node_expands = CSI_TRY(job.FindDriver())->traits().expands;
   std::optional<Growth> growth;
@@ -108,7 +118,7 @@ Result<NewVolume> Mounter::Create(const VolumeId& named, std::optional<std::int6
     return Failed("creating {}: the driver's reply: {}", DisplayName(named), valid.error().message);
   }
   const auto saved = RunJob(parts_, operation, "remembering the new volume", settings.volume,
-                            [&](VolumeJob& job) { return job.records().SaveCreation(settings); });
+                            [&](VolumeJob& job) { return RememberCreation(job, settings); });
   if (!saved) return saved.error().As(ErrorCode::kRetry).WithHint("it exists; repeat this");
   return created;
 }

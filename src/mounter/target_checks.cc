@@ -105,6 +105,13 @@ Result<void> CheckTargetIsAvailable(const VolumeJob& job, const MountRequest& re
   }
   CSI_TRY(CheckOwner(job, *known));
   CSI_TRY(CheckSameTarget(known->record->options, request.target_options));
+  // No step would follow, so no file would pass to the group.
+  const auto& recorded = job.state().record;
+  if (known->phase == Phase::kDone && request.options.fs_group && recorded &&
+      !recorded->settings.options.fs_group) {
+    return Refused("--fs-group conflicts with an earlier request for this target, which had none")
+        .WithHint("unmount the target first");
+  }
   const bool may_hold_something =
       known->phase != Phase::kUnsent &&
       (!known->record->options.verify || CSI_TRY(TargetIsOccupied(job.parts(), request.target)));

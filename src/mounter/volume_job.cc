@@ -29,6 +29,13 @@ VolumeJob::VolumeJob(const MounterParts& parts, const Operation& operation, Lock
   outcome_.volume = volume ? volume : state().Identify();
   outcome_.staging_path = state().staging_path;
   if (const Settings* current = state().CurrentSettings()) settings_ = *current;
+  // An attach by name may have told of the controller after the stage was recorded.
+  if (const auto& attachment = state().attachment.record) {
+    std::string& endpoint = settings_.endpoints.controller;
+    if (endpoint.empty()) endpoint = attachment->settings.endpoints.controller;
+    auto& secrets = settings_.options.controller_secrets_path;
+    if (!secrets) secrets = attachment->settings.options.controller_secrets_path;
+  }
   if (operation.detach_secrets_path) {
     settings_.options.controller_secrets_path = operation.detach_secrets_path;
   }

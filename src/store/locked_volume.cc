@@ -165,11 +165,20 @@ Result<bool> LockedVolume::RemoveStaging() {
   return static_cast<bool>(disk().RemoveEmptyDirectory(file.Parent()));
 }
 
-Result<void> LockedVolume::SaveTarget(const TargetRecord& record, const Call& call) {
+Result<std::unique_ptr<FileLock>> LockedVolume::ClaimTarget(const AbsolutePath& path,
+                                                            const Call& call) {
+  auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
+  CSI_TRY(CheckClaimable(*root_, path, state_.key));
+  // A live record with no claim could never be unmounted, so no power cut may bring one back.
+  if (const auto earlier = CSI_TRY(ReadClaim(*root_, path))) {
+    CSI_TRY(SyncIfPresent(disk(), root_->layout().VolumeDirectory(*earlier)));
+  }
+  CSI_TRY(Recording(WriteClaim(*root_, path, state_.key)));
+  return path_lock;
+}
+
+Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRecord& record) {
   const std::string hash = Sha256Hex(record.path.str());
-  const auto path_lock = CSI_TRY(LockTargetPath(*root_, record.path, call));
-  CSI_TRY(CheckClaimable(*root_, record.path, state_.key));
-  CSI_TRY(Recording(WriteClaim(*root_, record.path, state_.key)));
   CSI_TRY(MakeOwnDirectory());
   CSI_TRY(WritePhase(Own(hash, volume_files::kPhaseSuffix), Phase::kUnsent));
   CSI_TRY(Save(Own(hash, volume_files::kTargetSuffix), EncodeRecord(record)));
@@ -193,7 +202,14 @@ Result<void> LockedVolume::ReleaseTarget(const AbsolutePath& path) {
   CSI_TRY(disk().Rename(Own(target->path_hash, volume_files::kTargetSuffix),
                         Own(target->path_hash, volume_files::kReleasedSuffix)));
   target->released = true;
-  return disk().Sync(Own(""));
+  return Sync();
+}
+
+Result<void> LockedVolume::Sync() {
+  has_synced_ = false;
+  CSI_TRY(SyncIfPresent(disk(), Own("")));
+  has_synced_ = true;
+  return {};
 }
 
 Result<void> LockedVolume::RemoveTargetFiles(std::string path_hash) {
@@ -207,6 +223,7 @@ Result<void> LockedVolume::RemoveTargetFiles(std::string path_hash) {
 
 Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& call) {
   const auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
+  if (!has_synced_) CSI_TRY(Sync());  // The release must outlast the claim.
   CSI_TRY(RemoveTargetFiles(Sha256Hex(path.str())));
   // The claim goes last, since it is how a repeated unmount finds this directory.
   if (!state_.HasRecords()) CSI_TRY(Tidy(call));

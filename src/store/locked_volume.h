@@ -37,12 +37,17 @@ class LockedVolume {
   // False if the staging directory stays, because the driver left files in it.
   Result<bool> RemoveStaging();
 
-  // Claims the path, and records the target as unsent.
-  Result<void> SaveTarget(const TargetRecord& record, const Call& call);
+  // Gives the path's lock, which keeps the claim ours until SaveTarget has made it live.
+  Result<std::unique_ptr<FileLock>> ClaimTarget(const AbsolutePath& path, const Call& call);
+  // Records the target as unsent.
+  Result<void> SaveTarget(const FileLock& claim, const TargetRecord& record);
   Result<void> SetTargetPhase(const AbsolutePath& path, Phase phase);
   Result<void> ReleaseTarget(const AbsolutePath& path);
   // Removes a released target, or a claim whose record a crash has prevented.
   Result<void> RemoveTarget(const AbsolutePath& path, const Call& call);
+
+  // Makes durable what a process that died may have left unsynced.
+  Result<void> Sync();
 
   // Removes the files that nothing needs any more, and the directory with the last of them.
   Result<void> Tidy(const Call& call);
@@ -63,6 +68,7 @@ class LockedVolume {
   std::unique_ptr<FileLock> lock_;
   VolumeState state_;
   bool has_own_directory_ = false;
+  bool has_synced_ = false;
 };
 
 }  // namespace csi_shim

@@ -1,5 +1,7 @@
 #include "store/state_root.h"
 
+#include <tuple>
+
 #include "base/text.h"
 #include "os/atomic_file.h"
 #include "os/lock_wait.h"
@@ -35,6 +37,10 @@ Result<void> StateRoot::CreateLockFile() {
   if (CSI_TRY(disk_.KindOf(layout_.FormatFile())) == FileKind::kMissing) {
     CSI_TRY(WriteDurably(disk_, layout_.FormatFile(), TemporaryBeside(layout_.FormatFile()),
                          fmt::format("{}\n", kStateFormat), 0644));
+  }
+  // Whoever made the root may not have synced it. A directory above it can be closed to us.
+  for (AbsolutePath made = layout_.root(); !made.IsRoot(); made = made.Parent()) {
+    std::ignore = disk_.Sync(made.Parent());
   }
   return disk_.Write(layout_.LockFile(), "", 0600);
 }

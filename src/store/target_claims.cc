@@ -91,8 +91,12 @@ Result<void> WriteClaim(StateRoot& root, const AbsolutePath& target, const Volum
 Result<void> RemoveClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key) {
   const AbsolutePath claim = root.layout().Claim(target);
   if (CSI_TRY(ReadClaim(root, target)) == key) CSI_TRY(root.disk().Unlink(claim));
-  std::ignore = root.disk().RemoveEmptyDirectory(claim.Parent());
+  RemoveEmptyClaimDirectory(root, target);
   return {};
+}
+
+void RemoveEmptyClaimDirectory(StateRoot& root, const AbsolutePath& target) {
+  std::ignore = root.disk().RemoveEmptyDirectory(root.layout().Claim(target).Parent());
 }
 
 }  // namespace csi_shim

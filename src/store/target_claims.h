@@ -31,4 +31,7 @@ Result<void> WriteClaim(StateRoot& root, const AbsolutePath& target, const Volum
 // Leaves alone a claim that another volume has taken over.
 Result<void> RemoveClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key);
 
+// Needs no lock.
+void RemoveEmptyClaimDirectory(StateRoot& root, const AbsolutePath& target);
+
 }  // namespace csi_shim
