@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "simulated/dice.h"
+#include "volume/disk.h"
+
+namespace csi_shim::test {
+
+// A disk that keeps only what was synced, and by chance some of the rest. Each directory commits
+// its changes in order, but apart from every other directory and from the files' content.
+class SimDisk final : public Disk {
+ public:
+  // Runs before each change that the program makes, and may throw to crash it there.
+  std::function<void()> before_change = [] {};
+  std::function<bool(const AbsolutePath&)> is_mount_point = [](const auto&) { return false; };
+  bool full = false;  // Nothing new can be made.
+
+  // Two ways to break a promise on purpose.
+  bool ignores_sync = false;
+  std::string indispensable_name;  // Reading a file of this name fails once it has been removed.
+
+  void CutPower(Dice& dice);
+
+  // Whether any power cut would leave a whole version of `path`.
+  bool IsDurable(const AbsolutePath& path) const;
+  // Every path `depth` levels below `directory`.
+  std::vector<std::string> EntriesBelow(const AbsolutePath& directory, int depth) const;
+
+  // For others than the program. They are durable at once, and work when the disk is full.
+  void PutDirectory(const AbsolutePath& path);
+  void PutFile(const AbsolutePath& path, std::string_view content);
+  // Leaves a directory that has entries.
+  void Erase(const AbsolutePath& path);
+
+  Result<FileKind> KindOf(const AbsolutePath& path) const override;
+  Result<std::optional<std::string>> Read(const AbsolutePath& path,
+                                          std::size_t limit) const override;
+  Result<std::optional<std::string>> ReadLink(const AbsolutePath& path) const override;
+  Result<std::vector<std::string>> List(const AbsolutePath& directory) const override;
+  Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) override;
+  Result<void> MakeLink(const AbsolutePath& path, std::string_view content) override;
+  Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) override;
+  Result<void> Rename(const AbsolutePath& from, const AbsolutePath& to) override;
+  Result<void> Unlink(const AbsolutePath& path) override;
+  Result<void> RemoveEmptyDirectory(const AbsolutePath& path) override;
+  Result<void> Sync(const AbsolutePath& path) override;
+  Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
+                                                std::int64_t offset) override;
+  Result<std::unique_ptr<FileLock>> TryLockDirectory(const AbsolutePath& directory) override;
+
+ private:
+  struct Inode;
+  // By name. In a change, null removes the name.
+  using Entries = std::map<std::string, std::shared_ptr<Inode>, std::less<>>;
+
+  struct Inode {
+    FileKind kind = FileKind::kDirectory;
+    std::string content;
+    bool content_is_synced = true;
+    Entries entries;
+    Entries synced_entries;
+    std::vector<Entries> unsynced_changes;
+  };
+
+  static void Apply(const Entries& change, Entries& entries);
+  static void LoseUnsynced(Inode& inode, Dice& dice);
+
+  std::shared_ptr<Inode> Find(const AbsolutePath& path) const;
+  void Change(const AbsolutePath& directory, const Entries& change);
+  void ChangeDurably(const AbsolutePath& path, const std::shared_ptr<Inode>& inode);
+  Result<void> Create(const AbsolutePath& path, Inode inode);
+  std::unique_ptr<FileLock> TryLock(const std::string& name);
+
+  std::shared_ptr<Inode> root_ = std::make_shared<Inode>();
+  std::set<std::string> locks_;
+  std::set<AbsolutePath> missed_;  // The indispensable files that have been removed.
+};
+
+}  // namespace csi_shim::test

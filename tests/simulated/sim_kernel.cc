@@ -1,0 +1,104 @@
+#include "simulated/sim_kernel.h"
+
+#include <algorithm>
+
+namespace csi_shim::test {
+
+void SimKernel::Mount(dev_t device, const AbsolutePath& path, bool read_only) {
+  mounts_.push_back(
+      {.id = ++last_id_, .device = device, .mount_point = path, .read_only = read_only});
+}
+
+void SimKernel::Unmount(const AbsolutePath& path) {
+  const auto top = MountAt(path);
+  if (!top) return;
+  std::erase_if(mounts_, [&](const MountEntry& mount) { return mount.id == top->id; });
+  // A fresh mount starts a fresh filesystem.
+  if (!IsBusy(top->device)) broken.erase(top->device);
+}
+
+void SimKernel::Reboot() {
+  mounts_.clear();
+  held_elsewhere.clear();
+  broken.clear();
+  hung.clear();
+  ++boots_;
+}
+
+std::optional<MountEntry> SimKernel::MountAt(const AbsolutePath& path) const {
+  const auto top = std::find_if(mounts_.rbegin(), mounts_.rend(),
+                                [&](const MountEntry& mount) { return mount.mount_point == path; });
+  if (top == mounts_.rend()) return std::nullopt;
+  return *top;
+}
+
+bool SimKernel::IsBusy(dev_t device) const {
+  return held_elsewhere.contains(device) ||
+         std::ranges::count(mounts_, device, &MountEntry::device) > 0;
+}
+
+Result<void> SimKernel::OpenTable() const {
+  if (table_is_unreadable()) return Retry("the mount table cannot be read");
+  return {};
+}
+
+Result<std::optional<MountEntry>> SimKernel::Find(const AbsolutePath& path) const {
+  CSI_TRY(OpenTable());
+  return MountAt(path);
+}
+
+Result<MountList> SimKernel::AtOrUnder(const AbsolutePath& path) const {
+  CSI_TRY(OpenTable());
+  MountList found;
+  std::ranges::copy_if(mounts_, std::back_inserter(found), [&](const MountEntry& mount) {
+    return mount.mount_point.IsAtOrUnder(path);
+  });
+  return found;
+}
+
+Result<std::shared_ptr<const MountList>> SimKernel::All() const {
+  CSI_TRY(OpenTable());
+  return std::make_shared<const MountList>(mounts_);
+}
+
+Result<std::vector<MountNamespace>> SimKernel::OtherNamespaces() const {
+  CSI_TRY(OpenTable());
+  MountNamespace container = {.pid = 4242, .command = "container"};
+  for (const dev_t device : held_elsewhere) {
+    container.mounts.push_back({.device = device, .mount_point = AbsolutePath() / "data"});
+  }
+  return std::vector{container};
+}
+
+Result<std::string> SimKernel::BootId() const { return fmt::format("boot-{}", boots_); }
+
+std::optional<BlockDevice> SimKernel::DeviceOf(const MountEntry& mount) const {
+  return BlockDevice{mount.device};
+}
+
+DeviceUse SimKernel::UseOf(const BlockDevice& device) const {
+  return IsBusy(device.number) && !calls_every_device_free ? DeviceUse::kBusy : DeviceUse::kFree;
+}
+
+Result<std::optional<bool>> SimKernel::IsReadOnlyDevice(const AbsolutePath& /*path*/) const {
+  return std::nullopt;  // No path here is a device file.
+}
+
+Result<std::vector<MountHealth>> SimKernel::Probe(const std::vector<AbsolutePath>& mount_points,
+                                                  const Call& /*call*/) const {
+  std::vector<MountHealth> answers;
+  for (const AbsolutePath& path : mount_points) {
+    const dev_t device = MountAt(path).value_or(MountEntry()).device;
+    MountHealth& health = answers.emplace_back();
+    if (broken.contains(device)) health = {MountHealth::State::kBroken, ENOTCONN};
+    if (hung.contains(device)) health = {MountHealth::State::kHung};
+  }
+  return answers;
+}
+
+Result<void> SimKernel::GiveToGroup(const AbsolutePath& /*mount_point*/, gid_t /*group*/,
+                                    const Call& /*call*/) {
+  return {};  // Volumes here have no files.
+}
+
+}  // namespace csi_shim::test

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "volume/clock.h"
+#include "volume/host.h"
+
+namespace csi_shim::test {
+
+// Stands still until someone sleeps.
+class SimClock final : public Clock {
+ public:
+  TimePoint Now() const override { return now_; }
+  void Sleep(Duration duration, std::stop_token /*stop*/) override { now_ += duration; }
+  void AdvanceTo(TimePoint time) { now_ = std::max(now_, time); }
+
+ private:
+  TimePoint now_;
+};
+
+// The mount table, the block devices and the boot id.
+class SimKernel final : public MountTable, public Host {
+ public:
+  // Asked before each look at the table.
+  std::function<bool()> table_is_unreadable = [] { return false; };
+  // The devices that a container has mounted in a namespace of its own.
+  std::set<dev_t> held_elsewhere;
+  // The devices whose filesystems answer with errors, or not at all.
+  std::set<dev_t> broken;
+  std::set<dev_t> hung;
+  // Breaks a promise on purpose.
+  bool calls_every_device_free = false;
+
+  void Mount(dev_t device, const AbsolutePath& path, bool read_only);
+  // The top layer, if there is one.
+  void Unmount(const AbsolutePath& path);
+  void Reboot();
+
+  // The truth, which never fails.
+  const MountList& mounts() const { return mounts_; }
+  std::optional<MountEntry> MountAt(const AbsolutePath& path) const;
+  bool IsBusy(dev_t device) const;
+
+  Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const override;
+  Result<MountList> AtOrUnder(const AbsolutePath& path) const override;
+  Result<std::shared_ptr<const MountList>> All() const override;
+  Result<std::vector<MountNamespace>> OtherNamespaces() const override;
+
+  Result<std::string> BootId() const override;
+  std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const override;
+  DeviceUse UseOf(const BlockDevice& device) const override;
+  Result<std::optional<bool>> IsReadOnlyDevice(const AbsolutePath& path) const override;
+  Result<std::vector<MountHealth>> Probe(const std::vector<AbsolutePath>& mount_points,
+                                         const Call& call) const override;
+  Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group, const Call& call) override;
+
+ private:
+  Result<void> OpenTable() const;
+
+  MountList mounts_;
+  int last_id_ = 0;
+  int boots_ = 1;
+};
+
+}  // namespace csi_shim::test
