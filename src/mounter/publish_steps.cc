@@ -123,7 +123,7 @@ Result<void> RunPublish(VolumeJob& job, const AbsolutePath& path) {
     CSI_TRY(may_remove ? RemoveMountPointAndRelease(job, path) : job.records().ReleaseTarget(path));
     return job.Redact(published.error());
   }
-  if (const auto checked = CheckPublished(job, target); !checked) {
+  if (auto checked = CheckPublished(job, target); !checked) {
     if (checked.error().code == ErrorCode::kRetry) return checked;
     // The target was empty a moment ago, so any files in it now are the driver's.
     if (const auto undone = CallUnpublish(job, path); !undone) {

@@ -17,7 +17,9 @@ constexpr std::uint64_t kShards = 4;
 std::optional<std::uint64_t> NumberIn(const char* variable) {
   const char* text = std::getenv(variable);
   if (text == nullptr) return std::nullopt;
-  return ParseInteger<std::uint64_t>(text).value();
+  const auto number = ParseInteger<std::uint64_t>(text);
+  if (!number) throw std::invalid_argument(fmt::format("{} is not a number", variable));
+  return number;
 }
 
 // The broken promise, if any.
