@@ -1,11 +1,14 @@
 #include "daemon/daemon.h"
 
+#include <algorithm>
+#include <iterator>
 #include <random>
 #include <set>
 #include <tuple>
 
 #include "base/log.h"
 #include "daemon/service_manager.h"
+#include "flex/prober.h"
 #include "os/system_clock.h"
 #include "reconcile/attachment_check.h"
 #include "reconcile/resync.h"
@@ -54,6 +57,11 @@ Result<Daemon*> Daemon::Start(const AbsolutePath& root, EngineOptions wiring,
 Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
   wiring.drivers.on_aborted = OnAborted::kReturn;  // Backoff is a timer, not a sleeping worker.
   wiring.drivers.registered = [this](const std::string& name) { return registry_->Find(name); };
+  wiring.flex_drivers = std::make_shared<flex::Prober>(flex::ProberOptions{
+      .directory = options_.flex_directory,
+      .resync_period = options_.resync_period,
+      .on_change = [this](const std::string& name) { volumes_.WakeGroup(name); },
+      .init_timeout = options_.call_timeout});
   wiring.hooks.on_in_use = [this](const VolumeId& volume) {
     reconciler_->OnUseChanged(volume);
     return Result<void>();
@@ -158,7 +166,9 @@ void Daemon::MarkAll(std::string_view action, const Result<std::vector<VolumeKey
 }
 
 std::vector<DriverReport> Daemon::SurveyRegistry(const Call& call) {
-  return SurveyDrivers(engine_->root(), engine_->drivers(), registry_->List(), {}, call);
+  auto reports = SurveyDrivers(engine_->root(), engine_->drivers(), registry_->List(), {}, call);
+  std::ranges::move(SurveyFlexDrivers(engine_->flex_drivers(), call), std::back_inserter(reports));
+  return reports;
 }
 
 Gauges Daemon::ReadGauges() {

@@ -11,6 +11,7 @@
 #include "daemon/api_service.h"
 #include "daemon/metrics.h"
 #include "discovery/driver_registry.h"
+#include "flex/installation.h"
 #include "node/engine.h"
 #include "reconcile/reconciler.h"
 #include "reconcile/work_queue.h"
@@ -23,6 +24,7 @@ struct DaemonOptions {
   Duration resync_period = std::chrono::minutes(1);
   std::size_t max_calls_per_driver = 64;
   std::optional<std::string> metrics_address;
+  AbsolutePath flex_directory = flex::KubeletsDirectory();
 };
 
 // Wires the engine, the desired state, the driver registry and the API together, and gives them

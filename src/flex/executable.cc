@@ -54,7 +54,9 @@ Result<Reply> Ask(const Installation& installation, const std::vector<std::strin
   if (reply->IsSuccess()) {
     return QuotingAll(Retry("the driver said Success, but exited with {}", ran.exit_code), ran);
   }
-  const std::string verdict = reply->status == "Failure" ? reply->status : fmt::format("unknown status \"{}\"", reply->status);
+  const std::string verdict = reply->status == "Failure"
+                                  ? reply->status
+                                  : fmt::format("unknown status \"{}\"", reply->status);
   const std::string_view separator = reply->message.empty() ? "" : ": ";
   return Quoting(Failed("{}{}{}", verdict, separator, reply->message), "stderr", ran.err);
 }

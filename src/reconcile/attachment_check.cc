@@ -59,9 +59,9 @@ Result<std::vector<VolumeKey>> CheckAttachments(const ReconcileParts& parts,
         attacher ? (*attacher)->AreAttached(volumes, route.node_id, call) : attacher.error();
     if (!verdicts) {
       // The driver's own words stay out, since nothing here knows every volume's secrets.
-      problem = attacher ? Retry("the driver gave no answer (gRPC status {})",
-                                 verdicts.error().grpc_status)
-                         : attacher.error();
+      const int status = verdicts.error().grpc_status;
+      const std::string detail = status == 0 ? "" : fmt::format(" (gRPC status {})", status);
+      problem = attacher ? Retry("the driver gave no answer{}", detail) : attacher.error();
       continue;
     }
     for (const VolumeRequest& request : volumes) {

@@ -29,6 +29,7 @@ Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   DaemonOptions options = {.call_timeout = invocation.call().timeout,
                            .metrics_address = arguments.Find(kMetricsAddress)};
+  if (invocation.flex_directory()) options.flex_directory = *invocation.flex_directory();
   for (const auto& [option, period] : {std::pair(&kVerifyPeriod, &options.verify_period),
                                        std::pair(&kResyncPeriod, &options.resync_period)}) {
     if (!arguments.Has(*option)) continue;
