@@ -54,6 +54,10 @@ Result<void> DesiredState::Load() {
 Result<void> DesiredState::Reload() {
   CSI_TRY(RemoveUnfinishedWishes(root_));
   std::vector<StoredWish> stored = CSI_TRY(ReadWishes(root_));
+  // A predecessor may have died short of its sync, and a repeated request would change nothing.
+  if (CSI_TRY(root_.disk().KindOf(root_.layout().Wanted())) != FileKind::kMissing) {
+    CSI_TRY(root_.disk().Sync(root_.layout().Wanted()));
+  }
   std::ranges::stable_sort(stored, {}, &StoredWish::withdrawn);
   const std::lock_guard lock(mutex_);
   wishes_.clear();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "base/log.h"
 #include "reconcile/repair_rules.h"
@@ -107,6 +108,9 @@ Result<void> Reconciler::Release(const VolumeKey& key, const Wish& wish, std::st
   }
   LockedVolume records = CSI_TRY(LockedVolume::Open(root, key, operation.call));
   if (records.state().FindTarget(request.target) != nullptr) return {};
+  if (!records.state().staging.Exists()) {
+    std::ignore = root.disk().RemoveEmptyDirectory(records.state().staging_path.Parent());
+  }
   return records.RemoveTarget(request.target, operation.call);
 }
 

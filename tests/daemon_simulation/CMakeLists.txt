@@ -1,0 +1,1 @@
+csi_shim_tests(test_simulated csi_shim_reconcile)
