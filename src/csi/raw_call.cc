@@ -1,11 +1,11 @@
 // Any CSI method by its name, with JSON in and out.
 #include <google/protobuf/util/json_util.h>
-#include <grpcpp/generic/generic_stub.h>
 
 #include "base/document.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "csi/connection.h"
+#include "csi/generic_call.h"
 #include "volume/redaction.h"
 
 namespace csi_shim {
@@ -29,11 +29,6 @@ Result<const pb::MethodDescriptor*> FindMethod(std::string_view text) {
   return Usage("{} is not a CSI method that we define", Quoted(text))
       .WithHint(nearest ? fmt::format("did you mean {}?", *nearest)
                         : "use one of " + Join({known.begin(), known.end()}, ", "));
-}
-
-std::unique_ptr<pb::Message> NewMessage(const pb::Descriptor* type) {
-  return std::unique_ptr<pb::Message>(
-      pb::MessageFactory::generated_factory()->GetPrototype(type)->New());
 }
 
 Result<std::unique_ptr<pb::Message>> ParseRequest(const pb::MethodDescriptor& method,
@@ -146,19 +141,7 @@ Result<std::string> CsiPlugin::CallMethod(std::string_view method, std::string_v
 
   const auto reply = NewMessage(found->output_type());
   ReportProgress(call, fmt::format("{} from {}", found->name(), name()));
-  const grpc::Status status = Invoke(call, [&](grpc::ClientContext& context) {
-    grpc::TemplatedGenericStub<pb::Message, pb::Message> stub(connection_->channel());
-    const std::string path = fmt::format("/{}/{}", found->service()->full_name(), found->name());
-    grpc::CompletionQueue queue;
-    grpc::Status result;
-    const auto pending = stub.PrepareUnaryCall(&context, path, *request, &queue);
-    pending->StartCall();
-    pending->Finish(reply.get(), &result, &result);
-    void* tag = nullptr;
-    bool delivered = false;
-    queue.Next(&tag, &delivered);
-    return result;
-  });
+  const grpc::Status status = InvokeMethod(connection_->channel(), *found, *request, *reply, call);
   if (!status.ok()) {
     Error error = ToError(found->name(), status, call);
     error.message = redactors.of_all.Redact(error.message);
