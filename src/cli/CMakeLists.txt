@@ -1,6 +1,7 @@
 find_package(CLI11 CONFIG REQUIRED)
 
 csi_shim_module(
+  csi_shim_conformance
   csi_shim_daemon
   csi_shim_loop_driver
   csi_shim_node

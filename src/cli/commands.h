@@ -17,6 +17,7 @@ inline constexpr std::string_view kDriverGroup = "For drivers' authors";
 Command ApplyCommand();
 Command AttachCommand();
 Command CallCommand();
+Command ConformanceCommand();
 Command CreateCommand();
 Command DeleteCommand();
 Command DetachCommand();
@@ -49,7 +50,7 @@ inline std::vector<Command> AllCommands() {
       AttachCommand(), StageCommand(), PublishCommand(),
       UnpublishCommand(), UnstageCommand(), DetachCommand(),
 
-      CallCommand(), LoopDriverCommand(),
+      ConformanceCommand(), CallCommand(), LoopDriverCommand(),
   };
   // clang-format on
 }

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "conformance/need.h"
+#include "conformance/trial.h"
+
+namespace csi_shim::conformance {
+
+struct Check {
+  std::string id;
+  Level level = Level::kMust;
+  std::string section;
+  std::string rule;
+  std::vector<Need> needs;
+  std::function<Verdict(Trial&)> run;
+  // Earlier checks whose fault would make this one fail as well.
+  std::vector<std::string> same_fault_as;
+};
+
+using Checks = std::vector<Check>;
+
+// The needs of a check that takes `step` with a volume, followed by `more`.
+std::vector<Need> NeedsOfStep(Rpc step, const std::vector<Need>& more = {});
+
+// Each is one file of checks/.
+Checks IdentityChecks();
+Checks LifeCycleChecks();
+Checks DataChecks();
+Checks EffectChecks();
+Checks IdempotencyChecks();
+Checks SizeChecks();
+Checks PathChecks();
+Checks ErrorCodeChecks();
+Checks TimingChecks();
+Checks RestartChecks();
+Checks SecretChecks();
+
+// In the order in which they run: a fault is met first by the check that names it best, and what is
+// most likely to hang or kill a driver comes late.
+Checks AllChecks();
+
+CheckInfo InfoOf(const Check& check);
+// Whether one of `names` is the check's id or its group.
+bool IsNamed(const Check& check, const std::vector<std::string>& names);
+Result<void> CheckNames(const std::vector<std::string>& names);
+
+}  // namespace csi_shim::conformance

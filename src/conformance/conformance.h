@@ -1,0 +1,53 @@
+// Checks a CSI driver against the specification, and against what the kernel shows.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/path.h"
+#include "base/time.h"
+#include "conformance/report.h"
+#include "csi_shim/volume.h"
+#include "volume/secrets.h"
+
+namespace csi_shim::conformance {
+
+struct Options {
+  AbsolutePath endpoint;
+  std::optional<AbsolutePath> controller_endpoint;
+  std::string driver_name;     // If set, a driver of another name is refused.
+  std::string driver_command;  // For the shell. Empty if the driver already runs.
+  AbsolutePath work_parent;    // The run makes one directory in it, and removes that again.
+
+  std::optional<std::string> volume;  // An existing one, in place of one for each check.
+  bool destructive = false;           // Whether its data may be put at risk.
+  std::int64_t bytes = std::int64_t{1} << 30U;
+  StringMap parameters;
+  VolumeOptions volume_options;
+  TargetOptions target_options;
+  Secrets secrets;
+  Secrets controller_secrets;
+
+  // Ids of checks, or names of their groups.
+  std::vector<std::string> only;
+  std::vector<std::string> waived;
+
+  // How long at least to watch for a mount that comes after its reverse call.
+  Duration late_mount_watch = std::chrono::milliseconds(1500);
+  // This run as a shell command with no --only, for failures to quote.
+  std::string command_line;
+
+  std::function<void(const CheckInfo&)> on_start;
+  std::function<void(const Outcome&)> on_outcome;
+};
+
+// The checks that `only` names, or all, in the order in which they run. kUsage for an unknown name.
+Result<std::vector<CheckInfo>> ListChecks(const std::vector<std::string>& only = {});
+
+// An error means that no check was run. A request to stop ends the run after its clean-up.
+Result<Report> Run(const Options& options, const Call& call);
+
+}  // namespace csi_shim::conformance

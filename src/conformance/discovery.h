@@ -1,0 +1,18 @@
+// Learning what the driver can do.
+#pragma once
+
+#include "conformance/trial.h"
+
+namespace csi_shim::conformance {
+
+// Probes until the driver no longer says that it is starting. Only the first call for each life of
+// the driver waits.
+Verdict WaitUntilReady(Trial& trial);
+
+// Fills in the session's abilities, unless that was done.
+Verdict Discover(Trial& trial);
+
+// Kills the driver, runs `while_down`, and brings the driver back.
+Verdict RestartDriver(Trial& trial, const std::function<Result<void>()>& while_down = {});
+
+}  // namespace csi_shim::conformance

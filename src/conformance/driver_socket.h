@@ -1,0 +1,47 @@
+#pragma once
+
+#include <grpcpp/support/status_code_enum.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/time.h"
+#include "conformance/rpc.h"
+
+namespace csi_shim::conformance {
+
+struct Reply {
+  Rpc rpc = Rpc::kProbe;
+  grpc::StatusCode code = grpc::CANCELLED;
+  std::string message;
+  std::shared_ptr<google::protobuf::Message> body;  // Set when the code is OK.
+  Duration took{};
+
+  bool ok() const { return code == grpc::OK; }
+  template <typename Response>
+  const Response& As() const {
+    return dynamic_cast<const Response&>(*body);
+  }
+};
+
+// One socket of the driver. It dials again after the driver was away. Thread-safe.
+class DriverSocket {
+ public:
+  explicit DriverSocket(AbsolutePath path) : path_(std::move(path)) {}
+
+  const AbsolutePath& path() const { return path_; }
+
+  Reply Send(Rpc rpc, const Subject& subject, const Call& call);
+  void HangUp();
+
+ private:
+  struct Line;
+  Result<std::shared_ptr<Line>> Dialled();
+
+  AbsolutePath path_;
+  std::mutex mutex_;
+  std::shared_ptr<Line> line_;  // Guarded by mutex_.
+};
+
+}  // namespace csi_shim::conformance

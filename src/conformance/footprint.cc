@@ -1,0 +1,95 @@
+#include "conformance/footprint.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "os/system_disk.h"
+
+namespace csi_shim::conformance {
+namespace {
+
+std::string KeyOf(Rpc step, const Subject& subject) {
+  if (step == Rpc::kCreate) return subject.id().empty() ? subject.name : subject.id();
+  const std::string place = step == Rpc::kAttach  ? subject.node_id
+                            : step == Rpc::kStage ? subject.staging.value_or(AbsolutePath()).str()
+                                                  : subject.TargetText();
+  return fmt::format("{}\n{}", subject.id(), place);
+}
+
+bool MayHaveActed(Rpc step, grpc::StatusCode code) {
+  switch (code) {
+    case grpc::INVALID_ARGUMENT:
+    case grpc::NOT_FOUND:
+    case grpc::ALREADY_EXISTS:
+    case grpc::PERMISSION_DENIED:
+    case grpc::FAILED_PRECONDITION:
+    case grpc::OUT_OF_RANGE:
+    case grpc::UNIMPLEMENTED:
+    case grpc::UNAUTHENTICATED:
+      return false;
+    case grpc::INTERNAL:
+    case grpc::UNKNOWN:
+    case grpc::RESOURCE_EXHAUSTED:
+      return step != Rpc::kCreate;  // Asking again would give no id to delete either.
+    default:
+      return true;
+  }
+}
+
+}  // namespace
+
+Result<void> Footprint::MakeDirectories(const AbsolutePath& path) {
+  // What cannot be looked at is a broken mount, so it exists.
+  const auto kind = SystemDisk().KindOf(path);
+  if (!kind || *kind != FileKind::kMissing) return {};
+  CSI_TRY(MakeDirectories(path.Parent()));
+  paths_.insert(path);
+  return SystemDisk().MakeDirectory(path, 0755);
+}
+
+Result<void> Footprint::WriteFile(const AbsolutePath& path, std::string_view content) {
+  CSI_TRY(MakeDirectories(path.Parent()));
+  paths_.insert(path);
+  return SystemDisk().Write(path, content, 0644);
+}
+
+Result<void> Footprint::PrepareFor(Rpc rpc, const Subject& subject) {
+  if (subject.leaves_paths_missing) return {};
+  if ((rpc == Rpc::kStage || rpc == Rpc::kUnstage) && subject.staging) {
+    return MakeDirectories(*subject.staging);
+  }
+  if (rpc != Rpc::kPublish && rpc != Rpc::kUnpublish) return {};
+  targets_.insert(subject.target);
+  return MakeDirectories(subject.target.Parent());
+}
+
+void Footprint::Note(const Subject& subject, const Reply& reply) {
+  if (!IsForward(reply.rpc) && !IsReverse(reply.rpc)) return;
+  const Rpc step = IsForward(reply.rpc) ? reply.rpc : OppositeOf(reply.rpc);
+  const std::string key = KeyOf(step, subject);
+  const auto is_same = [&](const Effect& one) { return one.step == step && one.key == key; };
+  if (IsReverse(reply.rpc)) {
+    if (reply.ok() && subject.omitted_field.empty()) std::erase_if(effects_, is_same);
+  } else if (MayHaveActed(step, reply.code) && std::ranges::none_of(effects_, is_same)) {
+    effects_.push_back({step, key, subject});
+    effects_.back().subject.omitted_field.clear();
+  }
+}
+
+std::vector<Subject> Footprint::Outstanding(Rpc step) const {
+  std::vector<Subject> subjects;
+  for (const Effect& effect : effects_) {
+    if (effect.step == step) subjects.push_back(effect.subject);
+  }
+  return subjects;
+}
+
+void Footprint::RemoveOwnFiles() const {
+  std::set<AbsolutePath> all = paths_;
+  all.insert(targets_.begin(), targets_.end());
+  for (const AbsolutePath& path : std::views::reverse(all)) {
+    if (rmdir(path.c_str()) != 0 && errno == ENOTDIR) unlink(path.c_str());
+  }
+}
+
+}  // namespace csi_shim::conformance

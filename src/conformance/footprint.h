@@ -1,0 +1,41 @@
+#pragma once
+
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "conformance/driver_socket.h"
+
+namespace csi_shim::conformance {
+
+// What one check has brought about, or may have, and so has to undo.
+class Footprint {
+ public:
+  Result<void> MakeDirectories(const AbsolutePath& path);
+  Result<void> WriteFile(const AbsolutePath& path, std::string_view content);
+  // Makes the staging directory, or the target's parent, as a caller must.
+  Result<void> PrepareFor(Rpc rpc, const Subject& subject);
+
+  void Note(const Subject& subject, const Reply& reply);
+
+  // Those for which the forward `step` may be in effect. A volume whose creation got no answer has
+  // no id.
+  std::vector<Subject> Outstanding(Rpc step) const;
+  const std::set<AbsolutePath>& targets() const { return targets_; }
+
+  // Unlinks the files that we wrote, and removes targets and our directories if they are empty.
+  void RemoveOwnFiles() const;
+
+ private:
+  struct Effect {
+    Rpc step;
+    std::string key;
+    Subject subject;
+  };
+
+  std::vector<Effect> effects_;
+  std::set<AbsolutePath> targets_;
+  std::set<AbsolutePath> paths_;
+};
+
+}  // namespace csi_shim::conformance

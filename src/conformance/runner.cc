@@ -1,0 +1,211 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/text.h"
+#include "conformance/check.h"
+#include "conformance/clean_up.h"
+#include "conformance/conformance.h"
+#include "conformance/discovery.h"
+#include "conformance/steps.h"
+#include "conformance/volume_io.h"
+#include "csi.pb.h"
+#include "os/resolve_path.h"
+#include "os/unix_socket.h"
+#include "volume/identity.h"
+#include "volume/options.h"
+
+namespace csi_shim::conformance {
+namespace {
+
+Duration Since(TimePoint start) {
+  return std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - start);
+}
+
+class Runner {
+ public:
+  Runner(const Options& options, const Call& call) : options_(options), session_(options, call) {}
+
+  Result<Report> Run() {
+    const TimePoint start = std::chrono::steady_clock::now();
+    CSI_TRY(ReachDriver());
+    CSI_TRY(CheckDriverIsTheOneNamed());
+    CSI_TRY(MakeWorkDirectory());
+    for (const Check& check : AllChecks()) {
+      if (options_.only.empty() || IsNamed(check, options_.only)) RunCheck(check);
+    }
+    RemoveScratchFromVolume();
+    if (rmdir(session_.work_directory.c_str()) != 0) {
+      Leave(fmt::format("{} stays, with what the driver left in it", session_.work_directory));
+    }
+    report_.driver = session_.driver;
+    report_.took = Since(start);
+    return report_;
+  }
+
+ private:
+  Call WaitingCall() const { return {.timeout = session_.patience.limit(), .stop = session_.stop}; }
+
+  std::string Clean(std::string_view text) const {
+    return Printable(session_.redactor.Redact(text));
+  }
+
+  void Leave(std::string_view leftover) { report_.leftovers.push_back(Clean(leftover)); }
+
+  Result<void> ReachDriver() {
+    std::vector<AbsolutePath> sockets = {options_.endpoint};
+    if (options_.controller_endpoint) sockets.push_back(*options_.controller_endpoint);
+    if (options_.driver_command.empty()) {
+      for (const AbsolutePath& socket : sockets) {
+        CSI_TRY(CSI_TRY(SocketFile::Open(socket)).CheckListening());
+      }
+      return {};
+    }
+    session_.process = std::make_unique<DriverProcess>(options_.driver_command, sockets);
+    auto started = session_.process->Start(WaitingCall());
+    if (started) return {};
+    Error error = started.error();
+    error.message += session_.LastWords();
+    return error;
+  }
+
+  Result<void> CheckDriverIsTheOneNamed() {
+    if (options_.driver_name.empty()) return {};
+    Trial trial(session_, "start");
+    const Reply reply = trial.Send(Rpc::kPluginInfo);
+    if (!reply.ok()) return Retry("asking the driver's name: {}", DescribeReply(reply));
+    const std::string& name = reply.As<csi::v1::GetPluginInfoResponse>().name();
+    if (name == options_.driver_name) return {};
+    return Refused("the driver at {} is {}, not {}", options_.endpoint, Quoted(name),
+                   options_.driver_name);
+  }
+
+  Result<void> MakeWorkDirectory() {
+    std::string name = (options_.work_parent / "conformance-XXXXXX").str();
+    if (mkdtemp(name.data()) == nullptr) {
+      return OsError("creating a directory in", options_.work_parent.str())
+          .As(ErrorCode::kUsage)
+          .WithHint("name another with --work-dir");
+    }
+    session_.work_directory = CSI_TRY(ResolvePath(name));
+    return {};
+  }
+
+  Verdict Attempt(Trial& trial, const Check& check) {
+    if (!trial.CallFor(check.id)) return trial.mishap();
+    if (!check.needs.empty()) CSI_TRY(Discover(trial));
+    for (const Need& need : check.needs) {
+      if (!need.is_met(trial)) return Verdict::Skip(std::string(need.otherwise));
+      if (need.name == needs::kVolume.name && !session_.spare_volume.empty()) {
+        return Retry("the volume is left alone, since {}", session_.spare_volume);
+      }
+    }
+    return check.run(trial);
+  }
+
+  // The earlier failure that explains this one, if any.
+  std::optional<std::string> EarlierFault(const Check& check, const Verdict& verdict) const {
+    for (const auto* suspects : {&verdict.suspects(), &check.same_fault_as}) {
+      for (const std::string& id : *suspects) {
+        if (session_.faulted.contains(id)) return id;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Outcome Judge(const Check& check, const Trial& trial, const Verdict& verdict) {
+    Outcome outcome{.check = InfoOf(check)};
+    if (verdict) return outcome;
+    outcome.grade = Grade::kSkip;
+    outcome.reason = Clean(verdict.seen());
+    if (verdict.kind() == Verdict::Kind::kUnfinished && report_.cut_short.empty()) {
+      report_.cut_short = outcome.reason;
+    }
+    if (verdict.kind() != Verdict::Kind::kFail) return outcome;
+
+    const auto earlier = EarlierFault(check, verdict);
+    session_.faulted.insert(check.id);
+    if (earlier) {
+      outcome.reason = fmt::format("blocked by {}: {}", *earlier, outcome.reason);
+      return outcome;
+    }
+    outcome.grade = IsNamed(check, options_.waived) ? Grade::kWaived : Grade::kFail;
+    outcome.expected = Clean(verdict.expected());
+    outcome.seen = std::exchange(outcome.reason, "");
+    for (const std::string& call : trial.calls()) outcome.calls.push_back(Clean(call));
+    outcome.rerun = Clean(fmt::format("{} --only {}", options_.command_line, check.id));
+    return outcome;
+  }
+
+  // A driver that we started gets a new life after a hang or a crash.
+  void ReviveDriver() {
+    if (!session_.process) return;
+    session_.process->Kill();
+    session_.process->RemoveDeadSockets();
+    if (session_.RestartDriver({.timeout = session_.patience.limit()}))
+      session_.driver_lost.clear();
+  }
+
+  void Finish(Trial& trial) {
+    if (trial.mishap().kind() == Verdict::Kind::kFail || !session_.driver_lost.empty()) {
+      if (!std::exchange(revival_failed_, true)) {
+        ReviveDriver();
+        revival_failed_ = !session_.driver_lost.empty();
+      }
+    }
+    for (const std::string& leftover : CleanUp(trial)) {
+      Leave(fmt::format("{}: {}", trial.check(), leftover));
+      if (options_.volume) session_.spare_volume = "clean-up failed after " + trial.check();
+    }
+  }
+
+  void RunCheck(const Check& check) {
+    if (options_.on_start) options_.on_start(InfoOf(check));
+    const TimePoint start = std::chrono::steady_clock::now();
+    Trial trial(session_, check.id);
+    const Verdict verdict = Attempt(trial, check);
+    Outcome outcome = Judge(check, trial, trial.mishap() ? verdict : trial.mishap());
+    Finish(trial);
+    if (options_.volume && !options_.destructive && check.id.starts_with("data.survives") &&
+        !outcome.seen.empty()) {
+      session_.spare_volume = "the driver lost data in " + check.id;
+    }
+    outcome.took = Since(start);
+    if (options_.on_outcome) options_.on_outcome(outcome);
+    report_.outcomes.push_back(std::move(outcome));
+  }
+
+  void RemoveScratchFromVolume() {
+    if (session_.scratch_files.empty()) return;
+    Trial trial(session_, "clean-up");
+    trial.BeginCleanUp();
+    const auto remove = [&]() -> Verdict {
+      if (!session_.spare_volume.empty()) return Verdict::Skip(session_.spare_volume);
+      Subject subject = NewSubject(trial);
+      CSI_TRY(BringUp(trial, subject));
+      CSI_TRY(RemoveScratchDirectory(trial, subject));
+      return {};
+    };
+    if (const Verdict removed = remove(); !removed) {
+      Leave(fmt::format("the directory {} may remain on the volume: {}", session_.scratch_name(),
+                        removed.seen()));
+    }
+    Finish(trial);
+  }
+
+  const Options& options_;
+  Session session_;
+  Report report_;
+  bool revival_failed_ = false;
+};
+
+}  // namespace
+
+Result<Report> Run(const Options& options, const Call& call) {
+  CSI_TRY(CheckNames(options.only));
+  CSI_TRY(CheckNames(options.waived));
+  CSI_TRY(CheckOptions(options.volume_options));
+  if (options.volume) CSI_TRY(CheckHandle(*options.volume));
+  return Runner(options, call).Run();
+}
+
+}  // namespace csi_shim::conformance

@@ -1,0 +1,171 @@
+#include "conformance/trial.h"
+
+#include <latch>
+#include <thread>
+
+#include "base/units.h"
+#include "csi.pb.h"
+#include "csi/channel.h"
+#include "os/system_clock.h"
+
+namespace csi_shim::conformance {
+namespace {
+
+std::string DescribeStatus(const Reply& reply) {
+  return fmt::format("{}{}{}", csi_shim::NameOf(reply.code), reply.message.empty() ? "" : ": ",
+                     reply.message);
+}
+
+// A process that is dying closes its connections before its listening socket.
+bool HasGoneAway(const AbsolutePath& socket) {
+  constexpr Duration kTimeToDie{100};
+  if (!AcceptsConnections(socket)) return true;
+  std::this_thread::sleep_for(kTimeToDie);
+  return !AcceptsConnections(socket);
+}
+
+}  // namespace
+
+std::string DescribeReply(const Reply& reply) {
+  return fmt::format("{} answered {}", MethodOf(reply.rpc), DescribeStatus(reply));
+}
+
+Trial::Trial(Session& session, std::string_view check)
+    : session_(session), check_(check), directory_(session.work_directory / check) {}
+
+std::optional<Call> Trial::CallFor(std::string_view what) {
+  if (cleaning_up_) mishap_ = {};
+  if (!mishap_) return std::nullopt;
+  const bool interrupted = session_.stop.stop_requested();
+  if (interrupted && !cleaning_up_) {
+    mishap_ = Retry("interrupted");
+  } else if (!session_.driver_lost.empty()) {
+    mishap_ = Retry("{}", session_.driver_lost);
+  } else if (const auto objection = session_.patience.Objection(what)) {
+    mishap_ = Retry("{}", *objection);
+  }
+  if (!mishap_) return std::nullopt;
+  if (!cleaning_up_) return Call{.timeout = session_.patience.limit(), .stop = session_.stop};
+  constexpr Duration kAfterInterruption = std::chrono::seconds(15);
+  const Call call{.timeout = session_.patience.limit()};
+  return interrupted ? AtMost(call, kAfterInterruption) : call;
+}
+
+void Trial::NoteHang(std::string_view what, Duration limit) {
+  const std::string seen = fmt::format("{} did not finish in {}", what, FormatDuration(limit));
+  // The limit is short after the first hang, so a second one proves nothing.
+  mishap_ = session_.patience.HasBeenTried() ? Verdict(Retry("{}", seen))
+                                             : Verdict::Fail("an answer", seen);
+  session_.patience.NoteHang(what, check_);
+}
+
+std::optional<Call> Trial::Prepare(Rpc rpc, const Subject& subject) {
+  auto call = CallFor(MethodOf(rpc));
+  if (!call) return std::nullopt;
+  if (const auto made = footprint_.PrepareFor(rpc, subject); !made) {
+    mishap_ = made.error();
+    return std::nullopt;
+  }
+  return call;
+}
+
+void Trial::Record(const Subject& subject, Reply& reply, std::string_view manner) {
+  for (Bait* bait : {&session_.secret, &session_.mount_flag}) {
+    if (bait->first_in_error.empty() && bait->IsIn(reply.message)) {
+      bait->first_in_error = fmt::format("{} answered {} in {}", MethodOf(reply.rpc),
+                                         session_.Show(DescribeStatus(reply)), check_);
+    }
+  }
+  reply.message = session_.Show(reply.message);
+  Note(fmt::format("{}{} -> {}", DescribeCall(reply.rpc, subject), manner, DescribeStatus(reply)));
+  if (reply.rpc != Rpc::kCreate || !reply.ok()) return footprint_.Note(subject, reply);
+  Subject created = subject;
+  created.request.volume.handle = reply.As<csi::v1::CreateVolumeResponse>().volume().volume_id();
+  footprint_.Note(created, reply);
+}
+
+void Trial::LookForMishap(const DriverSocket& socket, const Reply& reply, const Call& call) {
+  const std::string_view method = MethodOf(reply.rpc);
+  // The driver's copy of the deadline can be the first to expire.
+  const bool out_of_time = (reply.code == grpc::DEADLINE_EXCEEDED ||
+                            reply.code == grpc::CANCELLED || reply.code == grpc::ABORTED) &&
+                           reply.took >= call.timeout - call.timeout / 20;
+  if (call.stop.stop_requested()) {
+    mishap_ = Retry("interrupted");
+  } else if (out_of_time) {
+    NoteHang(method, call.timeout);
+  } else if (reply.code == grpc::UNAVAILABLE && HasGoneAway(socket.path())) {
+    session_.driver_lost = fmt::format("the driver died in {}", check_);
+    mishap_ = Verdict::Fail("an answer",
+                            fmt::format("the driver died at {}{}", method, session_.LastWords()))
+                  .SameFaultAs(InfoOf(reply.rpc).owner);
+  } else {
+    session_.patience.NoteAnswer(reply.took);
+  }
+}
+
+Reply Trial::Send(Rpc rpc, const Subject& subject) {
+  return SendOn(session_.SocketFor(rpc), rpc, subject);
+}
+
+Reply Trial::SendOn(DriverSocket& socket, Rpc rpc, const Subject& subject) {
+  const auto call = Prepare(rpc, subject);
+  if (!call) return {.rpc = rpc, .message = "not sent: " + mishap_.seen()};
+  const TimePoint start = std::chrono::steady_clock::now();
+  Call all_tries = *call;
+  all_tries.deadline = DeadlineOf(*call, start);
+  Reply reply = socket.Send(rpc, subject, all_tries);
+  constexpr Duration kLongestPause{500};
+  for (Duration pause{5}; reply.code == grpc::ABORTED && rpc != Rpc::kList;
+       pause = std::min(2 * pause, kLongestPause)) {
+    SystemClock().Sleep(pause, call->stop);
+    reply = socket.Send(rpc, subject, all_tries);
+  }
+  reply.took = std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - start);
+  Record(subject, reply);
+  LookForMishap(socket, reply, *call);
+  return reply;
+}
+
+std::vector<Reply> Trial::SendTogether(Rpc rpc, const Subject& subject, int copies) {
+  std::vector<Reply> replies(copies, Reply{.rpc = rpc});
+  const auto call = Prepare(rpc, subject);
+  if (!call) return replies;
+  DriverSocket& socket = session_.SocketFor(rpc);
+  {
+    std::latch ready(copies);
+    std::vector<std::jthread> callers;
+    callers.reserve(replies.size());
+    for (Reply& reply : replies) {
+      callers.emplace_back([&] {
+        ready.arrive_and_wait();
+        reply = socket.Send(rpc, subject, *call);
+      });
+    }
+  }
+  for (Reply& reply : replies) {
+    Record(subject, reply, fmt::format(", one of {} at once", copies));
+    if (mishap_) LookForMishap(socket, reply, *call);
+  }
+  return replies;
+}
+
+Reply Trial::SendAndAbandon(Rpc rpc, const Subject& subject, Duration deadline) {
+  const auto call = Prepare(rpc, subject);
+  if (!call) return {.rpc = rpc};
+  Reply reply = session_.SocketFor(rpc).Send(rpc, subject, AtMost(*call, deadline));
+  Record(subject, reply, fmt::format(", with a deadline of {}", FormatDuration(deadline)));
+  return reply;
+}
+
+void Trial::Note(std::string action) {
+  if (!cleaning_up_) calls_.push_back(std::move(action));
+}
+
+void Trial::Pause(Duration duration) const {
+  if (mishap_) SystemClock().Sleep(duration, session_.stop);
+}
+
+void Trial::BeginCleanUp() { cleaning_up_ = true; }
+
+}  // namespace csi_shim::conformance

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+
+namespace csi_shim::conformance {
+
+// How a check, or a part of one, ended. The default is a pass. It works with CSI_TRY.
+class [[nodiscard]] Verdict {
+ public:
+  enum class Kind {
+    kPass,
+    kFail,
+    kSkip,
+    kUnfinished,  // No fault of the driver's in this check, yet the check could not be made.
+  };
+
+  Verdict() = default;
+  // An Error is the runner's own.
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Verdict(const Error& error) : kind_(Kind::kUnfinished), seen_(Describe(error)) {}
+
+  // The two read as "expected <expected>, but <seen>". `code` is the driver's status, if that is
+  // what was wrong.
+  static Verdict Fail(std::string expected, std::string seen, int code = 0) {
+    return {Kind::kFail, std::move(expected), std::move(seen), code};
+  }
+  static Verdict Skip(std::string reason) { return {Kind::kSkip, "", std::move(reason), 0}; }
+
+  // If that check has already failed, this failure is taken for the same fault and is not counted.
+  Verdict SameFaultAs(std::string_view check) const {
+    Verdict verdict = *this;
+    verdict.suspects_.emplace_back(check);
+    return verdict;
+  }
+
+  // Says at which point it happened, as in "after a restart".
+  Verdict When(std::string_view circumstance) const {
+    Verdict verdict = *this;
+    if (kind_ == Kind::kFail) verdict.seen_ = fmt::format("{} {}", circumstance, seen_);
+    return verdict;
+  }
+
+  explicit operator bool() const { return kind_ == Kind::kPass; }
+  void operator*() const {}
+  const Verdict& error() const { return *this; }
+
+  Kind kind() const { return kind_; }
+  const std::string& expected() const { return expected_; }
+  const std::string& seen() const { return seen_; }  // Or the reason for a skip.
+  int code() const { return code_; }
+  const std::vector<std::string>& suspects() const { return suspects_; }
+
+ private:
+  Verdict(Kind kind, std::string expected, std::string seen, int code)
+      : kind_(kind), expected_(std::move(expected)), seen_(std::move(seen)), code_(code) {}
+
+  Kind kind_ = Kind::kPass;
+  std::string expected_;
+  std::string seen_;
+  int code_ = 0;
+  std::vector<std::string> suspects_;
+};
+
+}  // namespace csi_shim::conformance

@@ -1,0 +1,37 @@
+// Using a published volume as a workload would. Each use runs in a child process, which is
+// abandoned if the filesystem hangs.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+
+#include "conformance/trial.h"
+#include "volume/driver.h"
+
+namespace csi_shim::conformance {
+
+// A marker is a text that tells one write from all others. On a filesystem it is a file in the
+// run's scratch directory, and on a raw block volume the first sector.
+
+// Gives the errno of the attempt, or 0.
+Result<int> TryToWriteMarker(Trial& trial, const Subject& subject, std::string_view marker);
+Verdict WriteMarker(Trial& trial, const Subject& subject, std::string_view marker = "first");
+Verdict ExpectMarker(Trial& trial, const Subject& subject, std::string_view marker = "first");
+
+// Removes every marker of the run from the user's volume, and the scratch directory.
+Result<void> RemoveScratchDirectory(Trial& trial, const Subject& subject);
+
+struct Measurement {
+  int os_error = 0;
+  Amounts bytes;  // Of a raw block volume, only the total.
+  Amounts inodes;
+  unsigned long mount_flags = 0;  // As statvfs gives them.
+  gid_t marker_group = 0;
+  mode_t marker_mode = 0;
+};
+
+Verdict Measure(Trial& trial, const Subject& subject, Measurement& measurement);
+
+}  // namespace csi_shim::conformance

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "conformance/conformance.h"
+#include "conformance/driver/faulty_driver.h"
+#include "support/expect.h"
+#include "support/sandbox.h"
+
+namespace csi_shim::test {
+
+// A driver with one quirk in a sandbox, and the options to check it with.
+struct Bench {
+  // `own_process` leaves starting the driver to the run.
+  explicit Bench(std::string_view quirk, bool own_process = false);
+
+  // In place of the quirk's.
+  void Serve(Behaviour behaviour);
+  conformance::Report Run(const Call& call = {}) const;
+
+  // Makes the directory volume "old" with a file in it, and has the run use it.
+  AbsolutePath UseExistingVolume();
+  // Mounts, loop devices, volumes and work directories.
+  std::vector<std::string> Remains() const;
+
+  Sandbox sandbox;
+  conformance::Options options;
+  std::unique_ptr<FaultyDriver> driver;
+};
+
+std::vector<std::string> IdsWith(conformance::Grade grade, const conformance::Report& report);
+const conformance::Outcome& OutcomeOf(std::string_view id, const conformance::Report& report);
+
+}  // namespace csi_shim::test

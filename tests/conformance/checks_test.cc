@@ -1,0 +1,109 @@
+// Each fault fails its own check and no other, and what is legal fails none.
+#include <cstdlib>
+#include <set>
+
+#include "conformance/bench.h"
+
+namespace csi_shim::test {
+namespace {
+
+using conformance::Grade;
+
+std::vector<std::string> NamesOf(const std::vector<Quirk>& quirks) {
+  std::vector<std::string> names;
+  names.reserve(quirks.size());
+  for (const Quirk& quirk : quirks) names.push_back(quirk.name);
+  return names;
+}
+
+std::vector<std::string> AllIds() {
+  std::vector<std::string> ids;
+  for (const auto& check : Must(conformance::ListChecks())) ids.push_back(check.id);
+  return ids;
+}
+
+// Every quirk against every check, restarts included, takes minutes.
+bool IsThorough() { return std::getenv("CSI_SHIM_TEST_THOROUGH") != nullptr; }
+
+// Those that get in the way of many checks always meet them all.
+bool ReachesFar(const Quirk& fault) {
+  const std::set<std::string> names = {
+      "NodeCapabilitiesBreak", "StageBreaks",   "PublishMountsNothing", "UnpublishLeavesMount",
+      "UnpublishLosesData",    "PublishStacks", "NeverReadOnly"};
+  return names.contains(fault.name);
+}
+
+class WithQuirk : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (quirk.needs == Quirk::Needs::kRoot || quirk.needs == Quirk::Needs::kLoopDevices) {
+      SKIP_WITHOUT_ROOT();
+    }
+    bench = std::make_unique<Bench>(quirk.name,
+                                    IsThorough() || quirk.needs == Quirk::Needs::kOwnProcess);
+    bench->options.only = AllIds();
+  }
+
+  Quirk quirk = QuirkNamed(GetParam());
+  std::unique_ptr<Bench> bench;
+};
+
+class Fault : public WithQuirk {};
+class Variety : public WithQuirk {};
+
+INSTANTIATE_TEST_SUITE_P(Conformance, Fault, testing::ValuesIn(NamesOf(Faults())),
+                         [](const auto& one) { return one.param; });
+INSTANTIATE_TEST_SUITE_P(Conformance, Variety, testing::ValuesIn(NamesOf(Varieties())),
+                         [](const auto& one) { return one.param; });
+
+TEST_P(Fault, FailsItsCheckAndNoOther) {
+  if (!IsThorough() && !ReachesFar(quirk)) {
+    bench->options.only = {quirk.check, quirk.check.substr(0, quirk.check.find('.'))};
+  }
+  // The watch ends when the mount appears, so a long one only covers a slow machine.
+  bench->options.on_start = [&](const conformance::CheckInfo& check) {
+    bench->options.late_mount_watch = std::chrono::seconds(check.id == quirk.check ? 30 : 0);
+  };
+  const conformance::Report report = bench->Run();
+  EXPECT_THAT(IdsWith(Grade::kFail, report), ElementsAre(quirk.check)) << Summarize(report);
+  EXPECT_EQ(report.cut_short, "");
+  EXPECT_THAT(MountsUnder(bench->options.work_parent), IsEmpty());
+}
+
+TEST_P(Variety, PassesAndLeavesNothing) {
+  const bool creates = quirk.name != "HasNoController";
+  if (!creates) bench->UseExistingVolume();
+  const conformance::Report report = bench->Run();
+  EXPECT_THAT(IdsWith(Grade::kFail, report), IsEmpty()) << Summarize(report);
+  EXPECT_THAT(IdsWith(Grade::kPass, report),
+              testing::IsSupersetOf({"publish.mounts", "data.survives-unpublish"}));
+  EXPECT_THAT(report.leftovers, IsEmpty());
+  EXPECT_THAT(bench->Remains(), SizeIs(creates ? 0 : 1));
+}
+
+TEST(Conformance, EveryCheckHasAFault) {
+  std::set<std::string> covered;
+  for (const Quirk& fault : Faults()) covered.insert(fault.check);
+  EXPECT_THAT(covered, testing::UnorderedElementsAreArray(AllIds()));
+}
+
+TEST(Conformance, ChecksThatTheBuiltInDriverSkipsCanPass) {
+  Bench bench("AttachesReadOnlyWithinLimit");
+  bench.options.only = {"conflict.attach", "attach.limit"};
+  EXPECT_THAT(IdsWith(Grade::kPass, bench.Run()), SizeIs(2));
+}
+
+// To rewrite the manual's table, run this with CSI_SHIM_TEST_UPDATE=1.
+TEST(Conformance, TheManualListsTheChecks) {
+  const AbsolutePath manual = Must(AbsolutePath::Parse(CONFORMANCE_MANUAL));
+  const std::string table = ToMarkdown(Must(conformance::ListChecks()));
+  const std::string text = ReadText(manual);
+  const std::size_t start = text.find(table.substr(0, table.find('\n')));
+  ASSERT_NE(start, std::string::npos);
+  if (std::getenv("CSI_SHIM_TEST_UPDATE") != nullptr)
+    WriteText(manual, text.substr(0, start) + table);
+  EXPECT_EQ(ReadText(manual).substr(start), table);
+}
+
+}  // namespace
+}  // namespace csi_shim::test
