@@ -3,6 +3,7 @@ find_package(CLI11 CONFIG REQUIRED)
 csi_shim_module(
   csi_shim_conformance
   csi_shim_daemon
+  csi_shim_doctor
   csi_shim_loop_driver
   csi_shim_node
   CLI11::CLI11

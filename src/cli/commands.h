@@ -21,6 +21,7 @@ Command ConformanceCommand();
 Command CreateCommand();
 Command DeleteCommand();
 Command DetachCommand();
+Command DoctorCommand();
 Command DriversCommand();
 Command ExpandCommand();
 Command InspectCommand();
@@ -44,6 +45,7 @@ inline std::vector<Command> AllCommands() {
       MountCommand(), UmountCommand(), CreateCommand(), DeleteCommand(), ExpandCommand(),
 
       ListCommand(), InspectCommand(), InUseCommand(), StatsCommand(), DriversCommand(),
+      DoctorCommand(),
 
       ServeCommand(), ApplyCommand(), WatchCommand(),
 

@@ -8,16 +8,17 @@
 #include "cli/report_json.h"
 #include "cli/table.h"
 #include "daemon/api_client.h"
+#include "doctor/wording.h"
+#include "volume/kubelet_layout.h"
 #include "volume/options.h"
 
 namespace csi_shim::cli {
 namespace {
 
-// A damaged record still lies in its driver's directory, except in kubelet's older layout.
+// A damaged record still lies in its driver's directory, except where kubelet goes by the PV's
+// name.
 std::string DriverOf(const VolumeStatus& status) {
-  if (status.volume) return status.volume->driver;
-  const std::string name = status.state.key.DriverName();
-  return name == kLegacyDirectory ? "" : name;
+  return status.volume ? status.volume->driver : DriverOfDirectory(status.state.key);
 }
 
 std::vector<std::string> KeysOf(const std::optional<StringMap>& map) {
@@ -37,6 +38,17 @@ Json VolumeJson(const VolumeStatus& status) {
   Json document = ReportJson(ReportOf(status));
   document["driver"] = OrNull(DriverOf(status));
   document["nextAttempt"] = OrNull(NextAttemptOf(status));
+  if (!status.HasStagingPath()) document["stagingPath"] = nullptr;
+  for (std::size_t i = 0; i < status.targets.size(); ++i) {
+    const auto& [target, summary] = status.targets[i];
+    if (!target.pod) continue;
+    Json& entry = document["targets"][i];
+    entry["path"] = target.pod->target.str();
+    if (summary != TargetSummary::kPublished) entry["readOnly"] = nullptr;
+    entry["pod"] = {{"uid", target.pod->pod_uid},
+                    {"volumeName", target.pod->name},
+                    {"inline", target.pod->is_inline}};
+  }
   return document;
 }
 
@@ -60,13 +72,26 @@ void AddDaemonRemarks(Invocation& invocation, std::vector<VolumeStatus>& volumes
 
 std::string DescribeTarget(const TargetStatus& status) {
   const auto& record = status.target.record;
-  if (!record) return "? (unreadable)";
+  const auto& pod = status.target.pod;
+  if (!record) return (pod ? pod->target.str() : "?") + " (unreadable)";
   std::vector<std::string> remarks;
   if (status.summary != TargetSummary::kPublished) remarks.emplace_back(NameOf(status.summary));
   if (record->options.read_only) remarks.emplace_back("read-only");
   if (record->owner != kManualOwner) remarks.push_back("owner " + record->owner);
   return remarks.empty() ? record->path.str()
                          : fmt::format("{} ({})", record->path, Join(remarks, ", "));
+}
+
+// A kubelet keeps a volume's options and its attachment in the API server, out of our sight.
+bool IsKubelets(const VolumeStatus& status) {
+  return status.in_use && status.state.CurrentSettings() == nullptr;
+}
+
+bool IsRawBlock(const VolumeState& state) {
+  const Settings* settings = state.CurrentSettings();
+  return settings != nullptr
+             ? settings->options.block == true
+             : RecordBeside(state.staging_path).Parent() != state.staging_path.Parent();
 }
 
 std::string DescribeAttachment(const VolumeState& state) {
@@ -107,8 +132,7 @@ std::string ListTable(const std::vector<VolumeStatus>& volumes) {
       if (&target != &status.targets.front()) rows.emplace_back(rows.front().size());
       rows.back().back() = DescribeTarget(target);
     }
-    const std::string name =
-        status.volume ? DisplayName(*status.volume) : status.state.staging_path.str();
+    const std::string name = status.volume ? DisplayName(*status.volume) : status.Where().str();
     if (!status.problem.empty())
       problems += "\n" + Printable(fmt::format("{}: {}", name, status.problem));
     if (status.last_error.empty()) continue;
@@ -127,23 +151,24 @@ std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts)
   document["endpoint"] = OrNull(settings.endpoints.node);
   document["controllerEndpoint"] = OrNull(settings.endpoints.controller);
   document["nodeId"] = state.attachment.record ? Json(state.attachment.record->node_id) : Json();
-  document["block"] = options.block.value_or(false);
+  document["block"] = IsRawBlock(state);
   document["fsType"] = OrNull(options.fs_type);
   document["accessMode"] = NameOf(options.access_mode.value_or(AccessMode::kReadWriteOnce));
+  if (IsKubelets(volume)) document["accessMode"] = nullptr;
   document["fsGroup"] = OrNull(options.fs_group);
   document["contextKeys"] = KeysOf(options.context);
   document["secrets"] = OrNull(options.secrets_path);
   document["mounts"] = Json::array();
   for (const MountEntry& mount : mounts) {
     document["mounts"].push_back({{"path", mount.mount_point.str()},
-                                  {"source", mount.source},
+                                  {"source", OrNull(doctor::SafeSourceOf(mount))},
                                   {"fsType", mount.fs_type},
                                   {"readOnly", mount.read_only}});
   }
   return Dump(document);
 }
 
-std::string InspectText(const VolumeStatus& volume, const MountList& mounts) {
+std::string InspectText(const VolumeStatus& volume) {
   const VolumeState& state = volume.state;
   const Settings settings = state.CurrentSettings() ? *state.CurrentSettings() : Settings();
   const VolumeOptions& options = settings.options;
@@ -160,19 +185,15 @@ std::string InspectText(const VolumeStatus& volume, const MountList& mounts) {
   add("Last error", volume.last_error);
   add("Next attempt", NextAttemptOf(volume));
   add("In use", volume.in_use ? "yes" : "no");
-  add("Attached", DescribeAttachment(state));
+  add("Attached", IsKubelets(volume) ? "unknown" : DescribeAttachment(state));
   add("Node id", state.attachment.record ? state.attachment.record->node_id : "");
-  add("Type", options.block == true ? "raw block" : options.fs_type.value_or(""));
-  add("Access mode", NameOf(options.access_mode.value_or(AccessMode::kReadWriteOnce)));
+  add("Type", IsRawBlock(state) ? "raw block" : options.fs_type.value_or(""));
+  add("Access mode", IsKubelets(volume)
+                         ? "unknown"
+                         : NameOf(options.access_mode.value_or(AccessMode::kReadWriteOnce)));
   add("Group", options.fs_group ? std::to_string(*options.fs_group) : "");
   add("Context keys", Join(KeysOf(options.context), ", "));
   add("Secrets", options.secrets_path.value_or(""));
-  add("Staging path", volume.in_use ? state.staging_path.str() : "");
-  for (const MountEntry& mount : mounts) {
-    add("Mounted", fmt::format("{} ({}{})", mount.source, mount.fs_type,
-                               mount.read_only ? ", read-only" : ""));
-  }
-  for (const TargetStatus& target : volume.targets) add("Target", DescribeTarget(target));
   return FormatTable(std::move(rows));
 }
 

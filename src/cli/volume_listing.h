@@ -17,6 +17,7 @@ std::string ListTable(const std::vector<VolumeStatus>& volumes);
 
 // `mounts` are those at and under the staging path.
 std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts);
-std::string InspectText(const VolumeStatus& volume, const MountList& mounts);
+// What cli/volume_tree.h does not show.
+std::string InspectText(const VolumeStatus& volume);
 
 }  // namespace csi_shim::cli

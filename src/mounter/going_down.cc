@@ -3,6 +3,7 @@
 
 #include "mounter/steps.h"
 #include "mounter/target_checks.h"
+#include "store/kubelet_tree.h"
 #include "store/staging_record.h"
 #include "store/target_claims.h"
 #include "store/volume_reader.h"
@@ -13,9 +14,10 @@ namespace {
 // A teardown that has nothing to undo takes no lock, so that it creates nothing either.
 Result<bool> HasNoTrace(const StateRoot& root, const VolumeKey& key) {
   CSI_TRY(root.CheckFormat());
-  const AbsolutePath staging = CSI_TRY(ReadVolume(root, key)).staging_path;
-  return CSI_TRY(root.disk().KindOf(root.layout().Own())) == FileKind::kMissing &&
-         CSI_TRY(root.disk().KindOf(staging.Parent())) == FileKind::kMissing;
+  const VolumeState state = CSI_TRY(ReadVolume(root, key));
+  return !state.HasRecords() &&
+         CSI_TRY(root.disk().KindOf(root.layout().Own())) == FileKind::kMissing &&
+         CSI_TRY(root.disk().KindOf(state.staging_path.Parent())) == FileKind::kMissing;
 }
 
 Result<void> CheckNothingIsMountedAt(const MounterParts& parts, const AbsolutePath& target) {
@@ -73,7 +75,7 @@ Result<Outcome> RunUnmount(const MounterParts& parts, const AbsolutePath& target
   CSI_TRY(parts.root.CheckFormat());
   const bool follows_claim = !key;
   while (true) {
-    if (follows_claim) key = CSI_TRY(ReadClaim(parts.root, target));
+    if (follows_claim) key = CSI_TRY(VolumeOfTarget(parts.root, target));
     if (!key) {
       CSI_TRY(CheckNothingIsMountedAt(parts, target));
       // A crash may have come between a claim and the directory that holds it.
@@ -83,7 +85,7 @@ Result<Outcome> RunUnmount(const MounterParts& parts, const AbsolutePath& target
     LockedVolume records = CSI_TRY(OpenRecords(parts, operation, *key));
     // While we waited, the path may have been given back and taken by another volume.
     const bool is_gone = records.state().FindTarget(target) == nullptr;
-    if (is_gone && CSI_TRY(ReadClaim(parts.root, target)) != key) {
+    if (is_gone && CSI_TRY(VolumeOfTarget(parts.root, target)) != key) {
       if (follows_claim) continue;
       return Outcome();
     }

@@ -5,18 +5,12 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "store/kubelet_tree.h"
 #include "store/target_claims.h"
 #include "volume/mount_relations.h"
 
 namespace csi_shim {
 namespace {
-
-// Another volume's staging path or target, or a driver's own workings.
-bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
-  if (mount.mount_point.IsAtOrUnder(parts.root.layout().Plugins())) return true;
-  const auto claim = ReadLiveClaim(parts.root, mount.mount_point);
-  return claim && *claim;
-}
 
 std::string DescribeHolder(const MountNamespace& where, const MountEntry& mount) {
   return fmt::format("process {} ({}) has it mounted at {} in another mount namespace", where.pid,
@@ -24,6 +18,13 @@ std::string DescribeHolder(const MountNamespace& where, const MountEntry& mount)
 }
 
 }  // namespace
+
+bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
+  if (mount.mount_point.IsAtOrUnder(parts.root.layout().Plugins())) return true;
+  if (IsRecordedPodMount(parts.root, mount.mount_point)) return true;
+  const auto claim = ReadLiveClaim(parts.root, mount.mount_point);
+  return claim && *claim;
+}
 
 Result<void> CheckNoForeignBind(const MounterParts& parts, const VolumeState& state) {
   const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));

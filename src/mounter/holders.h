@@ -6,6 +6,9 @@
 
 namespace csi_shim {
 
+// Whether it is some volume's staging path or target, or a driver's own workings.
+bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount);
+
 // Refuses while a bind mount that someone made of the staged filesystem remains.
 Result<void> CheckNoForeignBind(const MounterParts& parts, const VolumeState& state);
 

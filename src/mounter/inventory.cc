@@ -1,5 +1,6 @@
 #include "mounter/inventory.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -7,6 +8,7 @@
 #include "mounter/kernel_checks.h"
 #include "store/staging_record.h"
 #include "store/volume_reader.h"
+#include "volume/kubelet_layout.h"
 
 namespace csi_shim {
 namespace {
@@ -17,6 +19,23 @@ TargetSummary Summarize(const MounterParts& parts, const Target& target) {
   if (lost && *lost) return TargetSummary::kLost;
   return lost && target.record && target.phase == Phase::kDone ? TargetSummary::kPublished
                                                                : TargetSummary::kUncertain;
+}
+
+// A kubelet confirms nothing on disk, and records no options. The mount is all the evidence.
+TargetStatus StatusOfPodTarget(const MounterParts& parts, Target target) {
+  if (!target.record) return {std::move(target)};
+  const auto mount = parts.mounts.Find(target.record->path);
+  const auto device_is_read_only = parts.host.IsReadOnlyDevice(target.record->path);
+  if (!mount || !device_is_read_only || (!*mount && !*device_is_read_only)) {
+    return {std::move(target)};
+  }
+  target.record->options.read_only =
+      *device_is_read_only ? **device_is_read_only : (*mount)->read_only;
+  return {std::move(target), TargetSummary::kPublished};
+}
+
+bool ServesAPod(const TargetStatus& status) {
+  return status.target.pod && status.summary == TargetSummary::kPublished;
 }
 
 VolumeSummary SummarizeReadable(const MounterParts& parts, const VolumeState& state) {
@@ -73,17 +92,28 @@ VolumeStatus StatusOf(const MounterParts& parts, VolumeState state) {
   status.in_use = status.unidentified || status.state.IsRecordedInUse();
   if (status.problem.empty()) status.problem = status.state.attachment.damage;
   for (const Target& target : status.state.targets) {
-    status.targets.push_back({target, Summarize(parts, target)});
+    status.targets.push_back(target.pod ? StatusOfPodTarget(parts, target)
+                                        : TargetStatus{target, Summarize(parts, target)});
     if (status.problem.empty()) status.problem = target.damage;
   }
   if (status.in_use && !status.volume) status.unidentified = true;
   status.summary =
       status.problem.empty() ? SummarizeReadable(parts, status.state) : VolumeSummary::kUnreadable;
+  // A kubelet's driver may not stage, or may mount nothing when it does.
+  if (status.problem.empty() && !status.state.record &&
+      std::ranges::any_of(status.targets, ServesAPod)) {
+    status.summary = VolumeSummary::kStaged;
+  }
   return status;
 }
 
 Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts) {
-  std::vector<VolumeState> states = CSI_TRY(ReadAllVolumes(parts.root));
+  KubeletTree tree = CSI_TRY(ReadKubeletTree(parts.root));
+  for (const PodUse& use : tree.unrecorded) {
+    const auto mounts = parts.mounts.AtOrUnder(use.target);
+    if (!mounts || !mounts->empty()) AddUnrecordedUser(tree, use);
+  }
+  std::vector<VolumeState> states = CSI_TRY(ReadAllVolumes(parts.root, tree));
   std::vector<VolumeStatus> volumes;
   for (VolumeState& state : states) {
     VolumeStatus status = StatusOf(parts, std::move(state));
@@ -92,13 +122,27 @@ Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts) {
   return volumes;
 }
 
+bool VolumeStatus::HasStagingPath() const {
+  if (state.key.driver_directory() == kUnnamedDirectory) return false;
+  return state.staging.Exists() || std::ranges::none_of(state.targets, [](const Target& target) {
+           return target.pod && target.pod->is_inline;
+         });
+}
+
+const AbsolutePath& VolumeStatus::Where() const {
+  const auto of_pod = std::ranges::find_if(
+      state.targets, [](const Target& target) { return target.pod.has_value(); });
+  return HasStagingPath() || of_pod == state.targets.end() ? state.staging_path
+                                                           : of_pod->pod->target;
+}
+
 InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes) {
   std::set<std::string> names;
   InUseReport report;
   for (const VolumeStatus& status : volumes) {
     if (status.in_use && status.volume) names.insert(UniqueName(*status.volume));
     if (status.state.staging.record) names.insert(UniqueName(*status.state.staging.record));
-    if (status.unidentified) report.unidentified.push_back(status.state.staging_path.str());
+    if (status.unidentified) report.unidentified.push_back(status.Where().str());
   }
   report.volumes.assign(names.begin(), names.end());
   return report;

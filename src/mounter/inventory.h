@@ -39,6 +39,10 @@ struct VolumeStatus {
 
   // False for a directory with nothing in it to undo.
   bool IsPresent() const { return in_use || state.HasRecords(); }
+  // False for an inline volume, and for a pod's volume that no record names.
+  bool HasStagingPath() const;
+  // The staging path, or for those two the pod's target.
+  const AbsolutePath& Where() const;
 };
 
 // Whatever cannot be read or checked counts as in use.

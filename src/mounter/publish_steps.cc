@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "mounter/holders.h"
 #include "mounter/kernel_checks.h"
+#include "mounter/pod_binds.h"
 #include "mounter/steps.h"
 #include "os/atomic_file.h"
 
@@ -48,6 +49,7 @@ Result<void> RemoveMountPointAndRelease(VolumeJob& job, const AbsolutePath& targ
 Result<void> CallUnpublish(VolumeJob& job, const AbsolutePath& target) {
   Driver* driver = CSI_TRY(job.FindDriver());
   CSI_TRY(job.records().SetTargetPhase(target, Phase::kUncertain));
+  CSI_TRY(UndoPodBinds(job, target));
   CSI_TRY(
       PeelMounts(job, target, [&] { return driver->Unpublish(job.volume(), target, job.call()); }));
   if (!CSI_TRY(TargetIsOccupied(job.parts(), target))) return {};
@@ -142,7 +144,8 @@ Result<void> RunPublish(VolumeJob& job, const AbsolutePath& path) {
 Result<void> CheckMayUnpublish(const VolumeJob& job, const AbsolutePath& path) {
   if (const Target* target = job.state().FindTarget(path); !target->record) {
     return Refused("its record is unreadable: {}", target->damage)
-        .WithHint("if the target is yours, add --force");
+        .WithHint(target->pod ? "csi-shim doctor says how to mend it"
+                              : "if the target is yours, add --force");
   }
   if (!CSI_TRY(HoldsUserContent(job, path))) return {};
   return ContentInTheWay(path).WithHint(
@@ -169,7 +172,10 @@ Result<void> UnpublishStep(VolumeJob& job, const AbsolutePath& target) {
   return job.Take(Step::kUnpublish, [&]() -> Result<void> {
     CSI_TRY(CallOrForce(
         job, [&] { return ClearTarget(job, target); },
-        [&] { return CheckUnmountedEverywhere(job.parts(), target); }));
+        [&]() -> Result<void> {
+          CSI_TRY(CheckPodBindsAreGone(job, target));
+          return CheckUnmountedEverywhere(job.parts(), target);
+        }));
     return RemoveMountPointAndRelease(job, target);
   });
 }

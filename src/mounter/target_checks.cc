@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "mounter/kernel_checks.h"
 #include "os/resolve_path.h"
+#include "store/kubelet_tree.h"
 #include "store/target_claims.h"
 #include "store/wanted_mounts.h"
 #include "volume/options.h"
@@ -61,6 +62,7 @@ Result<AbsolutePath> ResolveTarget(const StateRoot& root, std::string_view text)
   AbsolutePath as_typed = CSI_TRY(MakeAbsolute(text));
   // After a symlink ".." leads elsewhere than its spelling says.
   if (std::ranges::count(Split(text, '/'), "..") == 0) {
+    if (const auto use = FindPodUse(root, as_typed)) return use->target;
     // Resolving a path inside one of our targets would enter that volume, which may hang.
     for (AbsolutePath path = as_typed; !path.IsRoot(); path = path.Parent()) {
       if (CSI_TRY(ReadLiveClaim(root, path))) return as_typed;

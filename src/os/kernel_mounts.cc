@@ -29,6 +29,7 @@ MountEntry ToEntry(libmnt_fs* mount) {
   // Since Linux 6.15 an ext4 that gave up after errors says emergency_ro and stays "rw".
   const bool read_only = mnt_fs_get_option(mount, "ro", nullptr, nullptr) == 0 ||
                          mnt_fs_get_option(mount, "emergency_ro", nullptr, nullptr) == 0;
+  const std::string_view peers = OrEmpty(mnt_fs_get_optional_fields(mount));
   return {.id = mnt_fs_get_id(mount),
           .parent_id = mnt_fs_get_parent_id(mount),
           .device = mnt_fs_get_devno(mount),
@@ -37,7 +38,8 @@ MountEntry ToEntry(libmnt_fs* mount) {
           .fs_type = std::string(OrEmpty(mnt_fs_get_fstype(mount))),
           .source = std::string(OrEmpty(mnt_fs_get_source(mount))),
           .options = std::string(OrEmpty(mnt_fs_get_options(mount))),
-          .read_only = read_only};
+          .read_only = read_only,
+          .receives_propagation = peers.starts_with("shared:") || peers.starts_with("master:")};
 }
 
 Result<MountList> ParseTable(const char* file) {

@@ -29,15 +29,6 @@ std::uint64_t SequenceOf(dev_t number) {
   return 0;
 }
 
-std::optional<dev_t> BlockDeviceAt(const std::string& path) {
-  struct statx status = {};
-  if (statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &status) != 0 ||
-      !S_ISBLK(status.stx_mode)) {
-    return std::nullopt;
-  }
-  return makedev(status.stx_rdev_major, status.stx_rdev_minor);
-}
-
 std::optional<std::string> DeviceFileOf(dev_t number) {
   const auto facts = ReadFile(SysfsDirectoryOf(number) + "/uevent", kSysfsLimit);
   if (!facts) return std::nullopt;
@@ -51,6 +42,15 @@ std::optional<std::string> DeviceFileOf(dev_t number) {
 }
 
 }  // namespace
+
+std::optional<dev_t> BlockDeviceAt(const std::string& path) {
+  struct statx status = {};
+  if (statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &status) != 0 ||
+      !S_ISBLK(status.stx_mode)) {
+    return std::nullopt;
+  }
+  return makedev(status.stx_rdev_major, status.stx_rdev_minor);
+}
 
 Result<std::string> SystemHost::BootId() const {
   const std::string text = CSI_TRY(ReadFile("/proc/sys/kernel/random/boot_id", kSysfsLimit));

@@ -5,6 +5,9 @@
 
 namespace csi_shim {
 
+// The number of the block device at or linked from `path`. Does not wait for a filesystem.
+std::optional<dev_t> BlockDeviceAt(const std::string& path);
+
 // The machine that we run on.
 class SystemHost final : public Host {
  public:

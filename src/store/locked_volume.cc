@@ -10,6 +10,7 @@
 #include "store/target_claims.h"
 #include "store/volume_files.h"
 #include "store/volume_reader.h"
+#include "volume/kubelet_layout.h"
 
 namespace csi_shim {
 namespace {
@@ -27,13 +28,18 @@ Result<void> SyncIfPresent(Disk& disk, const AbsolutePath& directory) {
 
 }  // namespace
 
+Result<std::unique_ptr<FileLock>> LockVolume(StateRoot& root, const VolumeKey& key,
+                                             const Call& call) {
+  return root.Lock("volume " + key.str(), call);
+}
+
 LockedVolume::LockedVolume(StateRoot& root, std::unique_ptr<FileLock> lock, VolumeState state)
     : root_(&root), lock_(std::move(lock)), state_(std::move(state)) {}
 
 Result<LockedVolume> LockedVolume::Open(StateRoot& root, const VolumeKey& key, const Call& call,
                                         const std::optional<AbsolutePath>& staging_path) {
   CSI_TRY(root.CheckFormat());
-  auto lock = CSI_TRY(root.Lock("volume " + key.str(), call));
+  auto lock = CSI_TRY(LockVolume(root, key, call));
   VolumeState state = CSI_TRY(ReadVolume(root, key, staging_path));
   return LockedVolume(root, std::move(lock), std::move(state));
 }
@@ -162,7 +168,10 @@ Result<bool> LockedVolume::RemoveStaging() {
   CSI_TRY(SyncIfPresent(disk(), file.Parent()));
   state_.staging = {};
   state_.stage = Phase::kAbsent;
-  return static_cast<bool>(disk().RemoveEmptyDirectory(file.Parent()));
+  return std::ranges::all_of(DirectoriesOfStage(root_->layout(), state_.staging_path),
+                             [&](const AbsolutePath& directory) {
+                               return static_cast<bool>(disk().RemoveEmptyDirectory(directory));
+                             });
 }
 
 Result<std::unique_ptr<FileLock>> LockedVolume::ClaimTarget(const AbsolutePath& path,
@@ -191,6 +200,7 @@ Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRec
 
 Result<void> LockedVolume::SetTargetPhase(const AbsolutePath& path, Phase phase) {
   Target& target = *FindTarget(path);
+  if (target.pod) return {};  // A kubelet's record has no phase, and so is always uncertain.
   CSI_TRY(WritePhase(Own(target.path_hash, volume_files::kPhaseSuffix), phase));
   target.phase = phase;
   return {};
@@ -199,6 +209,7 @@ Result<void> LockedVolume::SetTargetPhase(const AbsolutePath& path, Phase phase)
 Result<void> LockedVolume::ReleaseTarget(const AbsolutePath& path) {
   Target* target = FindTarget(path);
   if (target == nullptr || target->released) return {};
+  if (target->pod) return ReleasePodTarget(*target);
   CSI_TRY(disk().Rename(Own(target->path_hash, volume_files::kTargetSuffix),
                         Own(target->path_hash, volume_files::kReleasedSuffix)));
   target->released = true;
@@ -222,6 +233,10 @@ Result<void> LockedVolume::RemoveTargetFiles(std::string path_hash) {
 }
 
 Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& call) {
+  if (const Target* target = FindTarget(path); target != nullptr && target->pod) {
+    CSI_TRY(RemoveTargetFiles(target->path_hash));
+    return RemoveClaim(*root_, path, state_.key);
+  }
   const auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
   if (!has_synced_) CSI_TRY(Sync());  // The release must outlast the claim.
   CSI_TRY(RemoveTargetFiles(Sha256Hex(path.str())));

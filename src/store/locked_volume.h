@@ -8,6 +8,10 @@
 
 namespace csi_shim {
 
+// The volume's lock alone, for work that needs none of its records.
+Result<std::unique_ptr<FileLock>> LockVolume(StateRoot& root, const VolumeKey& key,
+                                             const Call& call);
+
 // A volume's records, read under its lock, and the only way to change them. What a Save writes is
 // durable when it returns. The steps of a teardown only rename and unlink, so they work on a full
 // disk. For one thread.
@@ -63,6 +67,8 @@ class LockedVolume {
   Result<void> Save(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
   Result<void> WritePhase(const AbsolutePath& link, Phase phase);
   Result<void> RemoveTargetFiles(std::string path_hash);
+  Result<void> ReleasePodTarget(Target& target);
+  Result<void> RememberReleased(const Target& target);
 
   StateRoot* root_;
   std::unique_ptr<FileLock> lock_;

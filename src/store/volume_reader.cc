@@ -80,6 +80,16 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
   return {};
 }
 
+// Kubelet can publish again at a path that we released.
+void AddPodUsers(const std::vector<Target>& users, VolumeState& state) {
+  if (users.empty()) return;
+  std::erase_if(state.targets, [&](const Target& own) {
+    return std::ranges::count(users, own.path_hash, &Target::path_hash) > 0;
+  });
+  state.targets.insert(state.targets.end(), users.begin(), users.end());
+}
+
+// One that is named after its PV: in kubelet's older layout, or a raw device's.
 struct LegacyStaging {
   AbsolutePath path;
   Stored<VolumeId> record;
@@ -91,6 +101,10 @@ Result<std::vector<LegacyStaging>> ReadLegacyStagings(const StateRoot& root) {
   const auto names = CSI_TRY(root.disk().List(legacy));
   for (const std::string& name : names) {
     const AbsolutePath path = legacy / name / kStagingName;
+    found.push_back({path, ReadStagingRecord(root.disk(), RecordBeside(path))});
+  }
+  const auto blocks = CSI_TRY(BlockStagingPaths(root));
+  for (const AbsolutePath& path : blocks) {
     found.push_back({path, ReadStagingRecord(root.disk(), RecordBeside(path))});
   }
   return found;
@@ -111,13 +125,12 @@ Result<std::vector<AbsolutePath>> DriverDirectories(const StateRoot& root) {
     const auto names = CSI_TRY(root.disk().List(top));
     for (const std::string& name : names) directories.push_back(top / name);
   }
+  std::erase(directories, layout.BlockVolumes());
   return directories;
 }
 
-}  // namespace
-
-Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
-                               const std::optional<AbsolutePath>& staging_path) {
+Result<VolumeState> ReadWithoutPods(const StateRoot& root, const VolumeKey& key,
+                                    const std::optional<AbsolutePath>& staging_path) {
   VolumeState state = {.key = key,
                        .staging_path = staging_path.value_or(root.layout().StagingPath(key))};
   state.staging = ReadStagingRecord(root.disk(), RecordBeside(state.staging_path));
@@ -134,10 +147,24 @@ Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
   return state;
 }
 
+}  // namespace
+
+Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
+                               const std::optional<AbsolutePath>& staging_path) {
+  VolumeState state = CSI_TRY(ReadWithoutPods(root, key, staging_path));
+  AddPodUsers(CSI_TRY(ReadPodUsers(root, key)), state);
+  return state;
+}
+
 Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root) {
+  return ReadAllVolumes(root, CSI_TRY(ReadKubeletTree(root)));
+}
+
+Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree) {
   CSI_TRY(root.CheckFormat());
   std::vector<VolumeState> volumes;
   std::set<VolumeKey> places;
+  for (const auto& entry : tree.users) places.insert(entry.first);
   const auto directories = CSI_TRY(DriverDirectories(root));
   for (const AbsolutePath& directory : directories) {
     const auto names = root.disk().List(directory);
@@ -153,12 +180,17 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root) {
 
   std::set<VolumeKey> staged_the_old_way;
   const auto read = [&](const VolumeKey& key, const AbsolutePath& path) {
-    auto state = ReadVolume(root, key, path);
+    auto state = ReadWithoutPods(root, key, path);
     volumes.push_back(state ? std::move(*state) : Unreadable(key, path, state.error()));
+    const auto users = tree.users.find(key);
+    if (users != tree.users.end()) AddPodUsers(users->second, volumes.back());
   };
   const auto stagings = CSI_TRY(ReadLegacyStagings(root));
   for (const auto& [path, stored] : stagings) {
-    if (!stored.record) continue;
+    if (!stored.record) {
+      places.insert(*root.layout().KeyOfStagingPath(path));
+      continue;
+    }
     const VolumeKey key = *VolumeKey::Of(*stored.record);
     places.erase(*root.layout().KeyOfStagingPath(path));
     staged_the_old_way.insert(key);
@@ -188,6 +220,10 @@ Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
   for (const auto& [path, stored] : stagings) {
     if (stored.record && stored.record->handle == handle)
       keys.insert(*VolumeKey::Of(*stored.record));
+  }
+  const KubeletTree tree = CSI_TRY(ReadKubeletTree(root));
+  for (const auto& entry : tree.users) {
+    if (entry.first.volume_directory() == hash) keys.insert(entry.first);
   }
   std::vector<VolumeState> volumes;
   volumes.reserve(keys.size());

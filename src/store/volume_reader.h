@@ -6,19 +6,21 @@
 #include <string_view>
 #include <vector>
 
+#include "store/kubelet_tree.h"
 #include "store/state_root.h"
 #include "volume/state.h"
 
 namespace csi_shim {
 
 // With no `staging_path`, the volume's own; or that of kubelet's older layout, if only that one has
-// a record of the volume.
+// a record of the volume. Its targets include those of a kubelet's pods.
 Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
                                const std::optional<AbsolutePath>& staging_path = std::nullopt);
 
 // One for each staging directory and each volume that we keep files of, in order of their keys.
 // What cannot even be listed comes back as a damaged staging record.
 Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root);
+Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree);
 
 // Those, of any driver, that have this handle and a directory on the disk.
 Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,

@@ -4,13 +4,26 @@
 
 namespace csi_shim {
 
+AbsolutePath RecordBeside(const AbsolutePath& staging) {
+  const AbsolutePath parent = staging.Parent();
+  if (parent.Name() == "staging" && parent.Parent().Name() == kBlockDirectory) {
+    return parent.Parent() / staging.Name() / "data" / kStagingRecordName;
+  }
+  return parent / kStagingRecordName;
+}
+
 AbsolutePath Layout::StagingPath(const VolumeKey& key) const {
+  if (key.driver_directory() == kBlockDirectory) {
+    return BlockVolumes() / "staging" / key.volume_directory();
+  }
   return (IsFlexDriver(key.DriverName()) ? FlexStaging() : CsiStaging()) / key.str() / kStagingName;
 }
 
 std::optional<VolumeKey> Layout::KeyOfStagingPath(const AbsolutePath& path) const {
   const AbsolutePath volume = path.Parent();
-  auto key = VolumeKey::FromDirectories(volume.Parent().Name(), volume.Name());
+  const std::string driver(volume.Parent().Name());
+  auto key =
+      VolumeKey::FromDirectories(driver, driver == kBlockDirectory ? path.Name() : volume.Name());
   if (StagingPath(key) != path) return std::nullopt;
   return key;
 }

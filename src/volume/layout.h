@@ -15,9 +15,11 @@ inline constexpr std::string_view kStagingRecordName = "vol_data.json";
 // Before 1.24 kubelet staged at pv/<PV name>, where the driver's name and the hash are now.
 inline constexpr std::string_view kLegacyDirectory = "pv";
 
-inline AbsolutePath RecordBeside(const AbsolutePath& staging) {
-  return staging.Parent() / kStagingRecordName;
-}
+// Kubelet stages a raw device at volumeDevices/staging/<PV name>.
+inline constexpr std::string_view kBlockDirectory = "volumeDevices";
+
+// The vol_data.json of a staging path. Only that of a kubelet's raw device lies further off.
+AbsolutePath RecordBeside(const AbsolutePath& staging);
 
 class Layout {
  public:
@@ -30,6 +32,7 @@ class Layout {
   AbsolutePath CsiStaging() const { return root_ / "plugins/kubernetes.io/csi"; }
   AbsolutePath FlexStaging() const { return root_ / "plugins/kubernetes.io/flexvolume"; }
   AbsolutePath Registrations() const { return root_ / "plugins_registry"; }
+  AbsolutePath BlockVolumes() const { return CsiStaging() / kBlockDirectory; }
   AbsolutePath Pods() const { return root_ / "pods"; }
   AbsolutePath KubeletSocket() const { return root_ / "pod-resources/kubelet.sock"; }
 
@@ -45,6 +48,7 @@ class Layout {
   AbsolutePath LoopDriverState() const { return Own() / "loop"; }
   AbsolutePath LastEndpoints() const { return Own() / "drivers"; }
   AbsolutePath Wanted() const { return Own() / "wanted"; }
+  AbsolutePath DamagedRecords() const { return Own() / "damaged"; }
   AbsolutePath Volumes() const { return Own() / "volumes"; }
   AbsolutePath VolumeDirectory(const VolumeKey& key) const { return Volumes() / key.str(); }
 

@@ -2,16 +2,8 @@
 
 #include <algorithm>
 #include <set>
-#include <unordered_map>
 
 namespace csi_shim {
-namespace {
-
-// The directory that a mount covers, as a filesystem and a path within it. Twins cover the same
-// one.
-using Place = std::pair<dev_t, AbsolutePath>;
-
-using MountsById = std::unordered_map<int, const MountEntry*>;
 
 MountsById IndexById(const MountList& table) {
   MountsById by_id;
@@ -30,8 +22,6 @@ Place PlaceOf(const MountEntry& mount, const MountsById& by_id) {
   if (!mount.mount_point.IsAtOrUnder(below->mount_point)) return {0, mount.mount_point};
   return {below->device, below->root / mount.mount_point.RelativeTo(below->mount_point)};
 }
-
-}  // namespace
 
 MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool only_later,
                         const std::function<bool(const MountEntry&)>& is_known) {

@@ -22,6 +22,8 @@ struct MountEntry {
   std::string source;
   std::string options;     // Of the mount and of its filesystem. Can hold credentials.
   bool read_only = false;  // For either reason.
+  // Whether mounts and unmounts made on its peers or its master reach it.
+  bool receives_propagation = false;
 };
 
 // Oldest first.

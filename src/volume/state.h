@@ -109,11 +109,23 @@ struct Stored {
   bool Exists() const { return record || !damage.empty(); }
 };
 
+// A pod's use of a volume, as a kubelet lays it out.
+struct PodUse {
+  std::string pod_uid;
+  std::string name;  // The PV's, or the pod's own name for an inline volume.
+  AbsolutePath target;
+  AbsolutePath record_file;
+  AbsolutePath binds;  // Kubelet's own mounts of the target are at or under this.
+  std::optional<AbsolutePath> block_link;  // The pod's symlink to a raw device.
+  bool is_inline = false;
+};
+
 struct Target : Stored<TargetRecord> {
   std::string path_hash;  // Identifies it even when the record is damaged.
   Phase phase = Phase::kUncertain;
   // Unpublished, and kept only so that a repeated unmount can finish. It counts as no user.
   bool released = false;
+  std::optional<PodUse> pod;  // Set when the record is a kubelet's, and we have none.
 
   // The path, for a message.
   std::string Describe() const;

@@ -1,38 +1,69 @@
+#include <algorithm>
+
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/invocation.h"
 #include "cli/options.h"
 #include "cli/volume_listing.h"
+#include "cli/volume_tree.h"
+#include "doctor/lookup.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim::cli {
 namespace {
 
-Result<int> RunInspect(Invocation& invocation) {
+constexpr Option kClue = {"VOLUME", "", "A handle, PV name, pod uid, hash, path or device",
+                          kRequired};
+
+// A handle comes first, and also finds a volume that is only created.
+Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const std::string& clue) {
   const MounterParts& parts = invocation.engine().parts();
-  const std::string handle = invocation.arguments().Get(kVolume);
-  const Error unknown = Failed("no record names the volume {}", Quoted(handle))
-                            .WithHint("csi-shim list shows the volumes on this root");
   std::vector<VolumeStatus> listed = CSI_TRY(GatherVolumes(invocation));
-  std::erase_if(
-      listed, [&](const VolumeStatus& one) { return !one.volume || one.volume->handle != handle; });
-  const auto volume =
-      listed.size() == 1 ? listed[0].volume : CSI_TRY(invocation.FindVolumeToUndo(handle));
-  if (!volume) return unknown;
-  const VolumeKey key = CSI_TRY(VolumeKey::Of(*volume));
-  VolumeStatus status =
-      listed.size() == 1 ? listed[0] : StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)));
-  if (!status.IsPresent() && status.targets.empty() && !status.state.creation) return unknown;
-  status.volume = volume;
-  const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(status.state.staging_path));
-  return invocation.Print(InspectDocument(status, mounts), InspectText(status, mounts));
+  const auto has_handle = [&](const VolumeStatus& one) {
+    return one.volume && one.volume->handle == clue;
+  };
+  if (std::ranges::count_if(listed, has_handle) == 1)
+    return std::vector{*std::ranges::find_if(listed, has_handle)};
+  if (const auto volume = CSI_TRY(invocation.FindVolumeToUndo(clue))) {
+    const VolumeKey key = CSI_TRY(VolumeKey::Of(*volume));
+    VolumeStatus status = StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)));
+    status.volume = volume;
+    if (status.IsPresent() || status.state.creation) return std::vector{status};
+  }
+  return doctor::LookUp(parts, std::move(listed), clue);
+}
+
+Result<int> RunInspect(Invocation& invocation) {
+  const MountTable& table = invocation.engine().parts().mounts;
+  const std::string clue = invocation.arguments().Get(kClue);
+  const std::vector<VolumeStatus> volumes = CSI_TRY(FindInspected(invocation, clue));
+  if (volumes.empty()) {
+    return Failed("no record names the volume {}", Quoted(clue))
+        .WithHint("csi-shim list shows the volumes on this root");
+  }
+  std::vector<std::string> documents;
+  std::vector<std::string> texts;
+  for (const VolumeStatus& volume : volumes) {
+    documents.push_back(
+        InspectDocument(volume, CSI_TRY(table.AtOrUnder(volume.state.staging_path))));
+    const std::string tree = CSI_TRY(VolumeTree(table, volume));
+    texts.push_back(fmt::format("{}\n{}", InspectText(volume), tree));
+  }
+  return invocation.Print(documents.size() == 1
+                              ? documents.front()
+                              : fmt::format(R"({{"volumes":[{}]}})", Join(documents, ",")),
+                          Join(texts, "\n"));
 }
 
 }  // namespace
 
 Command InspectCommand() {
-  return {"inspect", kLookingGroup,    "Show all that is known about one volume",
-          {kVolume}, {"inspect data"}, RunInspect};
+  return {"inspect",
+          kLookingGroup,
+          "Show all that is known about a volume, from its driver down to each target",
+          {kClue},
+          {"inspect data", "inspect --root /var/lib/kubelet pvc-1f0c6b52"},
+          RunInspect};
 }
 
 }  // namespace csi_shim::cli

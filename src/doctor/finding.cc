@@ -1,0 +1,20 @@
+#include "doctor/finding.h"
+
+#include <array>
+
+namespace csi_shim::doctor {
+
+std::string_view NameOf(Kind kind) {
+  constexpr std::array<std::string_view, 14> kNames = {
+      "view-partial",    "record-missing", "record-unreadable",  "record-mismatch", "staged-unused",
+      "leftover-record", "stray-data",     "mount-broken",       "mount-hung",      "mount-stacked",
+      "mount-held",      "device-shared",  "driver-unreachable", "socket-stale"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+std::string_view NameOf(Severity severity) {
+  constexpr std::array<std::string_view, 3> kNames = {"error", "warning", "info"};
+  return kNames.at(static_cast<std::size_t>(severity));
+}
+
+}  // namespace csi_shim::doctor

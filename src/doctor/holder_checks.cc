@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "base/text.h"
+#include "doctor/checks.h"
+#include "doctor/processes.h"
+#include "doctor/wording.h"
+#include "mounter/holders.h"
+
+namespace csi_shim::doctor {
+namespace {
+
+constexpr std::string_view kStaysBusy =
+    "its filesystem lives on there after an unstage, so a detach pulls the disk from under it";
+
+Finding HeldInNamespace(const Site& site, const ForeignMount& foreign) {
+  const MountNamespace& where = *foreign.where;
+  return {Kind::kMountHeld,
+          Severity::kWarning,
+          site.path,
+          fmt::format("process {} ({}) has {} mounted at {} in another mount namespace", where.pid,
+                      where.command, VolumeAt(site), foreign.mount->mount_point),
+          std::string(kStaysBusy),
+          CommandOn(fmt::format("nsenter --target {} --mount umount", where.pid),
+                    foreign.mount->mount_point)};
+}
+
+Finding HeldByProcess(const Site& site, const OpenFile& file) {
+  return {Kind::kMountHeld,
+          Severity::kWarning,
+          site.path,
+          fmt::format("process {} ({}) has a file or directory of {} open", file.pid, file.command,
+                      VolumeAt(site)),
+          "its filesystem is busy, so the unstage cannot finish",
+          fmt::format("kill {}", file.pid)};
+}
+
+// Finds the stage whose filesystem a mount shows all or a part of.
+class StagedFilesystems {
+ public:
+  struct Stage {
+    const Site* site;
+    int mount_id;
+    bool is_unused;  // Nor is any other stage of the same directory used.
+  };
+
+  explicit StagedFilesystems(const Survey& survey) {
+    for (const Site& site : survey.sites) {
+      if (!site.IsStaging()) continue;
+      for (const MountEntry& mount : site.mounts) {
+        Stage& stage =
+            stages_.try_emplace({mount.device, mount.root}, &site, mount.id, true).first->second;
+        stage.is_unused = stage.is_unused && site.is_unused_stage;
+      }
+    }
+  }
+
+  const Stage* Behind(const MountEntry& mount) const {
+    for (AbsolutePath root = mount.root;; root = root.Parent()) {
+      if (const auto found = stages_.find({mount.device, root}); found != stages_.end()) {
+        return &found->second;
+      }
+      if (root.IsRoot()) return nullptr;
+    }
+  }
+
+ private:
+  std::map<Place, Stage> stages_;
+};
+
+// The same rule as the unstage has: a later mount that is no volume's own, and no twin of one.
+void CheckBinds(const Survey& survey, const StagedFilesystems& staged, Findings& findings) {
+  std::unordered_set<int> of_sites;
+  for (const Site& site : survey.sites) {
+    for (const MountEntry& mount : site.mounts) of_sites.insert(mount.id);
+  }
+  std::unordered_set<int> older;
+  std::set<Place> known_places;
+  std::vector<std::pair<const MountEntry*, const Site*>> strangers;
+  for (const MountEntry& mount : survey.mounts.all()) {
+    older.insert(mount.id);
+    const auto* stage = staged.Behind(mount);
+    if (stage == nullptr) continue;
+    if (of_sites.contains(mount.id) || !older.contains(stage->mount_id) ||
+        IsAccountedFor(survey.parts, mount)) {
+      known_places.insert(PlaceOf(mount, survey.mounts.by_id()));
+    } else {
+      strangers.emplace_back(&mount, stage->site);
+    }
+  }
+  for (const auto& [mount, site] : strangers) {
+    if (!known_places.insert(PlaceOf(*mount, survey.mounts.by_id())).second) continue;
+    findings.push_back({Kind::kMountHeld, Severity::kWarning, site->path,
+                        fmt::format("the filesystem of {} is also mounted at {}", VolumeAt(*site),
+                                    mount->mount_point),
+                        "the unstage is withheld until that mount is gone",
+                        CommandOn("umount", mount->mount_point)});
+  }
+}
+
+// While a volume has users, their containers are meant to hold it.
+void CheckNamespaces(const Survey& survey, const StagedFilesystems& staged, Findings& findings) {
+  std::set<Place> our_places;
+  for (const MountEntry& mount : survey.mounts.all()) {
+    const auto* stage = staged.Behind(mount);
+    if (stage != nullptr && stage->is_unused)
+      our_places.insert(PlaceOf(mount, survey.mounts.by_id()));
+  }
+  if (our_places.empty()) return;
+  std::set<std::pair<const Site*, pid_t>> named;
+  for (const ForeignMount& foreign : survey.foreign.all()) {
+    const auto* stage = staged.Behind(*foreign.mount);
+    if (stage == nullptr || !stage->is_unused) continue;
+    const Place staging = survey.mounts.PlaceAt(stage->site->path);
+    const bool is_on_staging =
+        foreign.place.first == staging.first && foreign.place.second.IsAtOrUnder(staging.second);
+    const bool holds = is_on_staging ? !foreign.follows_us : !our_places.contains(foreign.place);
+    if (holds && named.emplace(stage->site, foreign.where->pid).second) {
+      findings.push_back(HeldInNamespace(*stage->site, foreign));
+    }
+  }
+}
+
+// The device that an unfinished unstage of ours waits for, if it is still the same disk.
+std::optional<dev_t> AwaitedDevice(const Survey& survey, const Site& site) {
+  const auto& record = site.volume->record;
+  if (!site.IsUnmountedEverywhere() || !site.volume->staging.Exists() || !record || !record->look) {
+    return std::nullopt;
+  }
+  const StagingLook& look = *record->look;
+  if (!look.sole_device || look.boot_id != survey.parts.root.boot_id() ||
+      survey.parts.host.DeviceOf({.device = look.sole_device->number}) != look.sole_device) {
+    return std::nullopt;
+  }
+  return look.device;
+}
+
+void CheckProcessesAndDevices(const Survey& survey, Findings& findings) {
+  std::map<int, const Site*> by_mount;
+  std::map<dev_t, const Site*> by_device;
+  for (const Site& site : survey.sites) {
+    if (!site.is_unused_stage) continue;
+    for (const MountEntry& mount : site.mounts) by_mount[mount.id] = &site;
+    if (const auto device = AwaitedDevice(survey, site)) by_device[*device] = &site;
+  }
+  if (by_mount.empty() && by_device.empty()) return;
+  std::set<std::pair<const Site*, pid_t>> named;
+  for (const ForeignMount& foreign : survey.foreign.all()) {
+    const auto site = by_device.find(foreign.mount->device);
+    if (site != by_device.end() && named.emplace(site->second, foreign.where->pid).second) {
+      findings.push_back(HeldInNamespace(*site->second, foreign));
+    }
+  }
+  for (const OpenFile& file : ListOpenFiles()) {
+    const Site* site = by_mount.contains(file.mount_id)  ? by_mount[file.mount_id]
+                       : by_device.contains(file.device) ? by_device[file.device]
+                                                         : nullptr;
+    if (site != nullptr && named.emplace(site, file.pid).second) {
+      findings.push_back(HeldByProcess(*site, file));
+    }
+  }
+}
+
+// Kubelet binds <uid>/etc-hosts or a file of <uid>/containers into each container that it starts.
+std::unordered_set<std::string_view> PodsWithContainers(const Survey& survey) {
+  std::unordered_set<std::string_view> pods;
+  for (const ForeignMount& foreign : survey.foreign.all()) {
+    const auto names = Split(foreign.mount->root.str(), '/');
+    for (std::size_t i = 1; i < names.size(); ++i) {
+      if (names[i] == "etc-hosts" || names[i] == "containers") pods.insert(names[i - 1]);
+    }
+  }
+  return pods;
+}
+
+// On disk, an unpublish that was believed and did nothing looks just like a running pod.
+void CheckStoppedPods(const Survey& survey, Findings& findings) {
+  const auto running = PodsWithContainers(survey);
+  for (const Site& site : survey.sites) {
+    if (site.pod == nullptr || site.target == nullptr || site.mounts.empty() ||
+        !site.target->record || running.contains(site.pod->pod_uid)) {
+      continue;
+    }
+    const auto kind =
+        survey.disk().KindOf(survey.layout().Pods() / site.pod->pod_uid / "containers");
+    if (!kind || *kind == FileKind::kMissing) continue;
+    findings.push_back(
+        {Kind::kMountHeld, Severity::kInfo, site.path,
+         fmt::format("pod {} still has {} mounted, and no container of it that we can see is "
+                     "running; whether the pod was deleted is unknown",
+                     site.pod->pod_uid, VolumeAt(site)),
+         "if it was, the pod stays Terminating and the unstage is withheld",
+         TeardownCommand(survey, site)});
+  }
+}
+
+}  // namespace
+
+void CheckHolders(const Survey& survey, Findings& findings) {
+  const StagedFilesystems staged(survey);
+  CheckBinds(survey, staged, findings);
+  if (survey.blindness.is_certain) return;
+  for (const Site& site : survey.sites) {
+    if (!site.mounts_elsewhere.empty()) {
+      findings.push_back(HeldInNamespace(site, *site.mounts_elsewhere.front()));
+    }
+  }
+  CheckNamespaces(survey, staged, findings);
+  CheckProcessesAndDevices(survey, findings);
+  CheckStoppedPods(survey, findings);
+}
+
+}  // namespace csi_shim::doctor

@@ -1,0 +1,173 @@
+#include <algorithm>
+
+#include "base/encoding.h"
+#include "base/text.h"
+#include "doctor/checks.h"
+#include "doctor/wording.h"
+#include "mounter/kernel_checks.h"
+#include "volume/kubelet_layout.h"
+
+namespace csi_shim::doctor {
+namespace {
+
+// What an unmounted path holds, such as `3 entries, such as "db"`. Empty if it holds nothing.
+std::string ContentOf(const Survey& survey, const AbsolutePath& path) {
+  const auto kind = survey.disk().KindOf(path);
+  if (!kind) return fmt::format("unknown content ({})", kind.error().message);
+  if (*kind == FileKind::kMissing || *kind == FileKind::kEmptyFile) return "";
+  if (*kind != FileKind::kDirectory) return "a file";
+  const auto names = survey.disk().List(path);
+  if (!names) return fmt::format("unknown content ({})", names.error().message);
+  if (names->size() < 2) return names->empty() ? "" : Quoted(names->front());
+  return fmt::format("{} and {} more", Quoted(names->front()), names->size() - 1);
+}
+
+Finding StrayData(const Survey& survey, const AbsolutePath& path, std::string_view content,
+                  std::string consequence) {
+  constexpr std::size_t kDigits = 12;
+  const AbsolutePath& root = survey.layout().root();
+  const AbsolutePath refuge = (path.IsAtOrUnder(root) ? root : path.Parent()) /
+                              ("stray-" + Sha256Hex(path.str()).substr(0, kDigits));
+  return {Kind::kStrayData,
+          Severity::kWarning,
+          path,
+          fmt::format("nothing is mounted, yet it holds {}, on the node's own disk", content),
+          std::move(consequence),
+          CommandOn(CommandOn("mv -nT", path), refuge)};
+}
+
+void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings) {
+  const VolumeState& volume = *site.volume;
+  const std::string fix = TeardownCommand(survey, site);
+  const bool mounts_nothing = volume.stage == Phase::kDone && !volume.record->look;
+  if (site.mounts.empty() && !mounts_nothing) {
+    if (survey.IsBlind() || !site.mounts_elsewhere.empty()) return;
+    findings.push_back(
+        {Kind::kLeftoverRecord, Severity::kWarning, site.path,
+         fmt::format("a record of {} remains, with no pod, target or mount; whether the driver "
+                     "still holds anything is unknown",
+                     VolumeAt(site)),
+         "csi-shim counts the volume as in use, and kubelet will never unstage it", fix});
+    return;
+  }
+  const bool is_meant = volume.StageIsPinned();
+  findings.push_back(
+      {Kind::kStagedUnused, is_meant ? Severity::kInfo : Severity::kWarning, site.path,
+       fmt::format("{} is staged{}, and no pod or target uses it", VolumeAt(site),
+                   site.mounts.empty() ? "" : " on " + DescribeMount(site.mounts.front())),
+       volume.record ? "it stays in use until it is unstaged"
+                     : "kubelet forgets such a stage when it restarts, and then lets the volume be "
+                       "detached while it is mounted",
+       fix});
+}
+
+void CheckBareStaging(const Survey& survey, const Site& site, Findings& findings) {
+  const VolumeState& volume = *site.volume;
+  const bool has_users = !volume.Users().empty();
+  const bool was_mounted = volume.staging.record && volume.record && volume.record->look;
+  if (const std::string content = ContentOf(survey, site.path); !content.empty()) {
+    // Some drivers mount nothing here, and keep files of their own.
+    const bool may_be_in_use = !was_mounted && (has_users || volume.stage == Phase::kDone);
+    findings.push_back(StrayData(
+        survey, site.path, content,
+        may_be_in_use ? "none if they are the driver's own, which is unknown; leave them while "
+                        "the volume is in use"
+                      : "kubelet cannot remove the directory, and the next stage hides the files"));
+    if (may_be_in_use) findings.back().severity = Severity::kInfo;
+  }
+  if (was_mounted && has_users) {
+    findings.push_back({Kind::kLeftoverRecord, Severity::kWarning, site.path,
+                        fmt::format("{} was staged here, and the mount is gone", VolumeAt(site)),
+                        "no further target can be published until it is staged again",
+                        TeardownCommand(survey, site)});
+  }
+}
+
+void CheckStaging(const Survey& survey, const Site& site, Findings& findings) {
+  const VolumeState& volume = *site.volume;
+  if (site.IsUnmountedEverywhere() && !survey.IsBlind()) CheckBareStaging(survey, site, findings);
+  if (!site.is_unused_stage) return;
+  if (volume.staging.record && !volume.StagingIsMisplaced())
+    CheckUnusedStage(survey, site, findings);
+  const auto& attachment = volume.attachment.record;
+  if (attachment && !attachment->tenure.pinned && !volume.staging.Exists() && site.mounts.empty()) {
+    findings.push_back(
+        {Kind::kLeftoverRecord, Severity::kWarning, survey.layout().VolumeDirectory(volume.key),
+         fmt::format("{} was attached for a mount that is no longer there", VolumeAt(site)),
+         "no other node can attach it",
+         ShimCommand(survey, "detach " + AsArguments(attachment->settings.volume))});
+  }
+}
+
+void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings) {
+  const bool has_record = site.target != nullptr && site.target->record;
+  if (has_record && !site.target->record->options.verify) return;
+  if (const auto occupied = TargetIsOccupied(survey.parts, site.path); occupied && *occupied)
+    return;
+  const std::string harm = site.pod != nullptr ? "kubelet cannot remove the pod's directory"
+                                               : "csi-shim leaves it alone";
+  if (const std::string content = ContentOf(survey, site.path); !content.empty()) {
+    findings.push_back(StrayData(
+        survey, site.path, content,
+        fmt::format("these may be a workload's writes, which the volume lacks; {}", harm)));
+  } else if (has_record) {
+    findings.push_back(
+        {Kind::kLeftoverRecord, Severity::kWarning, site.path,
+         fmt::format("a record of {} remains, and nothing is mounted{}", VolumeAt(site),
+                     site.pod != nullptr ? "; whether the pod still exists is unknown" : ""),
+         site.pod != nullptr
+             ? "if the pod is gone, kubelet logs an orphaned pod for ever and keeps its directory"
+             : "the volume stays in use, and writes to this path land on the node's own disk",
+         TeardownCommand(survey, site)});
+  } else if (site.target == nullptr && EmptyDirectoriesOf(survey, site).empty()) {
+    const AbsolutePath directory = site.path.Parent();
+    const std::string beside = ContentOf(survey, directory);
+    if (!beside.empty() && survey.mounts.AtOrUnder(directory).empty()) {
+      findings.push_back(StrayData(survey, directory, beside, harm));
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<AbsolutePath> EmptyDirectoriesOf(const Survey& survey, const Site& site) {
+  if (site.target != nullptr || !site.IsUnmountedEverywhere()) return {};
+  if (site.IsStaging() && (site.volume->staging.Exists() || !site.volume->Users().empty()))
+    return {};
+  std::vector<AbsolutePath> empty;
+  for (const AbsolutePath& directory : site.IsStaging()
+                                           ? DirectoriesOfStage(survey.layout(), site.path)
+                                           : std::vector{site.path, site.path.Parent()}) {
+    const auto kind = survey.disk().KindOf(directory);
+    if (kind && *kind == FileKind::kMissing) continue;
+    if (!kind || *kind != FileKind::kDirectory || !survey.mounts.AtOrUnder(directory).empty() ||
+        !survey.foreign.On(survey.mounts, directory).empty()) {
+      return {};
+    }
+    const auto names = survey.disk().List(directory);
+    const auto is_listed = [&](const std::string& name) {
+      return std::ranges::count(empty, directory / name) > 0;
+    };
+    if (!names || !std::ranges::all_of(*names, is_listed)) return {};
+    empty.push_back(directory);
+  }
+  return empty;
+}
+
+void CheckLeftovers(const Survey& survey, const std::set<AbsolutePath>& out_of_reach,
+                    Findings& findings) {
+  for (const Site& site : survey.sites) {
+    if (site.IsStaging()) CheckStaging(survey, site, findings);
+    if (survey.IsBlind() || !site.IsUnmountedEverywhere() || out_of_reach.contains(site.path))
+      continue;
+    if (!site.IsStaging()) CheckBareTarget(survey, site, findings);
+    if (const auto empty = EmptyDirectoriesOf(survey, site); !empty.empty()) {
+      findings.push_back({Kind::kLeftoverRecord, Severity::kInfo, empty.back(),
+                          "an empty directory remains, with no record and no mount",
+                          site.IsStaging() ? "none" : "kubelet may keep the pod's directory",
+                          ShimCommand(survey, "doctor --repair")});
+    }
+  }
+}
+
+}  // namespace csi_shim::doctor

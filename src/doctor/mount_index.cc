@@ -1,0 +1,92 @@
+#include "doctor/mount_index.h"
+
+namespace csi_shim::doctor {
+namespace {
+
+// Appends the values whose key is the path `top`, or lies under it.
+template <typename Value>
+void CollectSubtree(const std::multimap<std::string, Value>& index, const std::string& top,
+                    std::vector<Value>& found) {
+  const auto [first, last] = index.equal_range(top);
+  for (auto entry = first; entry != last; ++entry) found.push_back(entry->second);
+  const std::string inside = top + "/";
+  for (auto entry = index.lower_bound(inside);
+       entry != index.end() && entry->first.starts_with(inside); ++entry) {
+    found.push_back(entry->second);
+  }
+}
+
+std::string TextOf(const Place& place) { return fmt::format("{}:{}", place.first, place.second); }
+
+}  // namespace
+
+MountIndex::MountIndex(std::shared_ptr<const MountList> table)
+    : table_(std::move(table)), by_id_(IndexById(*table_)) {
+  for (const MountEntry& mount : *table_) by_mount_point_.emplace(mount.mount_point.str(), &mount);
+}
+
+MountList MountIndex::AtOrUnder(const AbsolutePath& path) const {
+  std::vector<const MountEntry*> found;
+  CollectSubtree(by_mount_point_, path.str(), found);
+  MountList mounts;
+  mounts.reserve(found.size());
+  for (const MountEntry* mount : found) mounts.push_back(*mount);
+  return mounts;
+}
+
+const MountEntry* MountIndex::Around(const AbsolutePath& path) const {
+  for (AbsolutePath outer = path.Parent();; outer = outer.Parent()) {
+    const auto [first, last] = by_mount_point_.equal_range(outer.str());
+    if (first != last) return std::prev(last)->second;
+    if (outer.IsRoot()) return nullptr;
+  }
+}
+
+Place MountIndex::PlaceAt(const AbsolutePath& path) const {
+  const MountEntry* around = Around(path);
+  if (around == nullptr) return {0, path};
+  return {around->device, around->root / path.RelativeTo(around->mount_point)};
+}
+
+std::size_t MountIndex::DepthOf(const MountEntry& mount) const {
+  std::size_t depth = 0;
+  for (const MountEntry* layer = &mount;
+       layer->mount_point == mount.mount_point && depth < by_id_.size();) {
+    if (layer->fs_type != "autofs") ++depth;
+    const auto below = by_id_.find(layer->parent_id);
+    if (below == by_id_.end() || below->second->id == layer->id) break;
+    layer = below->second;
+  }
+  return depth;
+}
+
+ForeignIndex::ForeignIndex(std::vector<MountNamespace> namespaces)
+    : namespaces_(std::move(namespaces)) {
+  for (const MountNamespace& where : namespaces_) {
+    const MountsById by_id = IndexById(where.mounts);
+    for (const MountEntry& mount : where.mounts) {
+      const auto parent = by_id.find(mount.parent_id);
+      const bool follows_us = parent != by_id.end() && parent->second->receives_propagation;
+      mounts_.push_back({&where, &mount, PlaceOf(mount, by_id), follows_us});
+    }
+  }
+  for (const ForeignMount& mount : mounts_) by_place_.emplace(TextOf(mount.place), &mount);
+}
+
+std::vector<const ForeignMount*> ForeignIndex::On(const MountIndex& ours,
+                                                  const AbsolutePath& path) const {
+  std::vector<const ForeignMount*> found;
+  const Place place = ours.PlaceAt(path);
+  CollectSubtree(by_place_, TextOf(place), found);
+  // Where either table does not show the filesystem, the spelling is all there is.
+  if (place.first != 0) {
+    CollectSubtree(by_place_, TextOf({0, path}), found);
+    return found;
+  }
+  for (const ForeignMount& foreign : mounts_) {
+    if (foreign.mount->mount_point.IsAtOrUnder(path)) found.push_back(&foreign);
+  }
+  return found;
+}
+
+}  // namespace csi_shim::doctor

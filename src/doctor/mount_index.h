@@ -1,0 +1,62 @@
+// Mount tables, arranged so that a question about one path does not cost a pass over them.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "volume/mount_relations.h"
+
+namespace csi_shim::doctor {
+
+// This namespace's mounts at one moment.
+class MountIndex {
+ public:
+  explicit MountIndex(std::shared_ptr<const MountList> table);
+
+  const MountList& all() const { return *table_; }
+  const MountsById& by_id() const { return by_id_; }
+
+  // By mount point, and oldest first within one.
+  MountList AtOrUnder(const AbsolutePath& path) const;
+  // The mount that shows the directory in which `path` lies. Null in a chroot.
+  const MountEntry* Around(const AbsolutePath& path) const;
+  // What a mount at `path` would cover.
+  Place PlaceAt(const AbsolutePath& path) const;
+  // How many layers lie at `mount`'s mount point, from it downwards. Twins are not layers.
+  std::size_t DepthOf(const MountEntry& mount) const;
+
+ private:
+  std::shared_ptr<const MountList> table_;
+  MountsById by_id_;
+  std::multimap<std::string, const MountEntry*> by_mount_point_;
+};
+
+struct ForeignMount {
+  const MountNamespace* where;
+  const MountEntry* mount;
+  Place place;
+  // An unmount of ours at the same place would take it away too.
+  bool follows_us = false;
+};
+
+// The mounts of the other namespaces.
+class ForeignIndex {
+ public:
+  explicit ForeignIndex(std::vector<MountNamespace> namespaces);
+  ForeignIndex(ForeignIndex&&) = default;
+
+  const std::vector<ForeignMount>& all() const { return mounts_; }
+
+  // Those at or under the directory that we call `path`, by whatever name they know it.
+  std::vector<const ForeignMount*> On(const MountIndex& ours, const AbsolutePath& path) const;
+
+ private:
+  std::vector<MountNamespace> namespaces_;
+  std::vector<ForeignMount> mounts_;
+  std::multimap<std::string, const ForeignMount*> by_place_;
+};
+
+}  // namespace csi_shim::doctor

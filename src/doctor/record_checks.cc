@@ -1,0 +1,219 @@
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "doctor/checks.h"
+#include "doctor/wording.h"
+#include "store/wanted_mounts.h"
+#include "volume/kubelet_layout.h"
+
+namespace csi_shim::doctor {
+namespace {
+
+// Evidence short of proof for which volume a lost record named.
+class Likelihoods {
+ public:
+  explicit Likelihoods(const Survey& survey) {
+    for (const Site& site : survey.sites) {
+      const auto volume = site.volume == nullptr ? std::nullopt : site.volume->Identify();
+      if (!volume) continue;
+      if (site.pod != nullptr && !site.pod->is_inline) by_name_[site.pod->name].insert(*volume);
+      if (!site.mounts.empty()) by_filesystem_[site.Shown()].insert(*volume);
+    }
+  }
+
+  struct Guess {
+    std::optional<VolumeId> volume;
+    std::string grounds;
+  };
+
+  Guess Of(const Site& site, const std::optional<std::string>& name) const {
+    if (!site.mounts.empty()) {
+      if (const auto volume = OnlyOne(by_filesystem_, site.Shown())) {
+        return {volume, fmt::format("it shows the same filesystem as {}", DisplayName(*volume))};
+      }
+    }
+    if (const auto volume = name ? OnlyOne(by_name_, *name) : std::nullopt) {
+      return {volume,
+              fmt::format("a pod's record of the same name is for {}", DisplayName(*volume))};
+    }
+    return {.grounds = "which volume it is, is unknown: its PV gives the driver and the handle"};
+  }
+
+ private:
+  template <typename Key>
+  static std::optional<VolumeId> OnlyOne(const std::map<Key, std::set<VolumeId>>& index,
+                                         const Key& key) {
+    const auto found = index.find(key);
+    if (found == index.end() || found->second.size() != 1) return std::nullopt;
+    return *found->second.begin();
+  }
+
+  std::map<std::string, std::set<VolumeId>> by_name_;
+  std::map<Place, std::set<VolumeId>> by_filesystem_;
+};
+
+FileKind KindOrOther(const Survey& survey, const AbsolutePath& path) {
+  const auto kind = survey.disk().KindOf(path);
+  return kind ? *kind : FileKind::kOther;
+}
+
+bool IsMissingOrRegular(FileKind kind) {
+  return kind == FileKind::kMissing || kind == FileKind::kEmptyFile || kind == FileKind::kFile;
+}
+
+// What is unknown is a shell variable, without which the command does nothing.
+std::string WriteRecordCommand(const Survey& survey, const AbsolutePath& file,
+                               const VolumeId& known, const std::optional<std::string>& name) {
+  const auto word = [](const std::string& value, std::string_view variable) {
+    return value.empty() ? fmt::format(R"("${{{}:?}}")", variable)
+                         : ShellQuoted(JsonEscaped(value));
+  };
+  const std::string print =
+      fmt::format(R"(printf '{{"driverName":"%s",{}"volumeHandle":"%s"}}\n' {}{} {} >)",
+                  name ? R"("specVolID":"%s",)" : "", word(known.driver, "DRIVER"),
+                  name ? " " + word(*name, "PV") : "", word(known.handle, "HANDLE"));
+  const std::string path = ShellQuoted(file.str());
+  if (IsMissingOrRegular(KindOrOther(survey, file))) return fmt::format("{} {}", print, path);
+  return fmt::format("{0} {1}.new && rm -d {1} && mv {1}.new {1}", print, path);
+}
+
+// A raw device's pods, or our own volume record, show a stage that may have mounted nothing.
+bool StagingRecordIsLost(const Site& site) {
+  const VolumeState& volume = *site.volume;
+  if (volume.staging.Exists()) return !volume.staging.record;
+  return !site.mounts.empty() || std::ranges::any_of(volume.Users(), [&](const Target* user) {
+    return user->pod ? !user->record : user->phase != Phase::kUnsent;
+  });
+}
+
+Finding LostStagingRecord(const Survey& survey, const Likelihoods& likelihoods, const Site& site) {
+  const VolumeState& volume = *site.volume;
+  Finding finding = {Kind::kRecordUnreadable, Severity::kError, site.path, volume.staging.damage,
+                     "the volume cannot be unstaged, so it stays in use and is never detached"};
+  if (!volume.staging.Exists()) {
+    finding.kind = Kind::kRecordMissing;
+    finding.evidence =
+        fmt::format("{}, but there is no {}",
+                    site.mounts.empty() ? "it has a target"
+                                        : DescribeMount(site.mounts.front()) + " is mounted",
+                    kStagingRecordName);
+    finding.consequence =
+        "kubelet takes a missing record for a finished unstage, and lets the volume be detached "
+        "while it is mounted; csi-shim refuses to unstage it";
+  }
+  if (const auto proven = ProvenOwnerOfLostRecord(survey, site)) {
+    finding.evidence += fmt::format("; another record proves that it is {}", DisplayName(*proven));
+    finding.fix = ShimCommand(survey, "doctor --repair");
+    return finding;
+  }
+  const auto name = NameInStagingPath(survey.layout(), site.path);
+  const std::string driver = DriverOfDirectory(volume.key);
+  Likelihoods::Guess guess = {volume.Identify(), "it is " + VolumeAt(site)};
+  if (!guess.volume && name) guess = likelihoods.Of(site, name);
+  if (!guess.volume && !name) {
+    guess.grounds = "its handle is unknown: it is the one whose SHA-256 is the directory's name";
+  }
+  finding.evidence += "; " + guess.grounds;
+  const bool is_block = volume.key.driver_directory() == kBlockDirectory;
+  finding.fix = WriteRecordCommand(survey, RecordBeside(site.path),
+                                   guess.volume.value_or(VolumeId{.driver = driver}),
+                                   is_block ? name : std::nullopt);
+  return finding;
+}
+
+Finding MisplacedRecord(const Survey& survey, const Site& site) {
+  const VolumeState& volume = *site.volume;
+  const VolumeId& named = volume.staging.record.value();
+  const VolumeId rightful =
+      volume.Identify().value_or(VolumeId{.driver = DriverOfDirectory(volume.key)});
+  const bool hash_fits = VolumeKey::Of(named)->volume_directory() == volume.key.volume_directory();
+  return {
+      Kind::kRecordMismatch,
+      Severity::kError,
+      site.path,
+      fmt::format("its record names {}, whose {} does not fit the path; the directory is for {}",
+                  DisplayName(named), hash_fits ? "driver" : "hash",
+                  hash_fits ? DisplayName({rightful.driver, named.handle}) : VolumeAt(site)),
+      "an unstage would name the wrong volume to the driver",
+      WriteRecordCommand(survey, RecordBeside(site.path),
+                         hash_fits ? VolumeId{rightful.driver, named.handle} : rightful,
+                         std::nullopt)};
+}
+
+Finding LostPodRecord(const Survey& survey, const Likelihoods& likelihoods, const Site& site) {
+  const PodUse& pod = *site.pod;
+  const bool is_missing =
+      KindOrOther(survey, pod.record_file) == FileKind::kMissing && !site.mounts.empty();
+  Finding finding = {
+      is_missing ? Kind::kRecordMissing : Kind::kRecordUnreadable, Severity::kError, site.path,
+      is_missing ? fmt::format("{} is mounted for pod {}, but there is no {}",
+                               DescribeMount(site.mounts.front()), pod.pod_uid, kStagingRecordName)
+                 : site.target->damage,
+      "kubelet cannot unpublish it, so the pod stays Terminating; after a restart kubelet lets "
+      "the volume be detached while it is mounted"};
+  if (site.IsUnmountedEverywhere() && !survey.IsBlind()) {
+    finding.evidence += "; nothing is mounted";
+    finding.consequence = "kubelet cannot unpublish it, so the pod stays Terminating";
+    finding.fix = ShimCommand(survey, CommandOn("umount --force", site.path));
+    return finding;
+  }
+  const auto guess = likelihoods.Of(site, pod.name);
+  finding.evidence += "; " + guess.grounds;
+  finding.fix =
+      WriteRecordCommand(survey, pod.record_file, guess.volume.value_or(VolumeId()), pod.name);
+  return finding;
+}
+
+void CheckOwnRecords(const Survey& survey, const VolumeState& volume, Findings& findings) {
+  const auto add = [&](const std::string& damage, std::string consequence, std::string_view fix) {
+    if (damage.empty()) return;
+    findings.push_back({Kind::kRecordUnreadable, Severity::kError,
+                        survey.layout().VolumeDirectory(volume.key), damage, std::move(consequence),
+                        ShimCommand(survey, fix)});
+  };
+  const auto name = volume.Identify();
+  add(volume.attachment.damage, "the volume cannot be detached",
+      "detach --force " + (name ? AsArguments(*name) : R"("${HANDLE:?}")"));
+  for (const Target* user : volume.Users()) {
+    if (user->pod) continue;
+    add(user->damage, "that target counts as a user, so the volume is never unstaged",
+        R"(umount --force "${TARGET:?}")");
+  }
+}
+
+}  // namespace
+
+std::optional<VolumeId> ProvenOwnerOfLostRecord(const Survey& survey, const Site& site) {
+  if (!site.IsStaging() || !StagingRecordIsLost(site)) return std::nullopt;
+  auto volume = site.volume->Identify();
+  if (!volume || survey.layout().StagingPath(*VolumeKey::Of(*volume)) != site.path)
+    return std::nullopt;
+  // Only a regular file can be kept as a copy.
+  if (!IsMissingOrRegular(KindOrOther(survey, RecordBeside(site.path)))) return std::nullopt;
+  return volume;
+}
+
+Result<void> CheckRecords(const Survey& survey, Findings& findings) {
+  const Likelihoods likelihoods(survey);
+  for (const Site& site : survey.sites) {
+    if (site.IsStaging()) {
+      if (StagingRecordIsLost(site))
+        findings.push_back(LostStagingRecord(survey, likelihoods, site));
+      if (site.volume->StagingIsMisplaced()) findings.push_back(MisplacedRecord(survey, site));
+      CheckOwnRecords(survey, *site.volume, findings);
+    } else if (site.target != nullptr && !site.target->record && !site.pod->block_link) {
+      findings.push_back(LostPodRecord(survey, likelihoods, site));
+    }
+  }
+  const auto wishes = CSI_TRY(ReadWishes(survey.parts.root));
+  for (const StoredWish& wish : wishes) {
+    if (wish.record) continue;
+    findings.push_back({Kind::kRecordUnreadable, Severity::kError, survey.layout().Wanted(),
+                        wish.damage, "the daemon neither restores nor removes that mount",
+                        ShimCommand(survey, R"(apply --owner "${OWNER:?}" "${FILE:?}")")});
+  }
+  return {};
+}
+
+}  // namespace csi_shim::doctor

@@ -1,0 +1,134 @@
+#include "doctor/survey.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "doctor/processes.h"
+#include "store/volume_reader.h"
+#include "volume/kubelet_layout.h"
+
+namespace csi_shim::doctor {
+namespace {
+
+// For a path in the root's own tree. The table misses a mount made since, or behind a symlink.
+MountList ConfirmedMounts(const Survey& survey, const AbsolutePath& path) {
+  MountList mounts = survey.mounts.AtOrUnder(path);
+  if (!mounts.empty()) return mounts;
+  if (const auto top = survey.parts.mounts.Find(path); top && *top) mounts.push_back(**top);
+  return mounts;
+}
+
+void AddSite(Survey& survey, Site site) {
+  // Our own target can lie in any filesystem, even one that hangs.
+  site.mounts =
+      site.IsOurTarget() ? survey.mounts.AtOrUnder(site.path) : ConfirmedMounts(survey, site.path);
+  if (site.mounts.empty()) site.mounts_elsewhere = survey.foreign.On(survey.mounts, site.path);
+  survey.sites.push_back(std::move(site));
+}
+
+void AddSites(Survey& survey) {
+  for (const VolumeState& volume : survey.volumes) {
+    if (volume.key.driver_directory() != kUnnamedDirectory) {
+      AddSite(survey, {.path = volume.staging_path, .volume = &volume});
+    }
+    for (const Target* user : volume.Users()) {
+      if (user->pod) {
+        AddSite(survey, {user->pod->target, &volume, user, &*user->pod});
+      } else if (user->record) {
+        AddSite(survey, {user->record->path, &volume, user});
+      }
+    }
+  }
+  for (const PodUse& use : survey.tree.unrecorded)
+    AddSite(survey, {.path = use.target, .pod = &use});
+}
+
+void MarkUnusedStages(std::vector<Site>& sites) {
+  std::set<Place> of_pods;
+  std::set<Place> of_unnamed_pods;
+  for (const Site& site : sites) {
+    if (site.pod == nullptr || site.target == nullptr || site.mounts.empty()) continue;
+    of_pods.insert(site.Shown());
+    if (!site.target->record) of_unnamed_pods.insert(site.Shown());
+  }
+  for (Site& site : sites) {
+    if (!site.IsStaging() || !site.volume->Users().empty()) continue;
+    const auto& may_be_its_own = site.volume->staging.record ? of_unnamed_pods : of_pods;
+    site.is_unused_stage = site.mounts.empty() || !may_be_its_own.contains(site.Shown());
+  }
+}
+
+// Another namespace has mounts on the root that ours lacks.
+Blindness FindHiddenMounts(const Survey& survey, const std::vector<pid_t>& hosts,
+                           bool sees_a_mount) {
+  std::map<pid_t, std::pair<const ForeignMount*, const Site*>> one_of_each_namespace;
+  for (const Site& site : survey.sites) {
+    for (const ForeignMount* foreign : site.mounts_elsewhere) {
+      one_of_each_namespace.try_emplace(foreign->where->pid, foreign, &site);
+    }
+  }
+  Blindness blindness;
+  for (const auto& [pid, example] : one_of_each_namespace) {
+    const std::string name = MountNamespaceOf(pid);
+    const bool is_host = std::ranges::count(hosts, name, MountNamespaceOf) > 0;
+    if (!is_host && sees_a_mount) continue;
+    blindness = {fmt::format("this mount namespace {} not see the host's mounts, as in a debug "
+                             "container: process {} ({}) has one at {}, and we have none",
+                             is_host ? "does" : "may", pid, example.first->where->command,
+                             example.second->path),
+                 pid, is_host};
+    if (is_host) break;
+  }
+  return blindness;
+}
+
+Blindness FindBlindness(const Survey& survey) {
+  const auto kubelet = ListenerOf(survey.layout().KubeletSocket());
+  std::vector<pid_t> hosts = Ancestors();
+  if (kubelet) hosts.push_back(*kubelet);
+  const bool sees_a_mount =
+      std::ranges::any_of(survey.sites, [](const Site& site) { return !site.mounts.empty(); });
+  Blindness blindness = FindHiddenMounts(survey, hosts, sees_a_mount);
+  if (!blindness.reason.empty()) return blindness;
+  if (kubelet == 0) {
+    return {.reason =
+                "the kubelet runs outside this PID namespace, so we cannot see the host's "
+                "processes and their mounts, as in a debug container",
+            .is_certain = true};
+  }
+  const MountEntry* carrier = survey.mounts.Around(survey.layout().Pods());
+  const bool is_lent =
+      carrier != nullptr && !carrier->root.IsRoot() && !carrier->receives_propagation;
+  if (is_lent && !sees_a_mount && !survey.tree.users.empty() && !IsInFirstPidNamespace()) {
+    return {.reason =
+                "this container may not see the host's mounts: it has the root through a "
+                "bind mount without propagation, and no pod's volume is mounted in it"};
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<const Survey>> TakeSurvey(const MounterParts& parts) {
+  auto table = CSI_TRY(parts.mounts.All());
+  auto namespaces = CSI_TRY(parts.mounts.OtherNamespaces());
+  KubeletTree tree = CSI_TRY(ReadKubeletTree(parts.root));
+  auto survey = std::make_unique<Survey>(parts, MountIndex(std::move(table)),
+                                         ForeignIndex(std::move(namespaces)), std::move(tree));
+  for (const PodUse& use : std::exchange(survey->tree.unrecorded, {})) {
+    if (ConfirmedMounts(*survey, use.target).empty()) {
+      survey->tree.unrecorded.push_back(use);
+    } else {
+      AddUnrecordedUser(survey->tree, use);
+    }
+  }
+  survey->volumes = CSI_TRY(ReadAllVolumes(parts.root, survey->tree));
+  AddSites(*survey);
+  MarkUnusedStages(survey->sites);
+  survey->blindness = FindBlindness(*survey);
+  return survey;
+}
+
+}  // namespace csi_shim::doctor

@@ -1,0 +1,59 @@
+// One look at a root's records and at the mount tables, for every check to share. Taking it locks
+// nothing, writes nothing and enters no volume.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "doctor/mount_index.h"
+#include "mounter/mounter.h"
+#include "store/kubelet_tree.h"
+
+namespace csi_shim::doctor {
+
+// A path where a driver mounts, or once did.
+struct Site {
+  AbsolutePath path;
+  const VolumeState* volume = nullptr;  // Null for a pod's directory with no record and no mount.
+  const Target* target = nullptr;       // Null for that, and for a staging path.
+  const PodUse* pod = nullptr;          // Set for a path of a kubelet's pod.
+  MountList mounts;                     // At or under the path.
+  // With no mount here: those of other namespaces.
+  std::vector<const ForeignMount*> mounts_elsewhere;
+
+  // A stage with no user: no record names one, and no pod that a lost record hides has it mounted.
+  bool is_unused_stage = false;
+
+  bool IsStaging() const { return target == nullptr && pod == nullptr; }
+  bool IsOurTarget() const { return target != nullptr && pod == nullptr; }
+  // The filesystem that is mounted, and which directory of it. Needs a mount.
+  Place Shown() const { return {mounts.front().device, mounts.front().root}; }
+  bool IsUnmountedEverywhere() const { return mounts.empty() && mounts_elsewhere.empty(); }
+};
+
+// Why an absence of mounts proves nothing from where we run.
+struct Blindness {
+  std::string reason;       // Empty when we see all that matters.
+  pid_t host_pid = 0;       // A process that does see the mounts, if we know one.
+  bool is_certain = false;  // Otherwise the fault may lie with the other namespace.
+};
+
+// Its parts point into each other.
+struct Survey {
+  const MounterParts& parts;
+  MountIndex mounts;
+  ForeignIndex foreign;
+  KubeletTree tree;
+  std::vector<VolumeState> volumes;
+  std::vector<Site> sites;
+  Blindness blindness;
+
+  const Layout& layout() const { return parts.root.layout(); }
+  const Disk& disk() const { return parts.root.disk(); }
+  bool IsBlind() const { return !blindness.reason.empty(); }
+};
+
+Result<std::unique_ptr<const Survey>> TakeSurvey(const MounterParts& parts);
+
+}  // namespace csi_shim::doctor

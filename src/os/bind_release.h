@@ -1,0 +1,15 @@
+// Undoing a bind mount that another program made.
+#pragma once
+
+#include "base/path.h"
+#include "base/time.h"
+
+namespace csi_shim {
+
+// Removes the top layer at `target`, never lazily, from a child that is abandoned if it hangs.
+Result<void> UnmountInChild(const AbsolutePath& target, const Call& call);
+
+// Detaches the loop devices that were set up on the path `file`.
+Result<void> DetachLoopDevicesOn(const AbsolutePath& file);
+
+}  // namespace csi_shim

@@ -1,0 +1,42 @@
+// What a kubelet has recorded of its pods' volumes, as targets. A path that has a claim of ours is
+// ours, and is left out. Nothing here locks, writes or enters a volume.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/state_root.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+struct KubeletTree {
+  // By the volume that their record names, or by StandInKey if it cannot be read.
+  std::map<VolumeKey, std::vector<Target>> users;
+  // Pods' volume directories that have no record. Only the kernel knows whether one is in use.
+  std::vector<PodUse> unrecorded;
+};
+
+Result<KubeletTree> ReadKubeletTree(const StateRoot& root);
+
+// One volume's part of that tree.
+Result<std::vector<Target>> ReadPodUsers(const StateRoot& root, const VolumeKey& key);
+
+// Counts a use that has no record as a user whose record is damaged.
+void AddUnrecordedUser(KubeletTree& tree, const PodUse& use);
+
+// The staging paths of raw block volumes, whether or not those directories exist.
+Result<std::vector<AbsolutePath>> BlockStagingPaths(const StateRoot& root);
+
+// The pod's use that `path` names: its target, or for a raw device also its link or its bind.
+std::optional<PodUse> FindPodUse(const StateRoot& root, const AbsolutePath& path);
+
+// The volume at `target`: the one that a pod's record names, or else the one that claimed it.
+Result<std::optional<VolumeKey>> VolumeOfTarget(const StateRoot& root, const AbsolutePath& target);
+
+// Whether a mount there is a pod's own volume, or a subPath of one, by a record or a claim.
+bool IsRecordedPodMount(const StateRoot& root, const AbsolutePath& mount_point);
+
+}  // namespace csi_shim
