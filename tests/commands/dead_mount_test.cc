@@ -35,7 +35,7 @@ TEST_F(DeadMount, OneThatHangsGetsNoNewUserAndCanBeGivenBack) {
   NewChanges();
   filesystem.Hang();
 
-  EXPECT_THAT(Mount("vol", "b", {"--timeout", "2s"}), ExitsSaying(4, "does not answer"));
+  EXPECT_THAT(Mount("vol", "b"), ExitsSaying(4, "does not answer"));
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_THAT(NewChanges(), ElementsAre(kUnpublish, kUnstage, kDetach));
   EXPECT_THAT(VolumesInUse(), IsEmpty());

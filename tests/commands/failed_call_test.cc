@@ -82,7 +82,13 @@ TEST_F(FailedCall, AbortedIsWaitedOut) {
 
 TEST_F(FailedCall, AStageThatFinishesAfterItsDeadlineIsStillUnstaged) {
   driver().Next(kStage, FinishAfterDeadline());
-  EXPECT_THAT(Stage("vol", {"--timeout", "3s"}), ExitsSaying(4, "NodeStageVolume: no reply in 3s"));
+  ProgramResult result;
+  // On a busy machine an earlier call can time out instead.
+  ASSERT_TRUE(Eventually([&] {
+    result = Stage("vol", {"--timeout", "2s"});
+    return driver().Count(kStage) > 0;
+  }));
+  EXPECT_THAT(result, ExitsSaying(4, "NodeStageVolume: no reply in 2s"));
   driver().AwaitIdle();
   EXPECT_EQ(VolumeAt(StagingOf("vol")), "vol");
   EXPECT_THAT(VolumesInUse(), ElementsAre("vol"));

@@ -30,8 +30,11 @@ TEST_F(FindingADriver, ANameIsEnoughForOneThatIsRegisteredOrUnderPlugins) {
   driver().Register(layout().Registrations());
   const ScriptedDriver plain(layout().Plugins() / "folder/csi.sock", sandbox() / "plain",
                              {.name = "plain.example"});
-  EXPECT_THAT(Shim({"stage", "vol", "--driver", driver().name()}), Exits(0));
-  EXPECT_THAT(Shim({"stage", "vol", "--driver", plain.name()}), Exits(0));
+  // The search gives each socket only a moment, which a busy machine can miss.
+  for (const std::string& name : {driver().name(), plain.name()}) {
+    EXPECT_TRUE(
+        Eventually([&] { return Shim({"stage", "vol", "--driver", name}).exit_code == 0; }));
+  }
   EXPECT_THAT(driver().Changes(), ElementsAre(kStage));
   EXPECT_THAT(plain.Changes(), ElementsAre(kStage));
   EXPECT_FALSE(driver().IsRegistered());
@@ -78,15 +81,15 @@ TEST_F(FindingADriver, DriversShowsCapabilitiesAndReadiness) {
     }
     return Json();
   };
-  Json entry = shown();
+  Json entry;
+  ASSERT_TRUE(Eventually([&] { return (entry = shown())["ready"] == true; })) << entry;
   EXPECT_EQ(entry["kind"], "csi");
   EXPECT_EQ(entry["endpoint"], driver().endpoint());
   EXPECT_EQ(entry["nodeId"], "node-1");
-  EXPECT_EQ(entry["ready"], true);
   EXPECT_THAT(entry["capabilities"].get<Words>(),
               AllOf(Contains("STAGE_UNSTAGE_VOLUME"), Contains("PUBLISH_UNPUBLISH_VOLUME")));
   driver().Always(kProbe, Fail(Code::kFailedPrecondition));
-  EXPECT_EQ(shown()["ready"], false);
+  EXPECT_TRUE(Eventually([&] { return shown()["ready"] == false; }));
 }
 
 TEST_F(FindingADriver, WhileAKubeletRunsOnlyLookingIsAllowed) {

@@ -121,7 +121,8 @@ TEST_F(Mounting, AMountThatArrivesDuringTheUnstageWaitsAndStagesAgain) {
   Background leaving(OnRoot({"umount", Target("a").str()}));
   barrier.AwaitArrivals();
   Background arriving(MountWords("vol", "b"));
-  EXPECT_THAT(Mount("vol", "c", {"--timeout", "1s"}), ExitsSaying(4, "another operation"));
+  EXPECT_THAT(Mount("vol", "c", {"--driver", driver().name(), "--timeout", "100ms"}),
+              ExitsSaying(4, "another operation"));
   EXPECT_THAT(Mount("unrelated", "d"), Exits(0));
   barrier.Open();
 

@@ -1,0 +1,70 @@
+// Faults that only a simulated machine can have.
+#include "mounter/inventory.h"
+#include "simulated/promises.h"
+#include "support/expect.h"
+
+namespace csi_shim::test {
+namespace {
+
+TEST(UnreadableMountTable, ReleasesNothing) {
+  SimMachine machine(1);
+  machine.driver.attaches = false;
+  const SimProcess process(machine);
+  const Mounter& mounter = process.mounter();
+  for (const char* handle : {"recorded", "forgotten"}) {
+    ASSERT_THAT(mounter.Stage(SimMachine::IdOf(handle), {}, {}), Succeeds());
+  }
+  machine.disk.Erase(RecordBeside(machine.StagingOf("forgotten")));
+  machine.kernel.table_is_unreadable = [] { return true; };
+
+  for (const char* handle : {"recorded", "forgotten"}) {
+    EXPECT_THAT(mounter.Unstage(SimMachine::IdOf(handle), {.force = true}),
+                FailsWith(ErrorCode::kRetry, "mount table"));
+  }
+  const InUseReport report = ReportInUse(Must(ListVolumes(mounter.parts())));
+  EXPECT_THAT(report.volumes, Contains(UniqueName(SimMachine::IdOf("recorded"))));
+  EXPECT_THAT(report.unidentified, ElementsAre(machine.StagingOf("forgotten").str()));
+}
+
+// Crashes a mount and then an unmount at each change of the disk. Another process then carries on
+// from the unsynced state, and the power fails.
+TEST(CrashThenPowerCut, WhatTheNextProcessReliedOnIsDurable) {
+  const AbsolutePath target = AbsolutePath() / "srv/a";
+  for (int moment = 0, crashes = 1; crashes > 0; ++moment) {
+    SCOPED_TRACE(moment);
+    SimMachine machine(moment);
+    machine.driver.on_call = [&](const SimCall& call) {
+      CheckCall(machine, call);
+      return Fault::kNone;
+    };
+    crashes = 0;
+    const auto crash_and_repeat = [&](const std::function<Result<Outcome>(const Mounter&)>& run) {
+      machine.disk.before_change = [left = moment]() mutable {
+        if (left-- == 0) throw Crash();
+      };
+      try {
+        Must(run(SimProcess(machine).mounter()));
+      } catch (const Crash&) {
+        ++crashes;
+      }
+      machine.disk.before_change = [] {};
+      Must(run(SimProcess(machine).mounter()));
+    };
+    // The second target finds all else done, so no other step syncs for it.
+    for (const AbsolutePath& path : {AbsolutePath() / "srv/first", target}) {
+      crash_and_repeat(
+          [&](const Mounter& m) { return m.Mount({SimMachine::IdOf("v"), path}, {}); });
+    }
+    crash_and_repeat([&](const Mounter& m) { return m.Unmount(target, {}); });
+    machine.Reboot();
+
+    const SimProcess next(machine);
+    for (const AbsolutePath& path : {AbsolutePath() / "srv/first", target}) {
+      Must(next.mounter().Unmount(path, {}));
+    }
+    ASSERT_THAT(LeftoversOf(machine), IsEmpty());
+  }
+}
+
+}  // namespace
+}  // namespace csi_shim::test
