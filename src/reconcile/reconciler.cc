@@ -5,8 +5,10 @@
 #include <tuple>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "reconcile/repair_rules.h"
 #include "store/locked_volume.h"
+#include "store/target_claims.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -96,6 +98,12 @@ Result<void> Reconciler::Release(const VolumeKey& key, const Wish& wish, std::st
     return {};
   }
   // It has no record of its own: it never started, or a crash or a person removed that.
+  if (target == nullptr && CSI_TRY(ReadClaim(root, request.target)) == key &&
+      CSI_TRY(parts_.mounter.parts().mounts.Find(request.target))) {
+    return Refused("{} is mounted but its record is gone, so the volume stays in use",
+                   request.target)
+        .WithHint("when nothing uses it, run: umount " + ShellQuoted(request.target.str()));
+  }
   if (state.targets.empty()) {
     const auto is_ours = [](const Tenure& tenure) { return tenure.owner != kManualOwner; };
     const bool staged_by_us =

@@ -100,6 +100,23 @@ TEST_F(Restart, AnUnreadableRecordHoldsOnlyItsOwnVolume) {
   EXPECT_TRUE(driver().IsAttached("v"));
 }
 
+TEST_F(Restart, AMountedTargetThatLostItsRecordKeepsItsVolume) {
+  StartDriver({.stages = false});
+  StartDaemon();
+  ApplyAndWait({Want("v", "a")});
+  const AbsolutePath own = layout().VolumeDirectory(Must(VolumeKey::Of({driver().name(), "v"})));
+  for (const std::string& file : FilesUnder(own)) {
+    if (file.ends_with(".target.json")) unlink((own / file).c_str());
+  }
+  Apply({});
+  ASSERT_TRUE(EventuallySays("v", "its record is gone"));
+  EXPECT_TRUE(driver().IsAttached("v"));
+
+  Unmount(Target("a"));
+  ApplyAndWait({});
+  EXPECT_FALSE(driver().IsAttached("v"));
+}
+
 TEST_F(Restart, OnAFullDiskRefusesNewMountsAndStillTearsDown) {
   MountTmpfs(root(), "size=256k");
   StartDaemon();
