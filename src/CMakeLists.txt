@@ -6,7 +6,7 @@ set(library_folders
   store
   mounter
   reconcile
-  csi flex kube discovery
+  csi flex discovery
   node)
 set(command_folders
   daemon doctor conformance loop_driver
@@ -17,7 +17,5 @@ if(CSI_SHIM_BUILD_COMMAND)
   list(APPEND folders ${command_folders})
 endif()
 foreach(folder IN LISTS folders)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
