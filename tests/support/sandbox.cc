@@ -35,6 +35,7 @@ Sandbox::Sandbox() {
   MountTmpfs(path_, "mode=0755");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a test that cannot clean up should stop loudly.
 Sandbox::~Sandbox() {
   DetachLoopDevices();
   for (; reboots_ > 0; --reboots_) umount2(kBootIdFile, MNT_DETACH);
