@@ -7,6 +7,7 @@ csi_shim_protocol(csi_shim_health_protocol health.proto)
 csi_shim_module(
   csi_shim_api_protocol
   csi_shim_health_protocol
+  csi_shim_kube
   csi_shim_node
   csi_shim_reconcile
   gRPC::grpc++_reflection

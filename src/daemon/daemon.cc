@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "daemon/service_manager.h"
 #include "flex/prober.h"
+#include "kube/cluster_member.h"
 #include "os/system_clock.h"
 #include "reconcile/attachment_check.h"
 #include "reconcile/resync.h"
@@ -45,11 +46,13 @@ Result<Daemon*> Daemon::Start(const AbsolutePath& root, EngineOptions wiring,
                               const DaemonOptions& options) {
   std::unique_ptr<Daemon> daemon(new Daemon(options));
   CSI_TRY(daemon->OpenRoot(root, std::move(wiring)));
+  if (options.cluster) CSI_TRY(daemon->PrepareCluster(*options.cluster));
   const std::vector<VolumeKey> known = CSI_TRY(daemon->reconciler_->Recover());
   daemon->StartRegistry();
   CSI_TRY(daemon->StartServing());
   daemon->MarkAll("recovering", known);
   daemon->StartTimers();
+  if (daemon->cluster_) daemon->cluster_->Start();
   NotifyReady();
   return daemon.release();
 }
@@ -72,6 +75,7 @@ Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
     reconciler_->OnStep(volume, step);
     if (metrics_) metrics_->CountStep(volume.driver, step, took, result);
   };
+  if (options_.cluster) RouteToCluster(wiring);
   engine_ = CSI_TRY(Engine::Open(root.str(), std::move(wiring)));
   if (const auto alone = engine_->CheckNoKubeletRuns(); !alone) {
     return alone.error().WithHint("give the daemon a root of its own with --root");
@@ -103,12 +107,16 @@ Result<void> Daemon::CheckRegistration(const Registration& registration, const C
 }
 
 void Daemon::StartRegistry() {
-  registry_.emplace(DriverRegistryOptions{
-      .directory = engine_->layout().Registrations(),
-      .resync_period = options_.resync_period,
-      .validate = std::bind_front(&Daemon::CheckRegistration, this),
-      .on_change = [this](const std::string& name) { volumes_.WakeGroup(name); },
-      .validate_timeout = options_.call_timeout});
+  registry_.emplace(
+      DriverRegistryOptions{.directory = engine_->layout().Registrations(),
+                            .resync_period = options_.resync_period,
+                            .validate = std::bind_front(&Daemon::CheckRegistration, this),
+                            .on_change =
+                                [this](const std::string& name) {
+                                  volumes_.WakeGroup(name);
+                                  if (cluster_) cluster_->OnDriversChanged();
+                                },
+                            .validate_timeout = options_.call_timeout});
   // A driver that takes longer wakes its volumes when it arrives.
   registry_->AwaitFirstScan({.timeout = Duration(200)});
 }
@@ -192,6 +200,7 @@ void Daemon::Stop(TimePoint deadline) {
   stopping_.request_stop();
   // Handlers end with the process, and one could be stuck, so the server is not waited for.
   std::ignore = engine_->root().disk().Unlink(engine_->layout().ApiSocket());
+  if (cluster_) cluster_->Stop();
   if (!volumes_.Stop(deadline))
     Log(LogLevel::kWarning, "a step is stuck; its record stays uncertain");
   attachment_checks_.Stop(deadline);

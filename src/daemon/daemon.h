@@ -12,11 +12,16 @@
 #include "daemon/metrics.h"
 #include "discovery/driver_registry.h"
 #include "flex/installation.h"
+#include "kube/membership.h"
 #include "node/engine.h"
 #include "reconcile/reconciler.h"
 #include "reconcile/work_queue.h"
 
 namespace csi_shim {
+
+namespace kube {
+class ClusterMember;
+}
 
 struct DaemonOptions {
   Duration call_timeout = std::chrono::minutes(2);
@@ -25,6 +30,7 @@ struct DaemonOptions {
   std::size_t max_calls_per_driver = 64;
   std::optional<std::string> metrics_address;
   AbsolutePath flex_directory = flex::KubeletsDirectory();
+  std::optional<kube::Membership> cluster;
 };
 
 // Wires the engine, the desired state, the driver registry and the API together, and gives them
@@ -47,6 +53,9 @@ class Daemon {
   void StartRegistry();
   void StartTimers();
 
+  void RouteToCluster(EngineOptions& wiring);
+  Result<void> PrepareCluster(const kube::Membership& membership);
+
   void MarkForLook(const VolumeKey& key, OnBackoff on_backoff);
   void MarkAll(std::string_view action, const Result<std::vector<VolumeKey>>& keys);
   void Every(Duration period, std::function<void()> task);
@@ -68,6 +77,7 @@ class Daemon {
   std::optional<DesiredState> desired_;
   std::optional<ReconcileParts> parts_;
   std::optional<Reconciler> reconciler_;
+  std::shared_ptr<kube::ClusterMember> cluster_;  // Null outside a cluster.
   std::optional<DriverRegistry> registry_;
   std::unique_ptr<Metrics> metrics_;
   std::optional<ApiServices> api_;

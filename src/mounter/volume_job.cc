@@ -79,7 +79,8 @@ Result<void> VolumeJob::Settle(const VolumeOptions& asked) {
 
 Result<Secrets> VolumeJob::ReadSecrets(SecretsUse use) {
   const std::string path = SecretsPathFor(settings_.options, use);
-  const std::string source = path.empty() ? std::to_string(static_cast<int>(use)) : path;
+  // A file is the same for every use. Any other source can differ.
+  const std::string source = path.starts_with('/') ? path : std::to_string(static_cast<int>(use));
   if (const auto known = secrets_.find(source); known != secrets_.end()) return known->second;
   Secrets secrets = CSI_TRY(parts_.secrets.Read(volume(), use, path));
   redactor_.AddSecrets(secrets);

@@ -5,12 +5,18 @@
 
 #include "node/user_input.h"
 #include "store/last_endpoints.h"
+#include "volume/cluster_marks.h"
 
 namespace csi_shim {
 namespace {
 
 // For a socket that is probably some other driver's.
 constexpr Duration kGuessTimeout = std::chrono::seconds(2);
+
+bool IsLeftToCluster(const DriverQuery& query) {
+  return query.asked.controller == kClusterEndpoint ||
+         query.recorded.controller == kClusterEndpoint;
+}
 
 }  // namespace
 
@@ -142,6 +148,7 @@ Result<std::shared_ptr<Driver>> DriverDirectory::FindDriver(const DriverQuery& q
 
 Result<std::shared_ptr<Attacher>> DriverDirectory::FindAttacher(const DriverQuery& query,
                                                                 const Call& call) {
+  if (IsLeftToCluster(query)) return options_.cluster.attacher();
   const std::string separate = ControllerEndpointOf(query);
   const auto node = FindPlugin(query, call);
   if (separate.empty()) return node ? node->AsAttacher(*node, call) : node.error();
@@ -153,6 +160,7 @@ Result<std::shared_ptr<Attacher>> DriverDirectory::FindAttacher(const DriverQuer
 
 Result<std::shared_ptr<Provisioner>> DriverDirectory::FindProvisioner(const DriverQuery& query,
                                                                       const Call& call) {
+  if (IsLeftToCluster(query)) return Refused("a Kubernetes cluster manages its storage");
   const std::string separate = ControllerEndpointOf(query);
   return CSI_TRY(separate.empty() ? FindPlugin(query, call) : ConnectTo(query.name, separate, call))
       .AsProvisioner(call);

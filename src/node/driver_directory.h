@@ -8,6 +8,7 @@
 #include "base/shared_fetch.h"
 #include "csi/plugin.h"
 #include "discovery/registration_scan.h"
+#include "node/cluster_hooks.h"
 #include "store/state_root.h"
 
 namespace csi_shim {
@@ -23,6 +24,7 @@ struct DirectoryOptions {
   std::function<std::shared_ptr<grpc::Channel>()> host_loop_driver;
   // The live registrations of a name, newest first. Unset, the registration sockets are asked.
   std::function<std::vector<Registration>(const std::string& name)> registered;
+  ClusterHooks cluster;
 };
 
 // Finds drivers by name, and keeps one channel open to each socket. Thread-safe.
@@ -43,6 +45,7 @@ class DriverDirectory final : public DriverSource {
   // last used, or plugins/*/csi.sock.
   Result<CsiPlugin> FindPlugin(const DriverQuery& query, const Call& call);
 
+  const ClusterHooks& cluster() const { return options_.cluster; }
   bool hosts_loop_driver() const { return static_cast<bool>(options_.host_loop_driver); }
   // The endpoints of the sockets plugins/*/csi.sock.
   std::vector<std::string> ConventionalEndpoints() const;

@@ -6,6 +6,7 @@
 #include "os/system_disk.h"
 #include "os/unix_socket.h"
 #include "store/secrets_file.h"
+#include "volume/cluster_marks.h"
 
 namespace csi_shim {
 
@@ -43,6 +44,7 @@ Result<AbsolutePath> Engine::ResolveStagingPath(std::string_view text) const {
 }
 
 Result<Secrets> Engine::Read(const VolumeId& volume, SecretsUse use, std::string_view path) {
+  if (path.starts_with(kClusterSecretsPrefix)) return drivers_.cluster().secrets(path, use);
   if (!path.empty()) return ReadSecrets(std::string(path));
   if (!secrets_) return Secrets();
   StringMap values = CSI_TRY(secrets_(volume, use));

@@ -90,6 +90,15 @@ std::vector<Wish> DesiredState::Of(const VolumeKey& key) const {
   return found;
 }
 
+std::vector<Wish> DesiredState::Under(std::string_view owner, const AbsolutePath& directory) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Wish> found;
+  for (const auto& [slot, wish] : wishes_) {
+    if (slot.target.IsAtOrUnder(directory) && wish.mount.owner == owner) found.push_back(wish);
+  }
+  return found;
+}
+
 std::vector<VolumeKey> DesiredState::Keys() const {
   const std::lock_guard lock(mutex_);
   std::vector<VolumeKey> keys;

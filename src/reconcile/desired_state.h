@@ -53,6 +53,8 @@ class DesiredState {
                                  const std::optional<AbsolutePath>& target, const Call& call);
 
   std::vector<Wish> Of(const VolumeKey& key) const;
+  // Those of `owner` whose targets are in `directory`.
+  std::vector<Wish> Under(std::string_view owner, const AbsolutePath& directory) const;
   std::vector<VolumeKey> Keys() const;
   bool IsCurrent(const VolumeKey& key, const Wish& wish) const;
 

@@ -24,6 +24,23 @@ constexpr Option kMetricsAddress = {"--metrics-address", "HOST:PORT",
                                     "Serve Prometheus metrics there [off]"};
 constexpr Option kLogFormat = {"--log-format", "FORMAT",
                                "text or json [text, or json with --json]"};
+constexpr Option kNodeName = {"--node-name", "NAME",
+                              "Mount the volumes of the pods on this Kubernetes Node"};
+constexpr Option kKubeconfig = {
+    "--kubeconfig", "FILE", "The cluster and the credentials [those of the pod that it runs in]"};
+constexpr Option kRegisterNode = {
+    "--register-node", "", "Create the Node and keep it Ready, for a host with no other agent"};
+
+Result<std::optional<kube::Membership>> ReadMembership(const Arguments& arguments) {
+  if (arguments.Has(kNodeName)) {
+    return CSI_TRY(kube::LoadMembership(arguments.Find(kKubeconfig), arguments.Get(kNodeName),
+                                        arguments.Has(kRegisterNode)));
+  }
+  for (const Option& option : {kKubeconfig, kRegisterNode}) {
+    if (arguments.Has(option)) return Usage("{} needs {}", option.name, kNodeName.name);
+  }
+  return std::nullopt;
+}
 
 Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
@@ -42,6 +59,7 @@ Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
     if (options.max_calls_per_driver == 0)
       return Usage("{} must be a number above 0", kMaxCalls.name);
   }
+  options.cluster = CSI_TRY(ReadMembership(arguments));
   return options;
 }
 
@@ -80,8 +98,10 @@ Command ServeCommand() {
   return {"serve",
           kDaemonGroup,
           "Run the daemon, which keeps volumes as they are declared",
-          {kConfig, kVerifyPeriod, kResyncPeriod, kMaxCalls, kMetricsAddress, kLogFormat},
-          {"serve", "serve --config /etc/csi-shim/config.yaml --metrics-address 127.0.0.1:9808"},
+          {kConfig, kVerifyPeriod, kResyncPeriod, kMaxCalls, kMetricsAddress, kLogFormat, kNodeName,
+           kKubeconfig, kRegisterNode},
+          {"serve", "serve --config /etc/csi-shim/config.yaml --metrics-address 127.0.0.1:9808",
+           "serve --kubeconfig db-1.kubeconfig --node-name db-1 --register-node"},
           RunServe};
 }
 

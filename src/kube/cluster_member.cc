@@ -1,0 +1,143 @@
+#include "kube/cluster_member.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "kube/cluster_secrets.h"
+#include "kube/wire.h"
+#include "store/volume_reader.h"
+
+namespace csi_shim::kube {
+namespace {
+
+constexpr Duration kLeasePeriod = std::chrono::seconds(10);
+// A failed teardown reads the secrets too, to keep them out of its message, and must not wait long.
+constexpr Duration kSecretTimeout = std::chrono::seconds(10);
+
+}  // namespace
+
+ClusterMember::ClusterMember(Membership membership, MemberParts parts)
+    : parts_(std::move(parts)),
+      api_(std::move(membership.config)),
+      node_(api_, membership.node_name, membership.registers_node),
+      nodes_(api_, {.collection = PathOf(kCoreApi, "nodes"),
+                    .field_selector = "metadata.name=" + node_.name(),
+                    .on_change = [this](const std::string&) { OnNodeChanged(); }}),
+      csi_drivers_(api_, {.collection = PathOf(kStorageApi, "csidrivers"),
+                          .on_change =
+                              [this](const std::string&) {
+                                attacher_->Nudge();
+                                pods_.RetryWaitingPods();
+                              }}),
+      reporter_(node_, {.read_disk = [this] { return ListVolumes(parts_.mounter); },
+                        .on_recovered = [this](const std::string& name) { Wake(name); },
+                        .review_period = parts_.resync_period}),
+      attacher_(std::make_shared<ClusterAttacher>(node_, reporter_, AttacherOptions())),
+      events_(api_, node_.name()),
+      resolver_(node_, csi_drivers_, parts_.mounter.root.layout(), parts_.mounter.drivers),
+      pods_({node_, parts_.mounter.root, resolver_, events_, parts_.desired, parts_.feed,
+             [this] { attacher_->Nudge(); }}),
+      // A node may not watch its CSINode, so only the period can notice that someone changed it.
+      driver_publisher_("publishing the drivers", parts_.resync_period,
+                        [this](const Call& call) {
+                          return PublishDrivers(node_, parts_.registered_drivers(call), call);
+                        }),
+      lease_keeper_("renewing the Lease", kLeasePeriod,
+                    [this](const Call& call) { return KeepLease(call); }),
+      node_keeper_("joining the cluster as " + node_.name(), parts_.resync_period,
+                   [this](const Call& call) { return KeepNode(call); }) {}
+
+ClusterAttacherOptions ClusterMember::AttacherOptions() {
+  ClusterAttacherOptions options;
+  options.is_wanted = [this](const VolumeId& volume) {
+    const std::vector<Wish> wishes = parts_.desired.Of(*VolumeKey::Of(volume));
+    return std::ranges::count(wishes, Wish::Kind::kWanted, &Wish::kind) > 0;
+  };
+  // The object can come after the pod, whose mount was then worked out from the defaults.
+  options.needs_attachment = [this](const std::string& driver) {
+    const auto object = csi_drivers_.Find(driver);
+    return !object || FlagAt(*object, "spec.attachRequired", /*fallback=*/true);
+  };
+  options.on_lost = [this](const VolumeId& volume, const std::string& how) {
+    pods_.WarnUsersOf(volume, "VolumeAttachmentLost",
+                      fmt::format("{} is in use, but {}", DisplayName(volume), how));
+  };
+  return options;
+}
+
+Result<void> ClusterMember::CheckNode(const Call& call) {
+  if (!node_.registers()) return {};
+  const auto node = node_.Read(call);
+  if (!node && node.error().code == ErrorCode::kRefused) return node.error();
+  return {};
+}
+
+void ClusterMember::Start() { node_keeper_.Start(); }
+
+void ClusterMember::Stop() {
+  stopping_.request_stop();
+  node_keeper_.Stop();  // First, since it starts the others.
+  nodes_.Stop();
+  csi_drivers_.Stop();
+  pods_.Stop();
+  reporter_.Stop();
+  events_.Stop();
+  driver_publisher_.Stop();
+  lease_keeper_.Stop();
+}
+
+Result<void> ClusterMember::KeepNode(const Call& call) {
+  const auto cached = nodes_.Find(node_.name());
+  if (!cached || !node_.IsEstablished(*cached)) CSI_TRY(node_.Establish(call));
+  if (std::exchange(has_joined_, true)) return {};
+  Log(LogLevel::kInfo, "joined the cluster as the Node {}", node_.name());
+  nodes_.Start();
+  csi_drivers_.Start();
+  reporter_.Start();
+  events_.Start();
+  pods_.Start();
+  driver_publisher_.Start();
+  if (node_.registers()) lease_keeper_.Start();
+  return {};
+}
+
+Result<void> ClusterMember::KeepLease(const Call& call) {
+  const Call brief = AtMost(call, kLeasePeriod);
+  return node_.RenewLease(CSI_TRY(node_.Read(brief)), brief);
+}
+
+void ClusterMember::OnNodeChanged() {
+  const auto node = nodes_.Find(node_.name());
+  if (!node || !node_.IsEstablished(*node)) node_keeper_.Trigger();
+  if (!node) return;
+  reporter_.OnNodeChanged(*node);
+  for (const std::string& name : attacher_->NoteAttached(AttachedNames(*node))) Wake(name);
+  const std::string metadata =
+      Serialize(Json::array({At(*node, "metadata.uid"), At(*node, "metadata.labels"),
+                             At(*node, "metadata.annotations")}));
+  if (std::exchange(node_metadata_, metadata) != metadata) OnDriversChanged();
+}
+
+void ClusterMember::OnDriversChanged() {
+  driver_publisher_.Trigger();
+  pods_.RetryWaitingPods();
+}
+
+void ClusterMember::Wake(const std::string& unique_name) const {
+  const auto key = VolumeKey::Of(ParseUniqueName(unique_name).value_or(VolumeId()));
+  if (key && !parts_.desired.Of(*key).empty()) parts_.wake(*key);
+}
+
+Result<void> ClusterMember::BeforeStage(const VolumeId& volume) {
+  const VolumeState state =
+      CSI_TRY(ReadVolume(parts_.mounter.root, CSI_TRY(VolumeKey::Of(volume))));
+  if (!IsAttachedByCluster(state, node_.name())) return {};
+  return attacher_->ConfirmAttached(volume, {.stop = stopping_.get_token()});
+}
+
+Result<Secrets> ClusterMember::ReadSecrets(std::string_view reference, SecretsUse use) {
+  return FetchSecrets(api_, reference, use,
+                      {.timeout = kSecretTimeout, .stop = stopping_.get_token()});
+}
+
+}  // namespace csi_shim::kube

@@ -1,0 +1,214 @@
+#include "kube/kubeconfig.h"
+
+#include <cstdlib>
+
+#include "base/document.h"
+#include "base/text.h"
+#include "kube/wire.h"
+#include "os/descriptor_io.h"
+#include "os/resolve_path.h"
+
+namespace csi_shim::kube {
+namespace {
+
+constexpr std::size_t kLargestFile = std::size_t{4} << 20U;
+
+using Kind = DocumentNode::Kind;
+
+// A map in a kubeconfig. Like kubectl, it takes null for absent and overlooks keys that it lacks.
+class Section {
+ public:
+  Section(const DocumentNode& node, AbsolutePath directory)
+      : node_(&node), directory_(std::move(directory)) {}
+
+  Error Problem(std::string_view key, std::string_view what) const {
+    const DocumentNode* value = node_->Find(key);
+    return Usage("line {}: {} {}", (value != nullptr ? value : node_)->line, key, what);
+  }
+
+  bool Has(std::string_view key) const {
+    const DocumentNode* value = node_->Find(key);
+    return value != nullptr && (!value->text.empty() || !value->children.empty());
+  }
+
+  Result<std::string> Text(std::string_view key) const {
+    if (!Has(key)) return "";
+    if (node_->Find(key)->kind != Kind::kText) return Problem(key, "must be text");
+    return node_->Find(key)->text;
+  }
+
+  Result<std::string> RequiredText(std::string_view key) const {
+    if (!Has(key)) return Problem(key, "is missing");
+    return Text(key);
+  }
+
+  Result<bool> Flag(std::string_view key) const {
+    const std::string text = ToLower(CSI_TRY(Text(key)));
+    if (text == "true" || text == "yes" || text == "on") return true;
+    if (text.empty() || text == "false" || text == "no" || text == "off") return false;
+    return Problem(key, "must be true or false");
+  }
+
+  Result<Section> Map(std::string_view key) const {
+    const DocumentNode* value = node_->Find(key);
+    if (value == nullptr) return Problem(key, "is missing");
+    if (Has(key) && value->kind != Kind::kMap) return Problem(key, "must be a map");
+    return Section(*value, directory_);
+  }
+
+  Result<std::vector<Section>> List(std::string_view key) const {
+    std::vector<Section> items;
+    if (!Has(key)) return items;
+    if (node_->Find(key)->kind != Kind::kList) return Problem(key, "must be a list");
+    for (const DocumentNode& item : node_->Find(key)->children)
+      items.emplace_back(item, directory_);
+    return items;
+  }
+
+  // What an item of a list of text says.
+  const std::string& text() const { return node_->text; }
+
+  // The `kind` ("user") of that name, from the list of those ("users").
+  Result<Section> Named(const std::string& kind, const std::string& name) const {
+    const std::string key = kind + "s";
+    std::optional<Section> found;
+    for (const Section& item : CSI_TRY(List(key))) {
+      if (CSI_TRY(item.Text("name")) != name) continue;
+      if (found) return item.Problem("name", Quoted(name) + " is given twice");
+      found = CSI_TRY(item.Map(kind));
+    }
+    if (!found) return Problem(key, "has none named " + Quoted(name));
+    return *found;
+  }
+
+  // A relative path starts at the kubeconfig's directory.
+  std::string Located(const std::string& path) const {
+    return path.empty() || path.starts_with('/') ? path : fmt::format("{}/{}", directory_, path);
+  }
+
+  // From the file at `key`, or from the base64 at "<key>-data".
+  Result<Material> Pem(const std::string& key) const {
+    const std::string data_key = key + "-data";
+    if (Has(key) && Has(data_key)) return Problem(key, "and " + data_key + " are both given");
+    const auto content = DecodeBase64(CSI_TRY(Text(data_key)));
+    if (!content) return Problem(data_key, "is not base64");
+    const std::string file = Located(CSI_TRY(Text(key)));
+    Material material = {*content, file};
+    if (!material.empty() && CSI_TRY(material.Read()).find("-----BEGIN ") == std::string::npos) {
+      return Problem(Has(key) ? key : data_key, "is not in PEM form");
+    }
+    return material;
+  }
+
+ private:
+  const DocumentNode* node_;
+  AbsolutePath directory_;
+};
+
+Result<void> ReadCluster(const Section& cluster, ClusterConfig& config) {
+  config.server = Trim(CSI_TRY(cluster.RequiredText("server")));
+  while (config.server.ends_with('/')) config.server.pop_back();
+  if (!config.server.starts_with("https://") && !config.server.starts_with("http://")) {
+    return cluster.Problem("server", "must be a URL that starts with https://");
+  }
+  if (CSI_TRY(cluster.Flag("insecure-skip-tls-verify"))) {
+    return cluster.Problem("insecure-skip-tls-verify", "is not supported")
+        .WithHint("name the cluster's CA with certificate-authority");
+  }
+  config.authority = CSI_TRY(cluster.Pem("certificate-authority"));
+  config.tls_server_name = CSI_TRY(cluster.Text("tls-server-name"));
+  config.proxy_url = CSI_TRY(cluster.Text("proxy-url"));
+  return {};
+}
+
+Result<ExecPlugin> ReadExecPlugin(const Section& exec) {
+  ExecPlugin plugin;
+  const std::string command = CSI_TRY(exec.RequiredText("command"));
+  const bool is_path = command.find('/') != std::string::npos;
+  plugin.program.arguments = {is_path ? exec.Located(command) : command};
+  for (const Section& argument : CSI_TRY(exec.List("args"))) {
+    plugin.program.arguments.push_back(argument.text());
+  }
+  for (const Section& variable : CSI_TRY(exec.List("env"))) {
+    const std::string name = CSI_TRY(variable.RequiredText("name"));
+    const std::string value = CSI_TRY(variable.Text("value"));
+    plugin.program.environment.push_back(fmt::format("{}={}", name, value));
+  }
+  if (CSI_TRY(exec.Text("interactiveMode")) == "Always") {
+    return exec.Problem("interactiveMode", "is Always, and a daemon has no terminal");
+  }
+  plugin.api_version = CSI_TRY(exec.RequiredText("apiVersion"));
+  plugin.wants_cluster_info = CSI_TRY(exec.Flag("provideClusterInfo"));
+  plugin.install_hint = CSI_TRY(exec.Text("installHint"));
+  return plugin;
+}
+
+Result<void> ReadUser(const Section& user, ClusterConfig& config) {
+  for (const char* key : {"auth-provider", "username", "password", "as", "as-uid", "as-groups"}) {
+    if (!user.Has(key)) continue;
+    return user.Problem(key, "is not supported")
+        .WithHint("use a client certificate, token, tokenFile or exec");
+  }
+  config.certificate = CSI_TRY(user.Pem("client-certificate"));
+  config.key = CSI_TRY(user.Pem("client-key"));
+  if (config.certificate.empty() != config.key.empty()) {
+    return user.Problem(config.key.empty() ? "client-key" : "client-certificate", "is missing");
+  }
+  config.token.content = CSI_TRY(user.Text("token"));
+  config.token.file = user.Located(CSI_TRY(user.Text("tokenFile")));
+  CSI_TRY(config.token.Read());
+  if (user.Has("exec")) config.exec = CSI_TRY(ReadExecPlugin(CSI_TRY(user.Map("exec"))));
+  const bool has_credentials = config.exec || !config.token.empty() || !config.key.empty();
+  if (has_credentials && !config.server.starts_with("https://")) {
+    return Usage("the server is not https, and credentials are never sent in the clear");
+  }
+  return {};
+}
+
+Result<ClusterConfig> ReadKubeconfig(const std::string& file) {
+  const DocumentNode document = CSI_TRY(ParseYamlOrJson(CSI_TRY(ReadFile(file, kLargestFile))));
+  const Section top(document, CSI_TRY(MakeAbsolute(file)).Parent());
+  const Section context =
+      CSI_TRY(top.Named("context", CSI_TRY(top.RequiredText("current-context"))));
+  ClusterConfig config;
+  const std::string cluster = CSI_TRY(context.RequiredText("cluster"));
+  CSI_TRY(ReadCluster(CSI_TRY(top.Named("cluster", cluster)), config));
+  const std::string user = CSI_TRY(context.Text("user"));
+  if (!user.empty()) CSI_TRY(ReadUser(CSI_TRY(top.Named("user", user)), config));
+  return config;
+}
+
+}  // namespace
+
+Result<std::string> Material::Read() const {
+  if (file.empty()) return content;
+  return ReadFile(file, kLargestFile);
+}
+
+Result<ClusterConfig> LoadKubeconfig(const std::string& file) {
+  auto config = ReadKubeconfig(file);
+  if (config) return config;
+  return config.error().As(ErrorCode::kUsage).While("the kubeconfig " + Printable(file));
+}
+
+Result<ClusterConfig> LoadInClusterConfig(std::string_view directory) {
+  const char* host = std::getenv("KUBERNETES_SERVICE_HOST");
+  const char* port = std::getenv("KUBERNETES_SERVICE_PORT");
+  if (host == nullptr || port == nullptr || *host == '\0' || *port == '\0') {
+    return Usage("there is no kubeconfig, and this is not a pod's environment")
+        .WithHint("name one with --kubeconfig");
+  }
+  const bool is_ipv6 = std::string_view(host).find(':') != std::string_view::npos;
+  ClusterConfig config;
+  config.server = is_ipv6 ? fmt::format("https://[{}]:{}", host, port)
+                          : fmt::format("https://{}:{}", host, port);
+  config.authority.file = fmt::format("{}/ca.crt", directory);
+  config.token.file = fmt::format("{}/token", directory);
+  for (const Material* material : {&config.authority, &config.token}) {
+    const auto read = material->Read();
+    if (!read) return read.error().As(ErrorCode::kUsage).While("the pod's service account");
+  }
+  return config;
+}
+
+}  // namespace csi_shim::kube

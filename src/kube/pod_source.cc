@@ -1,0 +1,246 @@
+#include "kube/pod_source.h"
+
+#include <nlohmann/json.hpp>
+#include <tuple>
+
+#include "base/encoding.h"
+#include "base/log.h"
+#include "kube/in_use_rules.h"
+#include "kube/pod_mounts.h"
+#include "kube/wire.h"
+#include "store/volume_reader.h"
+
+namespace csi_shim::kube {
+namespace {
+
+// A node may read a claim only once the server has linked it to a pod, which takes a moment.
+constexpr Duration kTimeToSettle = std::chrono::seconds(2);
+// It may not watch claims either, so retrying is the only way to see one become bound.
+constexpr BackoffPolicy kPodBackoff = {.first = Duration(5), .longest = std::chrono::seconds(5)};
+
+bool IsBeingDeleted(const Json& pod) { return !At(pod, "metadata.deletionTimestamp").is_null(); }
+
+// Only rmdir, and only of the directories above targets.
+void RemoveEmptyPodDirectory(Disk& disk, const AbsolutePath& directory) {
+  const AbsolutePath filesystems = directory / "volumes/kubernetes.io~csi";
+  const AbsolutePath devices = directory / "volumeDevices/kubernetes.io~csi";
+  if (const auto names = disk.List(filesystems)) {
+    for (const std::string& name : *names)
+      std::ignore = disk.RemoveEmptyDirectory(filesystems / name);
+  }
+  for (const AbsolutePath& path :
+       {filesystems, filesystems.Parent(), devices, devices.Parent(), directory}) {
+    std::ignore = disk.RemoveEmptyDirectory(path);
+  }
+}
+
+std::string OwnerFor(const std::string& node_name) {
+  constexpr std::size_t kLongest = 200;
+  return "node/" + (node_name.size() <= kLongest ? node_name : Sha256Hex(node_name));
+}
+
+}  // namespace
+
+PodSource::PodSource(PodSourceParts parts)
+    : parts_(std::move(parts)),
+      owner_(OwnerFor(parts_.node.name())),
+      pods_(parts_.node.api(), {.collection = PathOf(kCoreApi, "pods"),
+                                .field_selector = "spec.nodeName=" + parts_.node.name(),
+                                .key_field = "metadata.uid",
+                                .on_change = [this](const std::string& uid) { Mark(uid); },
+                                .on_listed = [this] { MarkPodsOnDisk(); }}),
+      queue_([this](const std::string& uid, std::stop_token stop) { return Sync(uid, stop); },
+             {.scheduling = {.max_running_per_group = 8, .backoff = kPodBackoff}}) {}
+
+void PodSource::Start() {
+  pods_.Start();
+  feed_follower_ = std::jthread([this](std::stop_token stop) { FollowFeed(stop); });
+}
+
+void PodSource::Stop() {
+  pods_.Stop();
+  feed_follower_ = {};
+  queue_.Stop(std::chrono::steady_clock::now() + std::chrono::milliseconds(500));
+}
+
+void PodSource::Mark(const std::string& uid) { queue_.Mark(uid, "pods", OnBackoff::kReset); }
+
+void PodSource::RetryWaitingPods() { queue_.WakeGroup("pods"); }
+
+// These may have gone while no daemon ran.
+void PodSource::MarkPodsOnDisk() {
+  const Layout& layout = parts_.root.layout();
+  for (const Wish& wish : parts_.desired.Under(owner_, layout.Pods())) {
+    if (const auto uid = PodOfPath(layout, wish.mount.request.target.str())) Mark(*uid);
+  }
+  if (const auto uids = parts_.root.disk().List(layout.Pods())) {
+    for (const std::string& uid : *uids) Mark(uid);
+  }
+}
+
+void PodSource::FollowFeed(std::stop_token stop) {
+  std::optional<std::uint64_t> revision;
+  while (!stop.stop_requested()) {
+    for (const FeedEvent& event : parts_.feed.After(revision, {.stop = stop})) {
+      revision = event.revision;
+      if (!event.volume) continue;
+      for (const TargetReport& target : event.volume->targets) {
+        const auto uid = PodOfPath(parts_.root.layout(), target.path);
+        if (uid && target.owner == owner_) Mark(*uid);
+      }
+    }
+  }
+}
+
+void PodSource::WarnUsersOf(const VolumeId& volume, std::string_view reason,
+                            std::string_view message) {
+  for (const Wish& wish : parts_.desired.Of(*VolumeKey::Of(volume))) {
+    if (wish.kind == Wish::Kind::kWithdrawn) continue;
+    const auto uid = PodOfPath(parts_.root.layout(), wish.mount.request.target.str());
+    if (const auto pod = pods_.Find(uid.value_or(""))) parts_.events.Warn(*pod, reason, message);
+  }
+}
+
+// Where another agent runs the pod, its workload may use the volumes until the pod has ended.
+bool PodSource::NeedsVolumes(const Json& pod) const {
+  const std::string phase = TextAt(pod, "status.phase");
+  return phase != "Succeeded" && phase != "Failed" &&
+         !(parts_.node.registers() && IsBeingDeleted(pod));
+}
+
+RunOutcome PodSource::Sync(const std::string& uid, std::stop_token stop) {
+  const auto directory = PodDirectory(parts_.root.layout(), uid);
+  if (!pods_.HasListed() || !directory) return RunOutcome::kDone;
+  const Call call = {.stop = std::move(stop)};
+  const ObjectCache::Object pod = pods_.Find(uid);
+  const std::vector<Wish> wishes = parts_.desired.Under(owner_, *directory);
+  if (pod) ReportTrouble(*pod, wishes);
+  if (pod && NeedsVolumes(*pod)) {
+    return WantVolumes(*pod, wishes, call) ? RunOutcome::kDone : RunOutcome::kFailed;
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    progress_.erase(uid);
+  }
+  const auto released = Release(pod.get(), *directory, call);
+  if (!released && !call.stop.stop_requested()) {
+    Log(LogLevel::kWarning, "releasing the pod {}: {}", uid, Describe(released.error()));
+  }
+  return released && *released ? RunOutcome::kDone : RunOutcome::kFailed;
+}
+
+bool PodSource::WantVolumes(const Json& pod, const std::vector<Wish>& wishes, const Call& call) {
+  std::unique_lock lock(mutex_);
+  // The queue gives a pod to one worker at a time, and only that worker touches its entry.
+  Progress& progress = progress_[TextAt(pod, "metadata.uid")];
+  lock.unlock();
+  bool is_done = true;
+  for (const Json& volume : ListAt(pod, "spec.volumes")) {
+    const std::string name = TextAt(volume, "name");
+    if (progress.finished.contains(name)) continue;
+    const Result<void> wanted = WantVolume(pod, volume, wishes, call);
+    if (call.stop.stop_requested()) return false;
+    // A pod's own spec cannot change, but the objects behind a claim can.
+    if (wanted || !ClaimNameOf(pod, volume)) progress.finished.insert(name);
+    is_done &= progress.finished.contains(name);
+    if (wanted) continue;
+    const bool is_unsupported = wanted.error().code == ErrorCode::kUsage;
+    if (is_unsupported || std::chrono::steady_clock::now() - progress.first_seen > kTimeToSettle) {
+      parts_.events.Warn(pod, is_unsupported ? "UnsupportedVolume" : "FailedMount",
+                         Describe(wanted.error().While("volume " + name)));
+    }
+  }
+  return is_done;
+}
+
+Result<void> PodSource::WantVolume(const Json& pod, const Json& volume,
+                                   const std::vector<Wish>& wishes, const Call& call) {
+  const Json claim = CSI_TRY(parts_.resolver.ReadClaim(pod, volume, call));
+  // What was wanted before a restart stays as it is, whatever has become of its objects.
+  const auto target = TargetOf(parts_.root.layout(), pod, claim);
+  for (const Wish& wish : wishes) {
+    if (target && wish.kind == Wish::Kind::kWanted && wish.mount.request.target == *target)
+      return {};
+  }
+  ResolvedVolume resolved = CSI_TRY(parts_.resolver.Resolve(pod, volume, claim, call));
+  if (!resolved.caveat.empty()) {
+    parts_.events.Warn(pod, "UnsupportedVolume",
+                       fmt::format("volume {}: {}", TextAt(volume, "name"), resolved.caveat));
+  }
+  CSI_TRY(CheckNotAttachedOtherwise(resolved.mount));
+  resolved.mount.owner = owner_;
+  return parts_.desired.Add(resolved.mount);
+}
+
+// Mounting would then skip the attach, and with it the report that holds off a detach.
+Result<void> PodSource::CheckNotAttachedOtherwise(const WantedMount& mount) const {
+  if (mount.request.options.attach == false) return {};
+  const VolumeId& volume = mount.request.volume;
+  const VolumeState state = CSI_TRY(ReadVolume(parts_.root, CSI_TRY(VolumeKey::Of(volume))));
+  if (!state.attachment.record || IsAttachedByCluster(state, parts_.node.name())) return {};
+  return Refused("{} was attached to this host without the cluster", DisplayName(volume))
+      .WithHint("unmount and detach it there first");
+}
+
+void PodSource::ReportTrouble(const Json& pod, const std::vector<Wish>& wishes) {
+  for (const Wish& wish : wishes) {
+    const MountRequest& request = wish.mount.request;
+    const auto report = parts_.feed.Find(*VolumeKey::Of(request.volume));
+    if (!report) continue;
+    if (!report->problem.empty()) {
+      parts_.events.Warn(pod, "VolumeUnhealthy",
+                         fmt::format("{}: {}", DisplayName(request.volume), report->problem));
+    }
+    if (report->last_error.empty()) continue;
+    const auto target =
+        std::ranges::find(report->targets, request.target.str(), &TargetReport::path);
+    const bool is_published =
+        target != report->targets.end() && target->state == TargetSummary::kPublished;
+    if (wish.kind == Wish::Kind::kWithdrawn) {
+      parts_.events.Warn(pod, "FailedUnmount", report->last_error);
+    } else if (!is_published) {
+      parts_.events.Warn(pod, "FailedMount", report->last_error);
+    }
+  }
+}
+
+Result<bool> PodSource::Release(const Json* pod, const AbsolutePath& directory, const Call& call) {
+  bool is_unpublished = true;
+  for (const Wish& wish : parts_.desired.Under(owner_, directory)) {
+    if (wish.kind == Wish::Kind::kWithdrawn) {
+      is_unpublished &= CSI_TRY(IsUnpublished(wish));
+      continue;
+    }
+    CSI_TRY(parts_.desired.Withdraw(owner_, wish.mount.request.target));
+    parts_.on_withdrawn();
+    is_unpublished = false;
+  }
+  if (!is_unpublished) return false;
+  RemoveEmptyPodDirectory(parts_.root.disk(), directory);
+  if (pod != nullptr && parts_.node.registers() && IsBeingDeleted(*pod)) {
+    CSI_TRY(FinishDeletion(*pod, call));
+  }
+  return true;
+}
+
+// With no record of the target a mount may be just starting, so that waits for the wish to go.
+Result<bool> PodSource::IsUnpublished(const Wish& wish) const {
+  const MountRequest& request = wish.mount.request;
+  const VolumeState state = CSI_TRY(ReadVolume(parts_.root, *VolumeKey::Of(request.volume)));
+  const Target* target = state.FindTarget(request.target);
+  return target != nullptr && target->released;
+}
+
+Result<void> PodSource::FinishDeletion(const Json& pod, const Call& call) const {
+  if (At(pod, "metadata.deletionGracePeriodSeconds") == 0) return {};  // Only finalizers hold it.
+  Json options = {{"gracePeriodSeconds", 0}};
+  options["preconditions"]["uid"] = TextAt(pod, "metadata.uid");
+  const auto deleted = parts_.node.api().Delete(
+      PathOf(kCoreApi, "pods", TextAt(pod, "metadata.name"), TextAt(pod, "metadata.namespace")),
+      options, call);
+  // A conflict means that the name is another pod's by now.
+  if (deleted || FailedWith(deleted, kNotFound) || FailedWith(deleted, kConflict)) return {};
+  return deleted.error();
+}
+
+}  // namespace csi_shim::kube

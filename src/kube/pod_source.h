@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "kube/event_recorder.h"
+#include "kube/object_cache.h"
+#include "kube/volume_resolver.h"
+#include "reconcile/change_feed.h"
+#include "reconcile/desired_state.h"
+#include "reconcile/work_queue.h"
+
+namespace csi_shim::kube {
+
+// All of them outlive the source.
+struct PodSourceParts {
+  const OwnNode& node;
+  const StateRoot& root;
+  const VolumeResolver& resolver;
+  EventRecorder& events;
+  DesiredState& desired;
+  const ChangeFeed& feed;
+  std::function<void()> on_withdrawn;
+};
+
+// Turns the pods that are bound to this node into wanted mounts, and tells each pod how its mounts
+// fare. A pod is known by its uid, so a new pod with an old name is another pod. Nothing is
+// withdrawn until the server has given a whole list of pods, and withdrawing reads no other object.
+// Thread-safe.
+class PodSource {
+ public:
+  explicit PodSource(PodSourceParts parts);
+
+  void Start();
+  void Stop();
+
+  // On each pod that wants the volume.
+  void WarnUsersOf(const VolumeId& volume, std::string_view reason, std::string_view message);
+  // Something that resolving depends on has changed.
+  void RetryWaitingPods();
+
+ private:
+  // How far the entries of a pod's spec.volumes have come. Lost with the process, and rebuilt.
+  struct Progress {
+    TimePoint first_seen = std::chrono::steady_clock::now();
+    std::set<std::string> finished;
+  };
+
+  void Mark(const std::string& uid);
+  void MarkPodsOnDisk();
+  void FollowFeed(std::stop_token stop);
+  RunOutcome Sync(const std::string& uid, std::stop_token stop);
+
+  bool NeedsVolumes(const Json& pod) const;
+  bool WantVolumes(const Json& pod, const std::vector<Wish>& wishes, const Call& call);
+  Result<void> WantVolume(const Json& pod, const Json& volume, const std::vector<Wish>& wishes,
+                          const Call& call);
+  Result<void> CheckNotAttachedOtherwise(const WantedMount& mount) const;
+  void ReportTrouble(const Json& pod, const std::vector<Wish>& wishes);
+
+  // False while there is more to wait for.
+  Result<bool> Release(const Json* pod, const AbsolutePath& directory, const Call& call);
+  Result<bool> IsUnpublished(const Wish& wish) const;
+  Result<void> FinishDeletion(const Json& pod, const Call& call) const;
+
+  const PodSourceParts parts_;
+  // Has the node's name in it, so a daemon that is started under another name withdraws nothing.
+  const std::string owner_;
+
+  std::mutex mutex_;
+  std::map<std::string, Progress> progress_;  // By uid. Guarded by mutex_.
+
+  ObjectCache pods_;
+  WorkQueue queue_;
+  std::jthread feed_follower_;
+};
+
+}  // namespace csi_shim::kube

@@ -1,0 +1,42 @@
+#include "kube/routine.h"
+
+#include <random>
+
+#include "base/log.h"
+#include "reconcile/backoff.h"
+
+namespace csi_shim::kube {
+
+void Routine::Start() {
+  thread_ = std::jthread([this](std::stop_token stop) { Run(stop); });
+}
+
+void Routine::Trigger() {
+  const std::lock_guard lock(mutex_);
+  triggered_ = true;
+  wake_.notify_one();
+}
+
+void Routine::Run(std::stop_token stop) {
+  Backoff backoff({.first = Duration(100), .longest = std::chrono::seconds(7)},
+                  std::random_device()());
+  std::uint64_t failures = 0;
+  std::string last_problem;
+  while (!stop.stop_requested()) {
+    const Result<void> result = job_({.stop = stop});
+    if (stop.stop_requested()) return;
+    failures = result ? 0 : failures + 1;
+    const std::string problem = result ? "" : Describe(result.error());
+    if (problem != last_problem) {
+      Log(result ? LogLevel::kInfo : LogLevel::kWarning, "{}: {}", action_,
+          result ? "it works again" : problem);
+      last_problem = problem;
+    }
+    std::unique_lock lock(mutex_);
+    wake_.wait_for(lock, stop, result ? period_ : backoff.After(failures),
+                   [&] { return triggered_; });
+    triggered_ = false;
+  }
+}
+
+}  // namespace csi_shim::kube

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "base/error.h"
+#include "base/time.h"
+
+namespace csi_shim::kube {
+
+// One job on a thread of its own. It runs at the start, when triggered, a period after its last
+// run, and with backoff after a failure. Triggers that come during a run become one more run. A
+// failure is logged when its reason changes. Thread-safe.
+class Routine {
+ public:
+  using Job = std::function<Result<void>(const Call&)>;
+
+  // `action` ("renewing the Lease") starts its log lines.
+  Routine(std::string action, Duration period, Job job)
+      : action_(std::move(action)), period_(period), job_(std::move(job)) {}
+
+  void Start();
+  void Trigger();
+  // Cancels the job and waits for it. One thread alone starts and stops.
+  void Stop() { thread_ = {}; }
+
+ private:
+  void Run(std::stop_token stop);
+
+  const std::string action_;
+  const Duration period_;
+  const Job job_;
+
+  std::mutex mutex_;
+  std::condition_variable_any wake_;
+  bool triggered_ = false;  // Guarded by mutex_.
+  std::jthread thread_;
+};
+
+}  // namespace csi_shim::kube

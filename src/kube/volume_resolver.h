@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+
+#include "kube/object_cache.h"
+#include "kube/own_node.h"
+#include "volume/driver.h"
+#include "volume/layout.h"
+#include "volume/state.h"
+
+namespace csi_shim::kube {
+
+struct ResolvedVolume {
+  WantedMount mount;   // With no owner yet.
+  std::string caveat;  // What its driver asks for and does not get, if anything.
+};
+
+// Fetches the objects behind an entry of a pod's spec.volumes. It gets them one by one, which is
+// all that a node's own credentials allow. Errors are as in pod_mounts.h. Thread-safe.
+class VolumeResolver {
+ public:
+  VolumeResolver(const OwnNode& node, const ObjectCache& csi_drivers, const Layout& layout,
+                 DriverSource& drivers)
+      : node_(node), csi_drivers_(csi_drivers), layout_(layout), drivers_(drivers) {}
+
+  Result<Json> ReadClaim(const Json& pod, const Json& volume, const Call& call) const;
+  Result<ResolvedVolume> Resolve(const Json& pod, const Json& volume, const Json& claim,
+                                 const Call& call) const;
+
+ private:
+  // Null if there is none.
+  Result<Json> ReadCsiDriver(const std::string& name, const Call& call) const;
+
+  const OwnNode& node_;
+  const ObjectCache& csi_drivers_;
+  const Layout& layout_;
+  DriverSource& drivers_;
+};
+
+}  // namespace csi_shim::kube

@@ -1,0 +1,4 @@
+add_subdirectory(rig)
+csi_shim_tests(test_cluster)
+target_compile_definitions(kube_tests PRIVATE
+  CSI_SHIM_RBAC_MANIFEST="${csi_shim_SOURCE_DIR}/packaging/kubernetes/rbac.yaml")

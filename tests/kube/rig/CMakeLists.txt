@@ -1,0 +1,1 @@
+csi_shim_test_library(test_cluster test_fakes csi_shim_kube)
