@@ -6,7 +6,7 @@ set(library_folders
   store
   mounter
   reconcile
-  csi flex discovery
+  csi flex kube discovery
   node)
 set(command_folders
   daemon doctor conformance loop_driver
