@@ -1,0 +1,7 @@
+csi_shim_test_library(benchmark_rig test_support csi_shim_daemon)
+
+add_executable(bench-driver driver/main.cc)
+csi_shim_configure(bench-driver)
+target_link_libraries(bench-driver PRIVATE csi_shim_csi)
+set_target_properties(bench-driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${csi_shim_BINARY_DIR}/bin)
+add_dependencies(benchmark_rig bench-driver csi-shim)
