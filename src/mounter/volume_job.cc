@@ -160,6 +160,11 @@ Result<Outcome> VolumeJob::Finish(const Result<void>& result) {
     CSI_TRY(result);
     return outcome_;
   }
+  // A mount whose record is gone is unfinished work, and the other records are what can finish it.
+  if (!result && !state().staging.Exists()) {
+    const auto mounts = parts_.mounts.AtOrUnder(state().staging_path);
+    if (mounts && !mounts->empty()) return result.error();
+  }
   const Result<void> tidied = records_.Tidy(call());
   if (driver_ && (result || state().HasRecords())) {
     RememberEndpoint(parts_.root, state().key.driver_directory(), driver_->endpoint());

@@ -116,6 +116,17 @@ TEST_F(Record, ADamagedOneOfATargetCountsAsAUser) {
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
 
+TEST_F(Record, AnUnmountThatFindsItGoneIsRefusedUntilItIsBackAndThenFinishes) {
+  ASSERT_THAT(Mount("vol", "a", {"--no-attach"}), Exits(0));
+  const std::string record = ReadText(RecordOf("vol"));
+  Must(SystemDisk().Unlink(RecordOf("vol")));
+  EXPECT_THAT(Umount("a"), ExitsSaying(3, "its record is gone"));
+  EXPECT_THAT(Umount("a"), ExitsSaying(3, "its record is gone"));
+  WriteText(RecordOf("vol"), record);
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
 TEST_F(Record, ThoseOfALaterReleaseAreLeftAlone) {
   ASSERT_THAT(Mount("vol", "a"), Exits(0));
   WriteText(layout().FormatFile(), "99\n");
