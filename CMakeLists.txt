@@ -6,6 +6,7 @@ project(csi_shim
 
 option(CSI_SHIM_BUILD_COMMAND "Build the csi-shim command" ${PROJECT_IS_TOP_LEVEL})
 option(CSI_SHIM_BUILD_TESTS "Build the tests" OFF)
+option(CSI_SHIM_STATIC_GRPC "Link gRPC and Protobuf into the command, which then starts sooner" OFF)
 option(CSI_SHIM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(GNUInstallDirs)

@@ -9,3 +9,21 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 pkg_check_modules(libmount REQUIRED IMPORTED_TARGET mount)
 pkg_check_modules(libblkid REQUIRED IMPORTED_TARGET blkid)
+
+# gRPC with its reflection, and Protobuf. Loading and relocating their shared libraries is a third
+# of a short command's time, so a program whose STATIC_GRPC property is set takes their archives.
+# Those are the ones without TLS, which a unix socket has no use for.
+pkg_check_modules(grpc_archives QUIET grpc++)
+set(archives grpc++_reflection grpc++_unsecure grpc_unsecure protobuf)
+set(more_archives ${grpc_archives_STATIC_LIBRARIES})
+list(FILTER more_archives INCLUDE REGEX "^(absl_.*|address_sorting|gpr|upb)$")
+list(APPEND archives ${more_archives})
+list(REMOVE_DUPLICATES archives)
+list(TRANSFORM archives REPLACE "(.+)" "-l:lib\\1.a")
+set(static_grpc -Wl,--start-group ${archives} -Wl,--end-group -lcares -lre2 -lz -latomic)
+list(JOIN static_grpc " " static_grpc)
+set(shared_grpc gRPC::grpc++_reflection gRPC::grpc++ protobuf::libprotobuf)
+set(is_static $<BOOL:$<TARGET_PROPERTY:STATIC_GRPC>>)
+add_library(csi_shim_grpc INTERFACE)
+target_link_libraries(csi_shim_grpc INTERFACE
+  "$<${is_static}:${static_grpc}>" "$<$<NOT:${is_static}>:${shared_grpc}>")

@@ -47,5 +47,5 @@ function(csi_shim_protocol target proto)
     UNITY_BUILD OFF
     EXPORT_COMPILE_COMMANDS OFF)
   target_include_directories(${target} SYSTEM PUBLIC ${out})
-  target_link_libraries(${target} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+  target_link_libraries(${target} PUBLIC csi_shim_grpc)
 endfunction()

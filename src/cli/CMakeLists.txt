@@ -14,4 +14,6 @@ set_source_files_properties(command_line.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 add_executable(csi-shim main.cc)
 csi_shim_configure(csi-shim)
 target_link_libraries(csi-shim PRIVATE csi_shim_cli)
-set_target_properties(csi-shim PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${csi_shim_BINARY_DIR}/bin)
+set_target_properties(csi-shim PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${csi_shim_BINARY_DIR}/bin
+  STATIC_GRPC ${CSI_SHIM_STATIC_GRPC})

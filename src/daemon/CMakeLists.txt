@@ -10,6 +10,5 @@ csi_shim_module(
   csi_shim_kube
   csi_shim_node
   csi_shim_reconcile
-  gRPC::grpc++_reflection
   PkgConfig::libsystemd
   prometheus-cpp::pull)

@@ -13,6 +13,7 @@
 #include "os/system_clock.h"
 #include "reconcile/attachment_check.h"
 #include "reconcile/resync.h"
+#include "store/kubelet_tree.h"
 
 namespace csi_shim {
 namespace {
@@ -65,14 +66,10 @@ Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
       .resync_period = options_.resync_period,
       .on_change = [this](const std::string& name) { volumes_.WakeGroup(name); },
       .init_timeout = options_.call_timeout});
-  wiring.hooks.on_in_use = [this](const VolumeId& volume) {
-    reconciler_->OnUseChanged(volume);
-    return Result<void>();
-  };
-  wiring.hooks.on_free = [this](const VolumeId& volume) { reconciler_->OnUseChanged(volume); };
-  wiring.hooks.on_step = [this](const VolumeId& volume, Step step, std::chrono::nanoseconds took,
+  wiring.hooks = Reconciler::HooksFor([this]() -> Reconciler& { return *reconciler_; });
+  wiring.hooks.on_step = [this, next = wiring.hooks.on_step](const VolumeId& volume, Step step, std::chrono::nanoseconds took,
                                 const Result<void>& result) {
-    reconciler_->OnStep(volume, step);
+    next(volume, step, took, result);
     if (metrics_) metrics_->CountStep(volume.driver, step, took, result);
   };
   if (options_.cluster) RouteToCluster(wiring);
@@ -86,6 +83,10 @@ Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
   if (!lock && lock.error().code == ErrorCode::kRetry)
     return Refused("another daemon is serving {}", root);
   only_daemon_ = CSI_TRY(std::move(lock));
+  // In a cluster pods/ is full of our own targets.
+  if (options_.cluster && CSI_TRY(ReadKubeletTree(engine_->root())).users.empty()) {
+    engine_->root().AssumeNoPodRecords();
+  }
 
   desired_.emplace(engine_->root(), [this](const VolumeKey& key, OnBackoff on_backoff) {
     MarkForLook(key, on_backoff);
@@ -136,8 +137,9 @@ Result<void> Daemon::StartServing() {
 
 void Daemon::StartTimers() {
   const std::stop_token stop = stopping_.get_token();
-  Every(options_.resync_period,
-        [this, stop] { MarkAll("resyncing", Resync(*parts_, *reconciler_, stop)); });
+  Every(options_.resync_period, [this, stop, sound = SoundVolumes()]() mutable {
+    MarkAll("resyncing", Resync(*parts_, *reconciler_, sound, stop));
+  });
   const auto probe = [this, stop] { MarkAll("probing mounts", ProbeMounts(*parts_, stop)); };
   timers_.emplace_back(probe);  // A mount may have broken while no daemon ran.
   Every(options_.resync_period, probe);
@@ -148,8 +150,8 @@ void Daemon::StartTimers() {
   });
   if (const auto period = WatchdogPeriod()) {
     Every(*period, [this] {
-      ReadGauges();  // It takes the locks that all work shares, so a deadlock ends the signs of
-                     // life.
+      // It takes the locks that all work shares, so a deadlock ends the signs of life.
+      ReadGauges();
       NotifyAlive();
     });
   }

@@ -21,6 +21,7 @@ kube::RegisteredDrivers AskRegisteredDrivers(DriverRegistry& registry, DriverDir
 }  // namespace
 
 void Daemon::RouteToCluster(EngineOptions& wiring) {
+  wiring.node_name = options_.cluster.value().node_name;
   wiring.drivers.cluster.attacher = [this] { return cluster_->attacher(); };
   wiring.drivers.cluster.secrets = [this](std::string_view reference, SecretsUse use) {
     return cluster_->ReadSecrets(reference, use);

@@ -1,11 +1,10 @@
 #include "kube/http_client.h"
 
-#include <curl/curl.h>
-
 #include <array>
 
 #include "base/text.h"
 #include "base/version.h"
+#include "kube/libcurl.h"
 
 namespace csi_shim::kube {
 namespace {
@@ -13,21 +12,24 @@ namespace {
 constexpr std::size_t kLargestBody = std::size_t{256} << 20U;
 constexpr std::size_t kMostIdleSessions = 16;
 
+// Only a Session leads here, and one is made only once libcurl is loaded.
+const Libcurl& Curl() { return *LoadLibcurl(); }
+
 template <auto Free>
 struct FreedBy {
-  void operator()(auto* pointer) const { Free(pointer); }
+  void operator()(auto* pointer) const { (Curl().*Free)(pointer); }
 };
 
-using CurlList = std::unique_ptr<curl_slist, FreedBy<curl_slist_free_all>>;
+using CurlList = std::unique_ptr<curl_slist, FreedBy<&Libcurl::slist_free_all>>;
 
 void Append(CurlList& list, const std::string& line) {
-  list.reset(curl_slist_append(list.release(), line.c_str()));
+  list.reset(Curl().slist_append(list.release(), line.c_str()));
 }
 
 std::string PartOf(CURLU* url, CURLUPart part) {
   char* text = nullptr;
-  curl_url_get(url, part, &text, CURLU_DEFAULT_PORT);
-  const std::unique_ptr<char, FreedBy<curl_free>> owned(text);
+  Curl().url_get(url, part, &text, CURLU_DEFAULT_PORT);
+  const std::unique_ptr<char, FreedBy<&Libcurl::free>> owned(text);
   return owned ? owned.get() : "";
 }
 
@@ -43,7 +45,7 @@ struct Transfer {
 
   int Status() const {
     long status = 0;
-    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+    Curl().easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
     return static_cast<int>(status);
   }
 
@@ -68,34 +70,34 @@ struct Transfer {
 void SetBlob(CURL* easy, CURLoption option, const std::string& bytes) {
   if (bytes.empty()) return;
   curl_blob blob = {const_cast<char*>(bytes.data()), bytes.size(), CURL_BLOB_COPY};
-  curl_easy_setopt(easy, option, &blob);
+  Curl().easy_setopt(easy, option, &blob);
 }
 
 Result<void> SetDestination(Transfer& transfer, const ClusterConfig& config) {
   CURL* easy = transfer.easy;
-  const std::unique_ptr<CURLU, FreedBy<curl_url_cleanup>> url(curl_url());
+  const std::unique_ptr<CURLU, FreedBy<&Libcurl::url_cleanup>> url(Curl().url());
   const std::string text = config.server + transfer.request.path;
-  if (curl_url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_PATH_AS_IS) != CURLUE_OK) {
+  if (Curl().url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_PATH_AS_IS) != CURLUE_OK) {
     return Retry("{} is not a URL", Quoted(config.server));
   }
   if (!config.tls_server_name.empty()) {
     // libcurl verifies the name in the URL, so put that there and dial the real host.
     Append(transfer.route, fmt::format("::{}:{}", PartOf(url.get(), CURLUPART_HOST),
                                        PartOf(url.get(), CURLUPART_PORT)));
-    curl_easy_setopt(easy, CURLOPT_CONNECT_TO, transfer.route.get());
-    if (curl_url_set(url.get(), CURLUPART_HOST, config.tls_server_name.c_str(), 0) != CURLUE_OK) {
+    Curl().easy_setopt(easy, CURLOPT_CONNECT_TO, transfer.route.get());
+    if (Curl().url_set(url.get(), CURLUPART_HOST, config.tls_server_name.c_str(), 0) != CURLUE_OK) {
       return Retry("{} is not a host name", Quoted(config.tls_server_name));
     }
   }
-  curl_easy_setopt(easy, CURLOPT_URL, PartOf(url.get(), CURLUPART_URL).c_str());
-  curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
-  curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "https,http");
-  curl_easy_setopt(easy, CURLOPT_SSLVERSION, long{CURL_SSLVERSION_TLSv1_2});
-  if (!config.proxy_url.empty()) curl_easy_setopt(easy, CURLOPT_PROXY, config.proxy_url.c_str());
+  Curl().easy_setopt(easy, CURLOPT_URL, PartOf(url.get(), CURLUPART_URL).c_str());
+  Curl().easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+  Curl().easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "https,http");
+  Curl().easy_setopt(easy, CURLOPT_SSLVERSION, long{CURL_SSLVERSION_TLSv1_2});
+  if (!config.proxy_url.empty()) Curl().easy_setopt(easy, CURLOPT_PROXY, config.proxy_url.c_str());
   if (config.authority.empty()) return {};
   // Trust the cluster's authority alone.
-  curl_easy_setopt(easy, CURLOPT_CAINFO, nullptr);
-  curl_easy_setopt(easy, CURLOPT_CAPATH, nullptr);
+  Curl().easy_setopt(easy, CURLOPT_CAINFO, nullptr);
+  Curl().easy_setopt(easy, CURLOPT_CAPATH, nullptr);
   SetBlob(easy, CURLOPT_CAINFO_BLOB, CSI_TRY(config.authority.Read()));
   return {};
 }
@@ -103,36 +105,36 @@ Result<void> SetDestination(Transfer& transfer, const ClusterConfig& config) {
 void SetMessage(Transfer& transfer, const Identity& identity) {
   CURL* easy = transfer.easy;
   const HttpRequest& request = transfer.request;
-  curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request.method.c_str());
+  Curl().easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request.method.c_str());
   Append(transfer.headers, "Accept: application/json");
   Append(transfer.headers, fmt::format("User-Agent: csi-shim/{}", Version()));
   if (!request.body.empty()) {
     Append(transfer.headers, "Content-Type: " + request.content_type);
     Append(transfer.headers, "Expect:");
-    curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request.body.c_str());
+    Curl().easy_setopt(easy, CURLOPT_POSTFIELDS, request.body.c_str());
   }
   if (!identity.token.empty()) Append(transfer.headers, "Authorization: Bearer " + identity.token);
-  curl_easy_setopt(easy, CURLOPT_HTTPHEADER, transfer.headers.get());
+  Curl().easy_setopt(easy, CURLOPT_HTTPHEADER, transfer.headers.get());
   SetBlob(easy, CURLOPT_SSLCERT_BLOB, identity.certificate);
   SetBlob(easy, CURLOPT_SSLKEY_BLOB, identity.key);
-  curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, &Transfer::OnData);
-  curl_easy_setopt(easy, CURLOPT_WRITEDATA, &transfer);
-  curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer.problem.data());
+  Curl().easy_setopt(easy, CURLOPT_WRITEFUNCTION, &Transfer::OnData);
+  Curl().easy_setopt(easy, CURLOPT_WRITEDATA, &transfer);
+  Curl().easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer.problem.data());
 }
 
 void SetPatience(CURL* easy, const Call& call) {
   const auto left =
       std::chrono::ceil<Duration>(DeadlineOf(call) - std::chrono::steady_clock::now());
-  curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, std::max<long>(left.count(), 1));
-  curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, 30L);
+  Curl().easy_setopt(easy, CURLOPT_TIMEOUT_MS, std::max<long>(left.count(), 1));
+  Curl().easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, 30L);
   // A watch is silent for minutes, so only the kernel can tell that its server has vanished.
-  curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
-  curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, 15L);
-  curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, 3L);
+  Curl().easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+  Curl().easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, 15L);
+  Curl().easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, 3L);
   // A request that times out then takes its connection with it, so the next starts afresh.
-  curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
-  curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);  // Never wait for a hung name lookup.
+  Curl().easy_setopt(easy, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+  Curl().easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+  Curl().easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);  // Never wait for a hung name lookup.
 }
 
 }  // namespace
@@ -148,46 +150,45 @@ class HttpClient::Session {
     SetPatience(easy_.get(), call);
     const Result<void> aimed = SetDestination(transfer, config);
     Result<HttpReply> reply = aimed ? Perform(transfer, call.stop) : aimed.error();
-    curl_easy_reset(easy_.get());
+    Curl().easy_reset(easy_.get());
     return reply;
   }
 
  private:
   Result<HttpReply> Perform(Transfer& transfer, std::stop_token stop) {
-    const std::stop_callback wake(stop, [this] { curl_multi_wakeup(multi_.get()); });
-    curl_multi_add_handle(multi_.get(), easy_.get());
+    const std::stop_callback wake(stop, [this] { Curl().multi_wakeup(multi_.get()); });
+    Curl().multi_add_handle(multi_.get(), easy_.get());
     int count = 0;
-    while (!stop.stop_requested() && curl_multi_perform(multi_.get(), &count) == CURLM_OK &&
+    while (!stop.stop_requested() && Curl().multi_perform(multi_.get(), &count) == CURLM_OK &&
            count > 0) {
-      curl_multi_poll(multi_.get(), nullptr, 0, /*timeout_ms=*/60'000, nullptr);
+      Curl().multi_poll(multi_.get(), nullptr, 0, /*timeout_ms=*/60'000, nullptr);
     }
-    const CURLMsg* done = curl_multi_info_read(multi_.get(), &count);
+    const CURLMsg* done = Curl().multi_info_read(multi_.get(), &count);
     const CURLcode code = done != nullptr ? done->data.result : CURLE_ABORTED_BY_CALLBACK;
-    curl_multi_remove_handle(multi_.get(), easy_.get());
+    Curl().multi_remove_handle(multi_.get(), easy_.get());
 
     if (code == CURLE_ABORTED_BY_CALLBACK) return Retry("cancelled");
     if (code != CURLE_OK && !transfer.ended_by_reader) {
       return Retry("{}", code == CURLE_PEER_FAILED_VERIFICATION ? transfer.problem.data()
-                                                                : curl_easy_strerror(code));
+                                                                : Curl().easy_strerror(code));
     }
     curl_off_t seconds = 0;
-    curl_easy_getinfo(easy_.get(), CURLINFO_RETRY_AFTER, &seconds);
+    Curl().easy_getinfo(easy_.get(), CURLINFO_RETRY_AFTER, &seconds);
     return HttpReply{transfer.Status(), std::move(transfer.body),
                      std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, 3600))};
   }
 
-  std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_{curl_multi_init(), curl_multi_cleanup};
-  std::unique_ptr<CURL, void (*)(CURL*)> easy_{curl_easy_init(), curl_easy_cleanup};
+  std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_{Curl().multi_init(), Curl().multi_cleanup};
+  std::unique_ptr<CURL, void (*)(CURL*)> easy_{Curl().easy_init(), Curl().easy_cleanup};
 };
 
-HttpClient::HttpClient(const ClusterConfig& config) : config_(config) {
-  [[maybe_unused]] static const CURLcode once = curl_global_init(CURL_GLOBAL_DEFAULT);
-}
+HttpClient::HttpClient(const ClusterConfig& config) : config_(config) {}
 
 HttpClient::~HttpClient() = default;
 
 Result<HttpReply> HttpClient::Send(const HttpRequest& request, const Identity& identity,
                                    const Call& call) {
+  if (!LoadLibcurl()) return LoadLibcurl().error().As(ErrorCode::kRetry);
   std::unique_ptr<Session> session;
   std::unique_lock lock(mutex_);
   if (!idle_.empty()) {

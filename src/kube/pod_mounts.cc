@@ -7,6 +7,7 @@
 #include "kube/cluster_secrets.h"
 #include "volume/cluster_marks.h"
 #include "volume/options.h"
+#include "volume/kubelet_layout.h"
 
 namespace csi_shim::kube {
 namespace {
@@ -136,11 +137,11 @@ Result<std::string> BoundVolumeOf(const Json& pod, const Json& volume, const Jso
 }
 
 Result<AbsolutePath> TargetOf(const Layout& layout, const Json& pod, const Json& claim) {
-  const AbsolutePath directory = CSI_TRY(PodDirectory(layout, TextAt(pod, "metadata.uid")));
+  const std::string uid = TextAt(pod, "metadata.uid");
+  CSI_TRY(CheckPathElement("uid", uid));
   const std::string name = TextAt(claim, "spec.volumeName");
   CSI_TRY(CheckPathElement("volume name", name));
-  return IsBlock(claim) ? directory / "volumeDevices/kubernetes.io~csi" / name
-                        : directory / "volumes/kubernetes.io~csi" / name / "mount";
+  return IsBlock(claim) ? BlockUse(layout, uid, name).block_link.value() : FilesystemUse(layout, uid, name).target;
 }
 
 std::optional<std::uint32_t> GroupOf(const Json& pod) {

@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/text.h"
 #include "mounter/holders.h"
 #include "mounter/kernel_checks.h"
 #include "mounter/steps.h"
 #include "mounter/target_checks.h"
 #include "volume/options.h"
+#include "store/target_claims.h"
 
 namespace csi_shim {
 namespace {
@@ -159,7 +159,7 @@ Result<void> MountOrPublish(VolumeJob& job, const MountRequest& request, bool is
   const Result<void> mounted = RecordAndTakeSteps(job, request, steps);
   if (mounted) return {};
   const Error& error = mounted.error();
-  const std::string umount = "csi-shim umount " + ShellQuoted(request.target.str());
+  const std::string umount = UmountCommand(request.target);
   if (error.code == ErrorCode::kRetry && job.state().FindTarget(request.target) != nullptr) {
     return error.WithHint("the records stay, uncertain: repeat this to finish, or undo it with: " +
                           umount);

@@ -28,9 +28,8 @@ bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
 
 Result<void> CheckNoForeignBind(const MounterParts& parts, const VolumeState& state) {
   const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
-  if (staged.empty()) return {};
-  const auto table = CSI_TRY(parts.mounts.All());
   for (const MountEntry& mount : staged) {
+    const auto table = CSI_TRY(parts.mounts.Around(mount));
     const MountList binds = OtherMountsOf(
         *table, mount, true, [&](const MountEntry& entry) { return IsAccountedFor(parts, entry); });
     if (binds.empty()) continue;

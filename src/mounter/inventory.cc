@@ -107,14 +107,16 @@ VolumeStatus StatusOf(const MounterParts& parts, VolumeState state) {
   return status;
 }
 
-Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts) {
+Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
+                                              const std::set<VolumeKey>& unchanged) {
   KubeletTree tree = CSI_TRY(ReadKubeletTree(parts.root));
   for (const PodUse& use : tree.unrecorded) {
     const auto mounts = parts.mounts.AtOrUnder(use.target);
     if (!mounts || !mounts->empty()) AddUnrecordedUser(tree, use);
   }
-  std::vector<VolumeState> states = CSI_TRY(ReadAllVolumes(parts.root, tree));
+  std::vector<VolumeState> states = CSI_TRY(ReadAllVolumes(parts.root, tree, unchanged));
   std::vector<VolumeStatus> volumes;
+  volumes.reserve(states.size());
   for (VolumeState& state : states) {
     VolumeStatus status = StatusOf(parts, std::move(state));
     if (status.IsPresent()) volumes.push_back(std::move(status));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -48,8 +49,9 @@ struct VolumeStatus {
 // Whatever cannot be read or checked counts as in use.
 VolumeStatus StatusOf(const MounterParts& parts, VolumeState state);
 
-// Those that are present.
-Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts);
+// Those that are present. Any of `unchanged` may be left out.
+Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
+                                              const std::set<VolumeKey>& unchanged = {});
 
 InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes);
 

@@ -34,7 +34,7 @@ Result<std::optional<BlockDevice>> SoleDeviceOf(const MounterParts& parts, const
       look != nullptr && look->boot_id == parts.root.boot_id() && look->sole_device == device) {
     return device;
   }
-  const auto table = CSI_TRY(parts.mounts.All());
+  const auto table = CSI_TRY(parts.mounts.Around(mount));
   const MountList others = OtherMountsOf(*table, mount, false, [&](const MountEntry& entry) {
     return state.FindTarget(entry.mount_point) != nullptr;
   });

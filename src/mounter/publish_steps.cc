@@ -1,16 +1,12 @@
-#include "base/text.h"
 #include "mounter/holders.h"
 #include "mounter/kernel_checks.h"
 #include "mounter/pod_binds.h"
 #include "mounter/steps.h"
 #include "os/atomic_file.h"
+#include "store/target_claims.h"
 
 namespace csi_shim {
 namespace {
-
-std::string UmountCommand(const AbsolutePath& target) {
-  return "csi-shim umount " + ShellQuoted(target.str());
-}
 
 template <typename T>
 Result<T> OrRetry(Result<T> result) {

@@ -1,6 +1,7 @@
 // What the steps have in common.
 #include "base/text.h"
 #include "mounter/steps.h"
+#include "store/target_claims.h"
 
 namespace csi_shim {
 
@@ -15,7 +16,7 @@ Result<void> CheckHasNoTargets(const VolumeJob& job) {
     return error.WithHint(fmt::format("owner {} must withdraw it", Quoted(first.record->owner)));
   }
   return error.WithHint(
-      fmt::format("first run: csi-shim umount {}", ShellQuoted(first.record->path.str())));
+      "first run: " + UmountCommand(first.record->path));
 }
 
 Result<void> CheckNotInUse(const VolumeJob& job) {

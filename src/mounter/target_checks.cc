@@ -89,7 +89,7 @@ Result<void> CheckOwner(const VolumeJob& job, const Target& target) {
   return Refused("{} belongs to owner {}", target.record->path, Quoted(owner))
       .WithHint(
           owner == kManualOwner
-              ? "unmount it with: csi-shim umount " + ShellQuoted(target.record->path.str())
+              ? "unmount it with: " + UmountCommand(target.record->path)
               : fmt::format("change it with: csi-shim apply --owner {} FILE", ShellQuoted(owner)));
 }
 

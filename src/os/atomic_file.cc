@@ -6,21 +6,24 @@ namespace csi_shim {
 namespace {
 
 Result<void> WriteAndRename(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
-                            std::string_view content, mode_t mode) {
+                            std::string_view content, mode_t mode,
+                            const std::optional<AbsolutePath>& sync_first) {
   CSI_TRY(disk.Write(temporary, content, mode));
   CSI_TRY(disk.Sync(temporary));
+  if (sync_first) CSI_TRY(disk.Sync(*sync_first));
   return disk.Rename(temporary, path);
 }
 
 }  // namespace
 
 Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
-                          std::string_view content, mode_t mode) {
-  const auto written = WriteAndRename(disk, path, temporary, content, mode);
+                          std::string_view content, mode_t mode,
+                          const std::optional<AbsolutePath>& sync_first) {
+  const auto written = WriteAndRename(disk, path, temporary, content, mode, sync_first);
   if (written) return disk.Sync(path.Parent());
   std::ignore = disk.Unlink(temporary);
   if (written.error().os_error == EXDEV && temporary != TemporaryBeside(path)) {
-    return WriteDurably(disk, path, TemporaryBeside(path), content, mode);
+    return WriteDurably(disk, path, TemporaryBeside(path), content, mode, sync_first);
   }
   return written.error();
 }

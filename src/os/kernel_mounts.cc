@@ -10,8 +10,10 @@
 
 #include "base/text.h"
 #include "os/descriptor_io.h"
+#include "os/mount_tracker.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
+#include "volume/mount_relations.h"
 
 namespace csi_shim {
 namespace {
@@ -19,11 +21,6 @@ namespace {
 constexpr const char* kOwnTable = "/proc/self/mountinfo";
 
 std::string_view OrEmpty(const char* text) { return text == nullptr ? "" : text; }
-
-// The kernel's paths are clean already. Some roots, such as "net:[4026531840]", are no paths.
-AbsolutePath KernelPath(std::string_view text) {
-  return AbsolutePath() / text.substr(text.starts_with('/') ? 1 : 0);
-}
 
 MountEntry ToEntry(libmnt_fs* mount) {
   // Since Linux 6.15 an ext4 that gave up after errors says emergency_ro and stays "rw".
@@ -81,6 +78,37 @@ PathAnswer AskPath(const AbsolutePath& path, int& mount_id) {
 
 }  // namespace
 
+struct KernelMounts::Snapshot {
+  explicit Snapshot(MountList parsed) : mounts(std::move(parsed)), by_id(IndexById(mounts)) {}
+
+  MountList mounts;
+  MountsById by_id;
+};
+
+Result<std::shared_ptr<const KernelMounts::Snapshot>> KernelMounts::Current() const {
+  const std::lock_guard lock(mutex_);
+  if (!changes_) changes_.Reset(open(kOwnTable, O_RDONLY | O_CLOEXEC));
+  pollfd changed = {.fd = changes_.get(), .events = POLLPRI};
+  if (!changes_ || poll(&changed, 1, 0) != 0) snapshot_.reset();
+  if (!snapshot_) {
+    MountList mounts = CSI_TRY(ParseTable(kOwnTable));
+    snapshot_ = std::make_shared<const Snapshot>(std::move(mounts));
+    if (parses_left_ > 0) --parses_left_;
+  }
+  return snapshot_;
+}
+
+MountTracker* KernelMounts::Tracker() const {
+  const std::lock_guard lock(mutex_);
+  if (parses_left_ > 0) return nullptr;
+  if (!tracker_) {
+    auto events = MountEvents::Open();
+    tracker_ = events ? std::make_shared<MountTracker>(*std::move(events)) : nullptr;
+    snapshot_.reset();
+  }
+  return tracker_->get();
+}
+
 Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) const {
   // The table can change between the two questions, and a read of it can then miss a line.
   constexpr int kAttempts = 10;
@@ -88,13 +116,18 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
     int id = 0;
     const PathAnswer answer = AskPath(path, id);
     if (answer == PathAnswer::kNoMountPoint) return std::nullopt;
-    const AbsolutePath listed_as = answer == PathAnswer::kUnknown ? CSI_TRY(AsInTable(path)) : path;
-    const auto mounts = CSI_TRY(All());
-    const auto top = std::find_if(mounts->rbegin(), mounts->rend(), [&](const MountEntry& mount) {
-      return answer == PathAnswer::kMountPoint ? mount.id == id : mount.mount_point == listed_as;
-    });
-    if (top != mounts->rend()) return *top;
-    if (answer == PathAnswer::kUnknown) return std::nullopt;
+    if (answer == PathAnswer::kUnknown) {
+      const AbsolutePath listed_as = CSI_TRY(AsInTable(path));
+      const auto mounts = CSI_TRY(All());
+      const auto top =
+          std::ranges::find(mounts->rbegin(), mounts->rend(), listed_as, &MountEntry::mount_point);
+      return top == mounts->rend() ? std::nullopt : std::optional(*top);
+    }
+    if (MountTracker* tracker = Tracker()) {
+      if (auto top = tracker->WithId(id)) return *std::move(top);
+    }
+    const auto table = CSI_TRY(Current());
+    if (const auto top = table->by_id.find(id); top != table->by_id.end()) return *top->second;
   }
   return Retry("{} is a mount point that the mount table does not show", path);
 }
@@ -106,7 +139,10 @@ Result<MountList> KernelMounts::AtOrUnder(const AbsolutePath& path) const {
     const auto entries = SystemDisk().List(path);
     if (entries && entries->empty()) return MountList();
   }
-  const AbsolutePath listed_as = CSI_TRY(AsInTable(path));
+  const AbsolutePath listed_as = top && top->mount_point == path ? path : CSI_TRY(AsInTable(path));
+  if (MountTracker* tracker = Tracker()) {
+    if (auto found = tracker->AtOrUnder(listed_as)) return found;
+  }
   const auto mounts = CSI_TRY(All());
   MountList found;
   std::ranges::copy_if(*mounts, std::back_inserter(found), [&](const MountEntry& mount) {
@@ -116,16 +152,16 @@ Result<MountList> KernelMounts::AtOrUnder(const AbsolutePath& path) const {
   return found;
 }
 
-Result<std::shared_ptr<const MountList>> KernelMounts::All() const {
-  const std::lock_guard lock(mutex_);
-  if (!changes_) changes_.Reset(open(kOwnTable, O_RDONLY | O_CLOEXEC));
-  pollfd changed = {.fd = changes_.get(), .events = POLLPRI};
-  if (!changes_ || poll(&changed, 1, 0) != 0) snapshot_.reset();
-  if (!snapshot_) {
-    MountList mounts = CSI_TRY(ParseTable(kOwnTable));
-    snapshot_ = std::make_shared<const MountList>(std::move(mounts));
+Result<std::shared_ptr<const MountList>> KernelMounts::Around(const MountEntry& mount) const {
+  if (MountTracker* tracker = Tracker()) {
+    if (auto found = tracker->Around(mount)) return std::make_shared<MountList>(*std::move(found));
   }
-  return snapshot_;
+  return All();
+}
+
+Result<std::shared_ptr<const MountList>> KernelMounts::All() const {
+  const auto table = CSI_TRY(Current());
+  return std::shared_ptr<const MountList>(table, &table->mounts);
 }
 
 Result<std::vector<MountNamespace>> KernelMounts::OtherNamespaces() const {

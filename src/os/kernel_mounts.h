@@ -7,19 +7,34 @@
 
 namespace csi_shim {
 
+class MountTracker;
+
 // Asks statx about single paths, and parses the table again only after the kernel has changed it.
-// Needs Linux 5.8.
+// Needs Linux 5.8. Once it has parsed the table `parses_before_tracking` times, a MountTracker
+// answers what it can, if the kernel allows one. A single command is done before that would pay.
 class KernelMounts final : public MountTable {
  public:
+  KernelMounts() = default;
+  explicit KernelMounts(int parses_before_tracking) : parses_left_(parses_before_tracking) {}
+
   Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const override;
   Result<MountList> AtOrUnder(const AbsolutePath& path) const override;
+  Result<std::shared_ptr<const MountList>> Around(const MountEntry& mount) const override;
   Result<std::shared_ptr<const MountList>> All() const override;
   Result<std::vector<MountNamespace>> OtherNamespaces() const override;
 
  private:
-  mutable std::mutex mutex_;
-  mutable UniqueFd changes_;                           // Guarded by mutex_.
-  mutable std::shared_ptr<const MountList> snapshot_;  // Guarded by mutex_.
+  struct Snapshot;
+
+  Result<std::shared_ptr<const Snapshot>> Current() const;
+  // Null until it has begun, or if it cannot.
+  MountTracker* Tracker() const;
+
+  mutable std::mutex mutex_;  // Guards all below.
+  mutable UniqueFd changes_;
+  mutable std::shared_ptr<const Snapshot> snapshot_;
+  mutable int parses_left_ = 8;
+  mutable std::optional<std::shared_ptr<MountTracker>> tracker_;  // Set once it has been tried.
 };
 
 }  // namespace csi_shim

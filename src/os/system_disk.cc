@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <climits>
+#include <future>
 
 #include "base/unique_fd.h"
 #include "os/descriptor_io.h"
@@ -15,7 +17,16 @@
 namespace csi_shim {
 namespace {
 
+constexpr int kWithoutEntering = AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC;
+
 bool IsAbsence(int number) { return number == ENOENT || number == ENOTDIR; }
+
+// A file's times move with the kernel's tick, and on some filesystems only in whole seconds.
+bool IsRecent(const statx_timestamp& time) {
+  const auto age = std::chrono::system_clock::now().time_since_epoch() -
+                   std::chrono::seconds(time.tv_sec) - std::chrono::nanoseconds(time.tv_nsec);
+  return age < std::chrono::milliseconds(time.tv_nsec == 0 ? 2000 : 20);
+}
 
 // Each lock has its own open file description, so threads exclude each other as processes do.
 // Both kinds unlock before closing, because a child between fork and exec shares the description.
@@ -44,8 +55,7 @@ class PosixDisk final : public Disk {
  public:
   Result<FileKind> KindOf(const AbsolutePath& path) const override {
     struct statx status = {};
-    if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
-              STATX_TYPE | STATX_SIZE, &status) != 0) {
+    if (statx(AT_FDCWD, path.c_str(), kWithoutEntering, STATX_TYPE | STATX_SIZE, &status) != 0) {
       if (IsAbsence(errno)) return FileKind::kMissing;
       return OsError("looking at", path.str());
     }
@@ -63,6 +73,25 @@ class PosixDisk final : public Disk {
       default:
         return FileKind::kOther;
     }
+  }
+
+  std::optional<std::uint64_t> StampOf(const AbsolutePath& path) const override {
+    struct statx status = {};
+    if (statx(AT_FDCWD, path.c_str(), kWithoutEntering, STATX_INO | STATX_CTIME, &status) != 0) {
+      return IsAbsence(errno) ? std::optional(0) : std::nullopt;
+    }
+    // The times of a mount's root are its workload's business.
+    const bool is_mount = (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+    const statx_timestamp changed = is_mount ? statx_timestamp() : status.stx_ctime;
+    if (IsRecent(changed)) return std::nullopt;
+    const std::array<std::uint64_t, 6> facts = {status.stx_mnt_id,
+                                                status.stx_dev_major,
+                                                status.stx_dev_minor,
+                                                status.stx_ino,
+                                                static_cast<std::uint64_t>(changed.tv_sec),
+                                                changed.tv_nsec};
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(facts.data()), sizeof facts});
   }
 
   Result<std::optional<std::string>> Read(const AbsolutePath& path,
@@ -145,6 +174,23 @@ class PosixDisk final : public Disk {
   Result<void> Sync(const AbsolutePath& path) override {
     const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
     if (!fd || fsync(fd.get()) != 0) return OsError("syncing", path.str());
+    return {};
+  }
+
+  Result<void> SyncAll(const std::vector<AbsolutePath>& paths) override {
+    constexpr std::size_t kShare = 32;
+    constexpr std::size_t kMostThreads = 32;
+    const std::size_t threads = std::min(paths.size() / kShare, kMostThreads);
+    if (threads < 2) return Disk::SyncAll(paths);
+    std::vector<std::future<Result<void>>> shares;
+    shares.reserve(threads);
+    for (std::size_t first = 0; first < threads; ++first) {
+      shares.push_back(std::async([&, first]() -> Result<void> {
+        for (std::size_t i = first; i < paths.size(); i += threads) CSI_TRY(Sync(paths[i]));
+        return {};
+      }));
+    }
+    for (auto& share : shares) CSI_TRY(share.get());
     return {};
   }
 

@@ -22,9 +22,9 @@ std::map<Route, std::vector<VolumeRequest>> AttachedVolumes(const ReconcileParts
   std::map<Route, std::vector<VolumeRequest>> routes;
   for (const auto& report : parts.feed.All()) {
     if (report->attached != true || report->key.DriverName() != driver) continue;
-    const auto state = ReadVolume(parts.mounter.parts().root, report->key);
-    if (!state || state->attach != Phase::kDone) continue;
-    const AttachmentRecord& record = state->attachment.record.value();
+    const auto stored = ReadAttachment(parts.mounter.parts().root, report->key);
+    if (!stored.record) continue;
+    const AttachmentRecord& record = *stored.record;
     const auto& [volume, options, endpoints] = record.settings;
     routes[{endpoints.node, endpoints.controller, record.node_id}].push_back(
         {.volume = volume,

@@ -28,7 +28,7 @@ Result<void> CheckNotManual(const StateRoot& root, const AbsolutePath& path) {
   const auto target = CSI_TRY(ReadLiveTarget(root, path));
   if (!target || !target->record || target->record->owner != kManualOwner) return {};
   return BelongsTo(path, kManualOwner)
-      .WithHint("first run: csi-shim umount " + ShellQuoted(path.str()));
+      .WithHint("first run: " + UmountCommand(path));
 }
 
 }  // namespace
@@ -152,7 +152,7 @@ Result<DesiredState::Looks> DesiredState::Commit(const std::vector<WantedMount>&
 }
 
 Result<void> DesiredState::Change(const std::function<Result<Looks>()>& change) {
-  std::unique_lock changing(changing_);
+  auto changing = LockForChange();
   const Looks looks = CSI_TRY(change());
   changing.unlock();
   for (const auto& [key, on_backoff] : looks) listener_(key, on_backoff);

@@ -46,8 +46,13 @@ void DesiredState::MarkSettled(const std::string& owner, const Slot& slot) {
   settled_.notify_all();
 }
 
+std::unique_lock<std::shared_mutex> DesiredState::LockForChange() {
+  const std::lock_guard turn(turnstile_);
+  return std::unique_lock(changing_);
+}
+
 Result<void> DesiredState::Load() {
-  const std::lock_guard changing(changing_);
+  const auto changing = LockForChange();
   return Reload();
 }
 
@@ -122,17 +127,24 @@ void DesiredState::MarkMounted(const VolumeKey& key, const Wish& wish) {
 }
 
 Result<void> DesiredState::MarkReleased(const VolumeKey& key, const Wish& wish) {
-  return Change([&]() -> Result<Looks> {
-    if (!IsCurrent(key, wish)) return Looks();
+  std::optional<VolumeKey> next;
+  {
+    std::unique_lock turn(turnstile_);
+    const std::shared_lock changing(changing_);
+    turn.unlock();
+    if (!IsCurrent(key, wish)) return {};
     const AbsolutePath& target = wish.mount.request.target;
     CSI_TRY(RemoveWithdrawn(root_, wish.mount));
-    // A power cut must not bring it back to take away a later mount of the same volume there.
-    if (Holder(target) != nullptr) CSI_TRY(root_.disk().Sync(root_.layout().Wanted()));
+    if (const auto holder = holders_.find(target); holder != holders_.end()) {
+      // A power cut must not bring it back to take away a later mount of the same volume there.
+      CSI_TRY(root_.disk().Sync(root_.layout().Wanted()));
+      next = holder->second;
+    }
     const std::lock_guard lock(mutex_);
     Erase({key, target, true});
-    const auto next = holders_.find(target);
-    return next == holders_.end() ? Looks() : Looks{{next->second, OnBackoff::kReset}};
-  });
+  }
+  if (next) listener_(*next, OnBackoff::kReset);
+  return {};
 }
 
 void DesiredState::NoteRecords(const VolumeState& state) {
@@ -159,7 +171,8 @@ void DesiredState::NoteRecords(const VolumeState& state) {
   };
   // Nearly always there are none, and then no writer need be waited for.
   if (const std::lock_guard lock(mutex_); differences() == decltype(differences())()) return;
-  const std::scoped_lock locks(changing_, mutex_);
+  const auto changing = LockForChange();
+  const std::lock_guard lock(mutex_);
   const auto [added, gone] = differences();
   for (const Slot& slot : gone) Erase(slot);
   for (const WantedMount& mount : added) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -77,7 +78,7 @@ class DesiredState {
 
   static Slot SlotOf(const WantedMount& mount, bool withdrawn);
 
-  // These need changing_, or else mutex_.
+  // These need changing_ to themselves, or else mutex_.
   const Wish* Find(const Slot& slot) const;
   const Wish* Holder(const AbsolutePath& target) const;
 
@@ -97,14 +98,17 @@ class DesiredState {
   void Erase(const Slot& slot);
   void MarkSettled(const std::string& owner, const Slot& slot);
 
+  std::unique_lock<std::shared_mutex> LockForChange();
   Result<void> Change(const std::function<Result<Looks>()>& change);
 
   StateRoot& root_;
   Listener listener_;
 
   // Writers hold changing_ across the disk's work, and mutex_ only to touch memory, so readers
-  // never wait for a sync.
-  std::mutex changing_;
+  // never wait for a sync. Releases share changing_, since each touches only its own wish. All
+  // queue for it at turnstile_, so that a stream of releases cannot keep a change waiting.
+  std::mutex turnstile_;
+  std::shared_mutex changing_;
   mutable std::mutex mutex_;
   std::map<Slot, Wish> wishes_;
   std::map<AbsolutePath, VolumeKey> holders_;        // Of the wishes that are not withdrawn.

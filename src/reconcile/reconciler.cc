@@ -55,6 +55,17 @@ void Reconciler::Report(VolumeStatus status) {
   parts_.feed.Put(std::move(*report));
 }
 
+MounterHooks Reconciler::HooksFor(const std::function<Reconciler&()>& self) {
+  return {.on_in_use =
+              [self](const VolumeId& volume) {
+                self().OnUseChanged(volume);
+                return Result<void>();
+              },
+          .on_free = [self](const VolumeId& volume) { self().OnUseChanged(volume); },
+          .on_step = [self](const VolumeId& volume, Step step, std::chrono::nanoseconds,
+                            const Result<void>&) { self().OnStep(volume, step); }};
+}
+
 void Reconciler::OnStep(const VolumeId& volume, Step step) {
   const TimePoint now = parts_.clock.Now();
   parts_.observations.Update(*VolumeKey::Of(volume), [&](Observed& observed) {

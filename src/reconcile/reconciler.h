@@ -36,11 +36,13 @@ class Reconciler {
   // Whether Reconcile would do or report anything. `status` may be a moment old.
   bool NeedsLook(const VolumeStatus& status) const;
 
-  // For the mounter's hooks, which run inside Reconcile.
+  // The hooks of its mounter, which has to be made first. They run inside Reconcile.
+  static MounterHooks HooksFor(const std::function<Reconciler&()>& self);
+
+ private:
   void OnStep(const VolumeId& volume, Step step);
   void OnUseChanged(const VolumeId& volume);
 
- private:
   Result<VolumeStatus> Read(const VolumeKey& key) const;
   std::optional<VolumeReport> Describe(VolumeStatus status) const;
   void Report(VolumeStatus status);

@@ -1,17 +1,20 @@
 #include "reconcile/resync.h"
 
-#include <map>
+#include <algorithm>
 #include <set>
+
+#include "base/encoding.h"
+#include "store/volume_files.h"
 
 namespace csi_shim {
 namespace {
 
-std::vector<AbsolutePath> MountPointsOf(const MountTable& mounts, const VolumeReport& report) {
+// The staging path, and the targets where something should be mounted.
+std::vector<AbsolutePath> MountPointsOf(const VolumeReport& report) {
   std::vector<AbsolutePath> found;
-  const auto add = [&](const std::string& text) {
-    const auto path = AbsolutePath::Parse(text);
-    if (!path) return;
-    if (const auto mount = mounts.Find(*path); mount && *mount) found.push_back(*path);
+  // A report's paths are clean already.
+  const auto add = [&](std::string_view path) {
+    if (!path.empty()) found.push_back(AbsolutePath() / path.substr(1));
   };
   add(report.staging_path);
   for (const TargetReport& target : report.targets) {
@@ -21,21 +24,70 @@ std::vector<AbsolutePath> MountPointsOf(const MountTable& mounts, const VolumeRe
   return found;
 }
 
+// Phases are symlinks, so a change of one is a change of the directory.
+std::optional<std::uint64_t> StampOfVolume(const StateRoot& root, const VolumeReport& report) {
+  if (report.state != VolumeSummary::kStaged || !report.problem.empty()) return std::nullopt;
+  const AbsolutePath own = root.layout().VolumeDirectory(report.key);
+  std::vector<AbsolutePath> paths = MountPointsOf(report);
+  paths.insert(paths.end(), {RecordBeside(paths.front()), own, own / volume_files::kRecord});
+  if (report.attached != false) paths.push_back(own / volume_files::kAttachment);
+  for (const TargetReport& target : report.targets) {
+    if (target.state != TargetSummary::kPublished) return std::nullopt;
+    paths.push_back(own / Sha256Hex(target.path).append(volume_files::kTargetSuffix));
+  }
+  std::uint64_t sum = 0;
+  for (const AbsolutePath& path : paths) {
+    const auto stamp = root.disk().StampOf(path);
+    if (!stamp) return std::nullopt;
+    sum = 31 * sum + *stamp;
+  }
+  return sum;
+}
+
+// A stamp covers neither a kubelet's records nor mounts below the staging path.
+bool StampCovers(const VolumeState& state) {
+  return state.record &&
+         (!state.record->look || state.record->look->shape != StagingShape::kBelow) &&
+         std::ranges::none_of(state.targets,
+                              [](const Target& target) { return target.pod.has_value(); });
+}
+
 }  // namespace
 
 Result<std::vector<VolumeKey>> Resync(const ReconcileParts& parts, const Reconciler& reconciler,
-                                      std::stop_token stop) {
+                                      SoundVolumes& sound, std::stop_token stop) {
+  const MounterParts& node = parts.mounter.parts();
   // What is wanted or reported, and has no records, always needs a look.
   const std::vector<VolumeKey> wished = parts.desired.Keys();
   std::set<VolumeKey> keys(wished.begin(), wished.end());
-  for (const auto& report : parts.feed.All()) keys.insert(report->key);
-  const std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(parts.mounter.parts()));
+
+  // Stamps come before reading, so that a change between the two shows next time.
+  const SoundVolumes earlier = std::exchange(sound, {});
+  SoundVolumes stamps;
+  std::set<VolumeKey> unchanged;
+  for (const auto& report : parts.feed.All()) {
+    const auto stamp = StampOfVolume(node.root, *report);
+    const auto known = earlier.find(report->key);
+    if (known != earlier.end() && known->second == stamp) {
+      unchanged.insert(unchanged.end(), report->key);
+      sound.insert(sound.end(), *known);
+      keys.erase(report->key);
+      continue;
+    }
+    keys.insert(report->key);
+    if (stamp) stamps[report->key] = *stamp;
+  }
+
+  const std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(node, unchanged));
   for (const VolumeStatus& status : volumes) {
     if (stop.stop_requested()) break;
+    const VolumeKey& key = status.state.key;
     if (reconciler.NeedsLook(status)) {
-      keys.insert(status.state.key);
+      keys.insert(key);
+      sound.erase(key);
     } else {
-      keys.erase(status.state.key);
+      keys.erase(key);
+      if (stamps.contains(key) && StampCovers(status.state)) sound[key] = stamps[key];
     }
   }
   return std::vector(keys.begin(), keys.end());
@@ -48,7 +100,7 @@ Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::sto
   std::vector<AbsolutePath> paths;
   std::vector<const VolumeKey*> owners;
   for (const auto& report : reports) {
-    for (AbsolutePath& path : MountPointsOf(node.mounts, *report)) {
+    for (AbsolutePath& path : MountPointsOf(*report)) {
       paths.push_back(std::move(path));
       owners.push_back(&report->key);
     }
@@ -58,7 +110,10 @@ Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::sto
       CSI_TRY(node.host.Probe(paths, {.timeout = kHungAfter, .stop = std::move(stop)}));
   std::map<VolumeKey, std::map<AbsolutePath, MountHealth>> sick;
   for (std::size_t i = 0; i < paths.size(); ++i) {
-    if (health[i].state != MountHealth::State::kHealthy) sick[*owners[i]][paths[i]] = health[i];
+    if (health[i].state == MountHealth::State::kHealthy) continue;
+    // Where nothing is mounted, the ailment is that of the filesystem around it.
+    const auto mount = node.mounts.Find(paths[i]);
+    if (mount && *mount) sick[*owners[i]][paths[i]] = health[i];
   }
 
   std::vector<VolumeKey> keys;

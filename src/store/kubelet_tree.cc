@@ -126,6 +126,7 @@ Result<KubeletTree> ReadKubeletTree(const StateRoot& root) {
 
 Result<std::vector<Target>> ReadPodUsers(const StateRoot& root, const VolumeKey& key) {
   std::vector<Target> users;
+  if (!root.MayHavePodRecords()) return users;
   CSI_TRY(VisitUses(root, [&](const PodUse& use, const Stored<VolumeId>& stored) {
     if (stored.Exists() && KeyOf(use, stored) == key && !IsOurs(root, use)) {
       users.push_back(AsTarget(use, stored));

@@ -66,9 +66,16 @@ Result<void> LockedVolume::MakeOwnDirectory() {
 }
 
 Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view content, mode_t mode) {
-  CSI_TRY(MakeOwnDirectory());
+  std::optional<AbsolutePath> unsynced;
+  if (!has_own_directory_) {
+    CSI_TRY(Recording(root_->MakeUnsyncedDirectory(Own(""))));
+    unsynced = Own("").Parent();
+  }
   // The temporary file is in our own directory, so a crash leaves nothing in kubelet's.
-  return Recording(WriteDurably(disk(), file, Own(volume_files::kTemporary), content, mode));
+  const AbsolutePath temporary = Own(volume_files::kTemporary);
+  CSI_TRY(Recording(WriteDurably(disk(), file, temporary, content, mode, unsynced)));
+  has_own_directory_ = true;
+  return {};
 }
 
 Result<void> LockedVolume::WritePhase(const AbsolutePath& link, Phase phase) {
@@ -137,7 +144,7 @@ Result<void> LockedVolume::SaveStaging(const VolumeId& volume) {
   const AbsolutePath file = RecordBeside(state_.staging_path);
   CSI_TRY(WritePhase(Own(volume_files::kStagePhase), Phase::kUncertain));
   if (state_.staging.Exists()) state_.stage = Phase::kUncertain;
-  CSI_TRY(Recording(root_->MakeDirectory(file.Parent())));
+  CSI_TRY(Recording(root_->MakeUnsyncedDirectory(file.Parent())));
   if (state_.staging.record == volume) {
     // Kubelet, or a process that died, may have written it and not synced it.
     CSI_TRY(Recording(disk().Sync(file)));
@@ -147,6 +154,7 @@ Result<void> LockedVolume::SaveStaging(const VolumeId& volume) {
   }
   state_.staging = {.record = volume};
   state_.stage = Phase::kUncertain;
+  CSI_TRY(Recording(disk().Sync(file.Parent().Parent())));
   return Recording(disk().MakeDirectory(state_.staging_path, 0750));
 }
 

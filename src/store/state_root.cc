@@ -32,6 +32,13 @@ Result<void> StateRoot::CheckFormat() const {
       .WithHint("use the newer csi-shim that wrote it");
 }
 
+bool StateRoot::MayHavePodRecords() const {
+  if (!assumes_no_pod_records_) return true;
+  // A kubelet makes that directory when it starts, and leaves it.
+  const auto kind = disk_.KindOf(layout_.KubeletSocket().Parent());
+  return !kind || *kind != FileKind::kMissing;
+}
+
 Result<void> StateRoot::CreateLockFile() {
   CSI_TRY(disk_.MakeDirectory(layout_.Own(), ModeOf(layout_.Own())));
   if (CSI_TRY(disk_.KindOf(layout_.FormatFile())) == FileKind::kMissing) {
@@ -73,6 +80,11 @@ mode_t StateRoot::ModeOf(const AbsolutePath& directory) const {
 }
 
 Result<void> StateRoot::MakeDirectory(const AbsolutePath& directory) {
+  CSI_TRY(MakeUnsyncedDirectory(directory));
+  return disk_.Sync(directory.Parent());
+}
+
+Result<void> StateRoot::MakeUnsyncedDirectory(const AbsolutePath& directory) {
   const AbsolutePath parent = directory.Parent();
   CSI_TRY(MakeDirectories(disk_, parent, ModeOf(parent)));
   // Whoever made a parent may have died, or still be running, short of syncing it.
@@ -84,8 +96,7 @@ Result<void> StateRoot::MakeDirectory(const AbsolutePath& directory) {
     lock.lock();
     synced_.insert(parent);
   }
-  CSI_TRY(disk_.MakeDirectory(directory, ModeOf(directory)));
-  return disk_.Sync(parent);
+  return disk_.MakeDirectory(directory, ModeOf(directory));
 }
 
 }  // namespace csi_shim

@@ -27,12 +27,19 @@ class StateRoot {
   // Refuses a root that a later release has written.
   Result<void> CheckFormat() const;
 
+  // Spares each operation reading pods/, until a kubelet comes to the root. Call it before sharing
+  // the root, and only after finding that no kubelet has left a record there.
+  void AssumeNoPodRecords() { assumes_no_pod_records_ = true; }
+  bool MayHavePodRecords() const;
+
   // Waits for the lock of that name. A process that holds several takes a volume's first. It works
   // on a full disk, even if we have never used the root.
   Result<std::unique_ptr<FileLock>> Lock(std::string_view name, const Call& call);
 
   // Makes `directory` and its parents, so that a power cut keeps them, whoever made them first.
   Result<void> MakeDirectory(const AbsolutePath& directory);
+  // The same, but the caller syncs its parent. That costs far less after a sync of something in it.
+  Result<void> MakeUnsyncedDirectory(const AbsolutePath& directory);
 
  private:
   Result<void> CreateLockFile();
@@ -42,6 +49,7 @@ class StateRoot {
   Disk& disk_;
   Clock& clock_;
   std::string boot_id_;
+  bool assumes_no_pod_records_ = false;
 
   std::mutex mutex_;
   std::set<AbsolutePath> synced_;  // Directories whose whole path is durable. Guarded by mutex_.

@@ -22,6 +22,10 @@ std::string Claimant(const StateRoot& root, const VolumeKey& key, const Absolute
 
 }  // namespace
 
+std::string UmountCommand(const AbsolutePath& target) {
+  return "csi-shim umount " + ShellQuoted(target.str());
+}
+
 Result<std::optional<VolumeKey>> ReadClaim(const StateRoot& root, const AbsolutePath& target) {
   const auto text = CSI_TRY(root.disk().ReadLink(root.layout().Claim(target)));
   if (!text) return std::nullopt;
@@ -62,8 +66,7 @@ Result<void> CheckClaimable(const StateRoot& root, const AbsolutePath& target,
   const auto holder = CSI_TRY(ReadLiveClaim(root, target));
   if (holder && *holder != key) {
     return Refused("it is already a target of {}", Claimant(root, *holder, target))
-        .WithHint(fmt::format("choose another path, or run: csi-shim umount {}",
-                              ShellQuoted(target.str())));
+        .WithHint("choose another path, or run: " + UmountCommand(target));
   }
   return CheckNotNested(root, target);
 }
@@ -79,12 +82,11 @@ Result<void> WriteClaim(StateRoot& root, const AbsolutePath& target, const Volum
   // The last claim to leave a directory removes it, perhaps between these two steps.
   Result<void> linked;
   do {
-    CSI_TRY(root.MakeDirectory(claim.Parent()));
+    CSI_TRY(root.MakeUnsyncedDirectory(claim.Parent()));
     linked = root.disk().MakeLink(claim, key.str());
   } while (!linked && linked.error().os_error == ENOENT);
   CSI_TRY(linked);
   CSI_TRY(root.disk().Sync(claim.Parent()));
-  // The directory that took the link may be a newer one than we made.
   return root.disk().Sync(claim.Parent().Parent());
 }
 

@@ -9,6 +9,9 @@
 
 namespace csi_shim {
 
+// The command that gives a target back, for messages.
+std::string UmountCommand(const AbsolutePath& target);
+
 // The volume that claimed `target`. Its record there may be released, or lost in a crash.
 Result<std::optional<VolumeKey>> ReadClaim(const StateRoot& root, const AbsolutePath& target);
 

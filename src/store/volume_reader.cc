@@ -59,7 +59,7 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
     } else if (name == volume_files::kCreation) {
       state.creation = ReadOwnRecord<Settings>(root, state.key, name).record;
     } else if (name == volume_files::kAttachment) {
-      state.attachment = ReadOwnRecord<AttachmentRecord>(root, state.key, name);
+      state.attachment = ReadAttachment(root, state.key);
     } else if (name == volume_files::kPendingSize) {
       const auto text = CSI_TRY(root.disk().ReadLink(directory / name));
       state.pending_size = ParseInteger<std::int64_t>(text.value_or(""));
@@ -160,7 +160,8 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root) {
   return ReadAllVolumes(root, CSI_TRY(ReadKubeletTree(root)));
 }
 
-Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree) {
+Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree,
+                                                const std::set<VolumeKey>& unchanged) {
   CSI_TRY(root.CheckFormat());
   std::vector<VolumeState> volumes;
   std::set<VolumeKey> places;
@@ -174,7 +175,8 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const Kub
       continue;
     }
     for (const std::string& name : *names) {
-      places.insert(VolumeKey::FromDirectories(directory.Name(), name));
+      VolumeKey key = VolumeKey::FromDirectories(directory.Name(), name);
+      if (!unchanged.contains(key)) places.insert(std::move(key));
     }
   }
 
@@ -198,9 +200,11 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const Kub
   }
   for (const VolumeKey& key : places) {
     const AbsolutePath path = root.layout().StagingPath(key);
-    const auto kind = root.disk().KindOf(path.Parent());
-    const bool is_covered = staged_the_old_way.contains(key) && kind && *kind == FileKind::kMissing;
-    if (!is_covered) read(key, path);
+    if (staged_the_old_way.contains(key)) {
+      const auto kind = root.disk().KindOf(path.Parent());
+      if (kind && *kind == FileKind::kMissing) continue;
+    }
+    read(key, path);
   }
   std::ranges::stable_sort(volumes, {}, &VolumeState::key);
   return volumes;
@@ -229,6 +233,10 @@ Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
   volumes.reserve(keys.size());
   for (const VolumeKey& key : keys) volumes.push_back(CSI_TRY(ReadVolume(root, key)));
   return volumes;
+}
+
+Stored<AttachmentRecord> ReadAttachment(const StateRoot& root, const VolumeKey& key) {
+  return ReadOwnRecord<AttachmentRecord>(root, key, volume_files::kAttachment);
 }
 
 Result<std::size_t> CountAttachments(const StateRoot& root, const VolumeKey& of_same_driver) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -20,11 +21,16 @@ Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
 // One for each staging directory and each volume that we keep files of, in order of their keys.
 // What cannot even be listed comes back as a damaged staging record.
 Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root);
-Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree);
+// Those in `unchanged` are left out, unless a kubelet has a record of them.
+Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree,
+                                                const std::set<VolumeKey>& unchanged = {});
 
 // Those, of any driver, that have this handle and a directory on the disk.
 Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
                                                        std::string_view handle);
+
+// That one record, whatever its phase.
+Stored<AttachmentRecord> ReadAttachment(const StateRoot& root, const VolumeKey& key);
 
 Result<std::size_t> CountAttachments(const StateRoot& root, const VolumeKey& of_same_driver);
 

@@ -29,11 +29,12 @@ using NewFiles = std::vector<std::pair<AbsolutePath, const WantedMount*>>;
 Result<void> WriteTemporaries(StateRoot& root, const NewFiles& files) {
   if (files.empty()) return {};
   CSI_TRY(root.MakeDirectory(root.layout().Wanted()));
+  std::vector<AbsolutePath> temporaries;
   for (const auto& [file, mount] : files) {
-    CSI_TRY(root.disk().Write(TemporaryBeside(file), EncodeRecord(*mount), 0600));
+    temporaries.push_back(TemporaryBeside(file));
+    CSI_TRY(root.disk().Write(temporaries.back(), EncodeRecord(*mount), 0600));
   }
-  for (const auto& [file, mount] : files) CSI_TRY(root.disk().Sync(TemporaryBeside(file)));
-  return {};
+  return root.disk().SyncAll(temporaries);
 }
 
 Result<void> Withdraw(StateRoot& root, const WantedMount& mount) {

@@ -39,6 +39,13 @@ class Disk {
 
   // Answers for a mount point too, even when its filesystem does not.
   virtual Result<FileKind> KindOf(const AbsolutePath& path) const = 0;
+  // A number that changes when the file, the directory's entries, or which mount is there do.
+  // Nothing if that cannot be promised, as for a change so recent that the next could look the
+  // same.
+  virtual std::optional<std::uint64_t> StampOf(const AbsolutePath& /*path*/) const {
+    return std::nullopt;
+  }
+
   // Nothing if it is missing. An error unless it is a regular file of at most `limit` bytes.
   virtual Result<std::optional<std::string>> Read(const AbsolutePath& path,
                                                   std::size_t limit) const = 0;
@@ -59,6 +66,11 @@ class Disk {
   virtual Result<void> RemoveEmptyDirectory(const AbsolutePath& path) = 0;
   // Makes a file's content, or a directory's entries, survive a power cut.
   virtual Result<void> Sync(const AbsolutePath& path) = 0;
+  // In no order, which lets a real disk take them together.
+  virtual Result<void> SyncAll(const std::vector<AbsolutePath>& paths) {
+    for (const AbsolutePath& path : paths) CSI_TRY(Sync(path));
+    return {};
+  }
 
   // Locks one byte of `file`, creating the file if need be, against all other threads and
   // processes. Null when someone else holds it.

@@ -24,6 +24,8 @@ struct MountEntry {
   bool read_only = false;  // For either reason.
   // Whether mounts and unmounts made on its peers or its master reach it.
   bool receives_propagation = false;
+
+  friend bool operator==(const MountEntry&, const MountEntry&) = default;
 };
 
 // Oldest first.
@@ -45,6 +47,10 @@ class MountTable {
   virtual Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const = 0;
   // Every layer at `path`, and every mount below it.
   virtual Result<MountList> AtOrUnder(const AbsolutePath& path) const = 0;
+  // At least every mount that shows `mount`'s directory or one inside it, and the mounts that those
+  // sit on. It is enough for OtherMountsOf.
+  virtual Result<std::shared_ptr<const MountList>> Around(const MountEntry& mount) const = 0;
+
   // This namespace's whole table, no older than this call.
   virtual Result<std::shared_ptr<const MountList>> All() const = 0;
   // The other namespaces that have a process which we can see. Slow.

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
+#include "base/encoding.h"
 #include "daemon_rig/daemon_test.h"
 #include "fakes/faulty_filesystem.h"
 #include "os/descriptor_io.h"
@@ -33,6 +34,41 @@ class Health : public DaemonTest {
     return count;
   }
 };
+
+// A volume that has been sound for a while is no longer read at each resync.
+TEST_F(Health, WhatBefallsAVolumeAfterALongQuietIsStillNoticed) {
+  const Words volumes = {"target",        "staging",    "stage-record",
+                         "target-record", "attachment", "phase"};
+  std::vector<WantedMount> mounts;
+  for (const std::string& volume : volumes) mounts.push_back(Want(volume, volume));
+  ApplyAndWait(mounts);
+  const Watcher watcher(Api());
+  // Only a resync can tell the daemon of a manual volume, so each of these waits for another.
+  for (const char* witness : {"first", "second", "third"}) {
+    ASSERT_THAT(ShimOnDriver({"stage", witness}), Exits(0));
+    ASSERT_TRUE(watcher.EventuallySees([&](const FeedEvent& event) {
+      return event.volume && event.volume->staging_path == StagingOf(witness).str();
+    }));
+  }
+  const std::uint64_t quiet = watcher.events().back().revision;
+
+  const auto own = [&](const std::string& volume) {
+    return layout().VolumeDirectory(Must(VolumeKey::Of({driver().name(), volume})));
+  };
+  Unmount(Target("target"));
+  Unmount(StagingOf("staging"));
+  WriteText(RecordOf("stage-record"), "{");
+  WriteText(own("target-record") / (Sha256Hex(Target("target-record").str()) + ".target.json"),
+            "{");
+  WriteText(own("attachment") / "attachment.json", "{");
+  Must(SystemDisk().Unlink(own("phase") / "stage.phase"));
+  for (const std::string& volume : volumes) {
+    EXPECT_TRUE(watcher.EventuallySees([&](const FeedEvent& event) {
+      return event.revision > quiet && event.volume &&
+             event.volume->staging_path == StagingOf(volume).str();
+    })) << volume;
+  }
+}
 
 TEST_F(Health, ALostTargetIsReportedAndPublishedAgainAlone) {
   ApplyAndWait({Want("v", "a"), Want("v", "b")});

@@ -12,14 +12,7 @@ SimDaemon::SimDaemon(SimMachine& machine) : machine_(machine) {
 }
 
 MounterHooks SimDaemon::Hooks() {
-  return {.on_in_use =
-              [this](const VolumeId& volume) {
-                reconciler_.OnUseChanged(volume);
-                return Result<void>();
-              },
-          .on_free = [this](const VolumeId& volume) { reconciler_.OnUseChanged(volume); },
-          .on_step = [this](const VolumeId& volume, Step step, std::chrono::nanoseconds,
-                            const Result<void>&) { reconciler_.OnStep(volume, step); }};
+  return Reconciler::HooksFor([this]() -> Reconciler& { return reconciler_; });
 }
 
 void SimDaemon::Mark(const VolumeKey& key, OnBackoff on_backoff) {
@@ -44,7 +37,8 @@ bool SimDaemon::RunNextDue() {
 
 void SimDaemon::LookAtEverything() {
   machine_.clock.Sleep(std::chrono::seconds(1), {});
-  MarkAll(Resync(parts_, reconciler_, {}));
+  SoundVolumes none;
+  MarkAll(Resync(parts_, reconciler_, none, {}));
   MarkAll(ProbeMounts(parts_, {}));
   MarkAll(CheckAttachments(parts_, std::string(SimDriver::kName), {}));
 }

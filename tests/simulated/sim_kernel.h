@@ -44,6 +44,9 @@ class SimKernel final : public MountTable, public Host {
 
   Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const override;
   Result<MountList> AtOrUnder(const AbsolutePath& path) const override;
+  Result<std::shared_ptr<const MountList>> Around(const MountEntry& /*mount*/) const override {
+    return All();
+  }
   Result<std::shared_ptr<const MountList>> All() const override;
   Result<std::vector<MountNamespace>> OtherNamespaces() const override;
 

@@ -1,6 +1,11 @@
+#include <sys/mount.h>
+
+#include <climits>
+#include <filesystem>
 #include <thread>
 
 #include "os/kernel_mounts.h"
+#include "os/mount_tracker.h"
 #include "support/expect.h"
 #include "support/sandbox.h"
 #include "volume/mount_relations.h"
@@ -42,9 +47,13 @@ TEST(MountRelations, AnotherNamespacesMountIsFoundUnderWhateverName) {
   EXPECT_THAT(MountIds(MountsOnDirectory(ours, AbsolutePath() / "srv/a", theirs)), ElementsAre(12));
 }
 
-TEST(KernelMounts, SeesLayersOddNamesAndMountsBelow) {
+// The parameter is how often the table is parsed before it is tracked: never tracked, or at once.
+using KernelTable = testing::TestWithParam<int>;
+INSTANTIATE_TEST_SUITE_P(ParsedOrTracked, KernelTable, testing::Values(INT_MAX, 0));
+
+TEST_P(KernelTable, SeesLayersOddNamesAndMountsBelow) {
   const Sandbox sandbox;
-  const KernelMounts mounts;
+  const KernelMounts mounts(GetParam());
   const AbsolutePath odd = sandbox / "top/a b\n\\040";
   EXPECT_FALSE(Must(mounts.Find(odd)));
   MountTmpfs(odd);
@@ -56,9 +65,9 @@ TEST(KernelMounts, SeesLayersOddNamesAndMountsBelow) {
   EXPECT_THAT(Must(mounts.AtOrUnder(sandbox / "top")), SizeIs(2));
 }
 
-TEST(KernelMounts, NeverMissesAMountWhileTheTableChanges) {
+TEST_P(KernelTable, NeverMissesAMountWhileTheTableChanges) {
   const Sandbox sandbox;
-  const KernelMounts mounts;
+  const KernelMounts mounts(GetParam());
   // Enough that the table takes several reads.
   for (int i = 0; i < 100; ++i) MountTmpfs(sandbox / fmt::format("churn/{}", i));
   MountTmpfs(sandbox / "steady");
@@ -73,6 +82,100 @@ TEST(KernelMounts, NeverMissesAMountWhileTheTableChanges) {
     ASSERT_TRUE(Must(mounts.Find(sandbox / "steady")));
     ASSERT_THAT(Must(mounts.AtOrUnder(sandbox / "steady")), SizeIs(1));
   }
+}
+
+TEST_P(KernelTable, FollowsWhatIsRemountedMovedOrRenamed) {
+  const Sandbox sandbox;
+  const KernelMounts mounts(GetParam());
+  MountTmpfs(sandbox / "a/outer");
+  MountTmpfs(sandbox / "a/outer/inner");
+  MountTmpfs(sandbox / "b");
+  ASSERT_THAT(Must(mounts.AtOrUnder(sandbox / "b")), SizeIs(1));
+
+  ASSERT_EQ(mount("", (sandbox / "b").c_str(), "", MS_REMOUNT | MS_BIND | MS_RDONLY, ""), 0);
+  EXPECT_TRUE(Must(mounts.Find(sandbox / "b")).value().read_only);
+
+  ASSERT_EQ(mount((sandbox / "a/outer").c_str(), (sandbox / "b").c_str(), "", MS_MOVE, ""), 0);
+  EXPECT_THAT(Must(mounts.AtOrUnder(sandbox / "b")), SizeIs(3));
+  EXPECT_THAT(Must(mounts.AtOrUnder(sandbox / "a")), IsEmpty());
+
+  MountTmpfs(sandbox / "a/outer");
+  ASSERT_THAT(Must(mounts.AtOrUnder(sandbox / "a")), SizeIs(1));
+  std::filesystem::rename((sandbox / "a").str(), (sandbox / "c").str());
+  MountTmpfs(sandbox / "c/outer/inner");
+  EXPECT_THAT(Must(mounts.AtOrUnder(sandbox / "c/outer")), SizeIs(2));
+}
+
+TEST_P(KernelTable, ShowsAStrangersBindButNoTwin) {
+  const Sandbox sandbox;
+  const KernelMounts mounts(GetParam());
+  MakeDirectory(sandbox / "storage/vol/part");
+  MakeDirectory(sandbox / "storage/vol-2");
+  MountTmpfs(sandbox / "root");
+  ASSERT_EQ(mount("", (sandbox / "root").c_str(), "", MS_SHARED, ""), 0);
+  BindMount(sandbox / "root", sandbox / "twin");
+  BindMount(sandbox / "storage/vol", sandbox / "root/staging");
+  BindMount(sandbox / "storage/vol-2", sandbox / "neighbour");
+  const auto strangers = [&] {
+    const MountEntry staged = Must(mounts.Find(sandbox / "root/staging")).value();
+    return OtherMountsOf(*Must(mounts.Around(staged)), staged, true,
+                         [](const MountEntry&) { return false; });
+  };
+  ASSERT_EQ(LayersAt(sandbox / "twin/staging"), 1);
+  EXPECT_THAT(strangers(), IsEmpty());
+
+  BindMount(sandbox / "root/staging/part", sandbox / "stranger");
+  EXPECT_THAT(strangers(),
+              ElementsAre(testing::Field(&MountEntry::mount_point, sandbox / "stranger")));
+  Unmount(sandbox / "stranger");
+  EXPECT_THAT(strangers(), IsEmpty());
+}
+
+class Tracker : public testing::Test {
+ protected:
+  void SetUp() override {
+    auto events = MountEvents::Open();
+    // No machine can be made to have them, so this is no skip that CI forbids.
+    if (!events) GTEST_SKIP() << "mount events need Linux 6.15: " << events.error().message;
+    tracker_.emplace(*std::move(events));
+  }
+
+  MountTracker& tracker() { return tracker_.value(); }
+
+ private:
+  std::optional<MountTracker> tracker_;
+};
+
+TEST_F(Tracker, SaysWhatTheTableSays) {
+  const Sandbox sandbox;
+  MountTmpfs(sandbox / "top/a b", "size=1m,mode=0700");
+  BindMount(sandbox / "top/a b", sandbox / "top/read-only", /*read_only=*/true);
+  MakeDirectory(sandbox / "top/flags");
+  ASSERT_EQ(mount("a source", (sandbox / "top/flags").c_str(), "tmpfs",
+                  MS_NOSUID | MS_NODEV | MS_NOEXEC | MS_NOATIME | MS_SYNCHRONOUS | MS_RDONLY, ""),
+            0);
+  ASSERT_EQ(mount("", (sandbox / "top/flags").c_str(), "", MS_SHARED, ""), 0);
+  const MountList table = Must(KernelMounts().AtOrUnder(sandbox.path()));
+  ASSERT_THAT(table, SizeIs(4));
+  EXPECT_EQ(Must(tracker().AtOrUnder(sandbox.path())), table);
+  EXPECT_EQ(Must(tracker().WithId(table[3].id)), table[3]);
+  EXPECT_THAT(MountIds(Must(tracker().Around(table[1]))),
+              ElementsAre(table[0].id, table[1].id, table[2].id));
+}
+
+TEST_F(Tracker, MissesNothingWhenTheKernelDropsEvents) {
+  const Sandbox sandbox;
+  ASSERT_THAT(Must(tracker().AtOrUnder(sandbox.path())), SizeIs(1));
+  for (int i = 0; i < 100; ++i) MountTmpfs(sandbox / fmt::format("tree/{}", i));
+  MakeDirectory(sandbox / "copy");
+  const int room = std::stoi(ReadText(AbsolutePath() / "proc/sys/fs/fanotify/max_queued_events"));
+  for (int events = 0; events <= room; events += 200) {
+    ASSERT_EQ(
+        mount((sandbox / "tree").c_str(), (sandbox / "copy").c_str(), "", MS_BIND | MS_REC, ""), 0);
+    Unmount(sandbox / "copy");
+  }
+  MountTmpfs(sandbox / "late");
+  EXPECT_THAT(Must(tracker().AtOrUnder(sandbox.path())), SizeIs(102));
 }
 
 }  // namespace
