@@ -15,11 +15,19 @@ constexpr std::size_t kLargestFile = std::size_t{4} << 20U;
 
 using Kind = DocumentNode::Kind;
 
+Result<std::string> ReadNamedFile(const std::string& file) { return ReadFile(file, kLargestFile); }
+
+// Where the files are that a kubeconfig names.
+struct Surroundings {
+  const AbsolutePath& directory;
+  const FileReader& read_file;
+};
+
 // A map in a kubeconfig. Like kubectl, it takes null for absent and overlooks keys that it lacks.
 class Section {
  public:
-  Section(const DocumentNode& node, AbsolutePath directory)
-      : node_(&node), directory_(std::move(directory)) {}
+  Section(const DocumentNode& node, const Surroundings& surroundings)
+      : node_(&node), surroundings_(&surroundings) {}
 
   Error Problem(std::string_view key, std::string_view what) const {
     const DocumentNode* value = node_->Find(key);
@@ -53,7 +61,7 @@ class Section {
     const DocumentNode* value = node_->Find(key);
     if (value == nullptr) return Problem(key, "is missing");
     if (Has(key) && value->kind != Kind::kMap) return Problem(key, "must be a map");
-    return Section(*value, directory_);
+    return Section(*value, *surroundings_);
   }
 
   Result<std::vector<Section>> List(std::string_view key) const {
@@ -61,7 +69,7 @@ class Section {
     if (!Has(key)) return items;
     if (node_->Find(key)->kind != Kind::kList) return Problem(key, "must be a list");
     for (const DocumentNode& item : node_->Find(key)->children)
-      items.emplace_back(item, directory_);
+      items.emplace_back(item, *surroundings_);
     return items;
   }
 
@@ -83,7 +91,13 @@ class Section {
 
   // A relative path starts at the kubeconfig's directory.
   std::string Located(const std::string& path) const {
-    return path.empty() || path.starts_with('/') ? path : fmt::format("{}/{}", directory_, path);
+    if (path.empty() || path.starts_with('/')) return path;
+    return fmt::format("{}/{}", surroundings_->directory, path);
+  }
+
+  Result<std::string> Read(const Material& material) const {
+    if (material.file.empty()) return material.content;
+    return surroundings_->read_file(material.file);
   }
 
   // From the file at `key`, or from the base64 at "<key>-data".
@@ -94,7 +108,7 @@ class Section {
     if (!content) return Problem(data_key, "is not base64");
     const std::string file = Located(CSI_TRY(Text(key)));
     Material material = {*content, file};
-    if (!material.empty() && CSI_TRY(material.Read()).find("-----BEGIN ") == std::string::npos) {
+    if (!material.empty() && CSI_TRY(Read(material)).find("-----BEGIN ") == std::string::npos) {
       return Problem(Has(key) ? key : data_key, "is not in PEM form");
     }
     return material;
@@ -102,7 +116,7 @@ class Section {
 
  private:
   const DocumentNode* node_;
-  AbsolutePath directory_;
+  const Surroundings* surroundings_;
 };
 
 Result<void> ReadCluster(const Section& cluster, ClusterConfig& config) {
@@ -156,7 +170,7 @@ Result<void> ReadUser(const Section& user, ClusterConfig& config) {
   }
   config.token.content = CSI_TRY(user.Text("token"));
   config.token.file = user.Located(CSI_TRY(user.Text("tokenFile")));
-  CSI_TRY(config.token.Read());
+  CSI_TRY(user.Read(config.token));
   if (user.Has("exec")) config.exec = CSI_TRY(ReadExecPlugin(CSI_TRY(user.Map("exec"))));
   const bool has_credentials = config.exec || !config.token.empty() || !config.key.empty();
   if (has_credentials && !config.server.starts_with("https://")) {
@@ -166,8 +180,17 @@ Result<void> ReadUser(const Section& user, ClusterConfig& config) {
 }
 
 Result<ClusterConfig> ReadKubeconfig(const std::string& file) {
-  const DocumentNode document = CSI_TRY(ParseYamlOrJson(CSI_TRY(ReadFile(file, kLargestFile))));
-  const Section top(document, CSI_TRY(MakeAbsolute(file)).Parent());
+  const std::string bytes = CSI_TRY(ReadNamedFile(file));
+  return ParseKubeconfig(bytes, CSI_TRY(MakeAbsolute(file)).Parent(), ReadNamedFile);
+}
+
+}  // namespace
+
+Result<ClusterConfig> ParseKubeconfig(std::string_view bytes, const AbsolutePath& directory,
+                                      const FileReader& read_file) {
+  const DocumentNode document = CSI_TRY(ParseYamlOrJson(bytes));
+  const Surroundings surroundings = {directory, read_file};
+  const Section top(document, surroundings);
   const Section context =
       CSI_TRY(top.Named("context", CSI_TRY(top.RequiredText("current-context"))));
   ClusterConfig config;
@@ -178,11 +201,9 @@ Result<ClusterConfig> ReadKubeconfig(const std::string& file) {
   return config;
 }
 
-}  // namespace
-
 Result<std::string> Material::Read() const {
   if (file.empty()) return content;
-  return ReadFile(file, kLargestFile);
+  return ReadNamedFile(file);
 }
 
 Result<ClusterConfig> LoadKubeconfig(const std::string& file) {

@@ -1,8 +1,10 @@
 // Where the API server is, and who we are to it.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/path.h"
 #include "os/process.h"
@@ -40,6 +42,13 @@ struct ClusterConfig {
 
 // The current context of a kubeconfig. Errors are kUsage, give the line, and quote no credential.
 Result<ClusterConfig> LoadKubeconfig(const std::string& file);
+
+using FileReader = std::function<Result<std::string>(const std::string& file)>;
+
+// The same from its bytes. Relative paths start at `directory`. It opens nothing itself, and checks
+// the files that the kubeconfig names through `read_file`.
+Result<ClusterConfig> ParseKubeconfig(std::string_view bytes, const AbsolutePath& directory,
+                                      const FileReader& read_file);
 
 inline constexpr std::string_view kServiceAccountDirectory =
     "/var/run/secrets/kubernetes.io/serviceaccount";
