@@ -20,7 +20,8 @@ class JsonEvents final : public nlohmann::json_sax<nlohmann::json> {
   bool null() override { return Add({}); }
   bool boolean(bool value) override { return AddText(value ? "true" : "false", false); }
   bool number_integer(number_integer_t value) override {
-    return AddText(std::to_string(value), false);
+    // Only a number with a minus sign comes here.
+    return AddText(value == 0 ? "-0" : std::to_string(value), false);
   }
   bool number_unsigned(number_unsigned_t value) override {
     return AddText(std::to_string(value), false);

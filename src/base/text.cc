@@ -80,8 +80,9 @@ Result<std::string> DecodeTextFile(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE")) text = CSI_TRY(FromUtf16(text, "UTF-16LE"));
   if (bytes.starts_with("\xFE\xFF")) text = CSI_TRY(FromUtf16(text, "UTF-16BE"));
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  while (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  text = ReplaceAll(ReplaceAll(text, "\r\n", "\n"), "\r", "\n");
+  std::string_view unmarked = text;
+  while (unmarked.starts_with(kByteOrderMark)) unmarked.remove_prefix(kByteOrderMark.size());
+  text = ReplaceAll(ReplaceAll(unmarked, "\r\n", "\n"), "\r", "\n");
   std::size_t number = 0;
   for (const std::string_view line : Split(text, '\n')) {
     ++number;

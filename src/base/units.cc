@@ -84,7 +84,8 @@ Result<Duration> ParseDuration(std::string_view text) {
     rest.remove_prefix(unit.size());
   } while (!rest.empty());
   constexpr Duration kLongest = std::chrono::days(365);
-  if (total < 1 || total > static_cast<long double>(kLongest.count())) {
+  // In binary, 0.001 times 1000 is a hair below 1.
+  if (total < 0.999999L || total > static_cast<long double>(kLongest.count())) {
     return Usage("the duration {} is not between 1ms and a year", Quoted(text));
   }
   return Duration(std::llround(total));

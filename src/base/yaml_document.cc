@@ -3,7 +3,9 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <set>
 #include <sstream>
 
 #include "base/document_builder.h"
@@ -11,6 +13,8 @@
 
 namespace csi_shim {
 namespace {
+
+constexpr std::string_view kNoBreakSpace = "\u00a0";
 
 std::size_t WeightOf(const DocumentNode& node) {
   std::size_t weight = sizeof node + node.key.size() + node.text.size();
@@ -24,29 +28,76 @@ std::size_t DepthOf(const DocumentNode& node) {
   return depth + 1;
 }
 
+// yaml-cpp gives the escapes \_ and \N as one byte of Latin-1, amid text that is UTF-8.
+std::string WithEscapesInUtf8(const std::string& scalar) {
+  if (IsUtf8(scalar)) return scalar;
+  std::string text;
+  int continuations_due = 0;
+  for (const char byte : scalar) {
+    const int ones = std::countl_one(static_cast<unsigned char>(byte));
+    if (ones == 1 && continuations_due == 0) text += '\xC2';
+    continuations_due = std::max(ones == 1 ? continuations_due - 1 : ones - 1, 0);
+    text += byte;
+  }
+  return text;
+}
+
+// "<<: *base" gives a map those entries of another, or of a list of others, that it lacks.
+void ExpandMergeKeys(DocumentNode& node) {
+  for (DocumentNode& child : node.children) ExpandMergeKeys(child);
+  const auto merge = std::ranges::find(node.children, "<<", &DocumentNode::key);
+  if (node.kind != DocumentNode::Kind::kMap || merge == node.children.end()) return;
+  const auto is_map = [](const DocumentNode& value) {
+    return value.kind == DocumentNode::Kind::kMap;
+  };
+  const bool is_list = merge->kind == DocumentNode::Kind::kList;
+  if (is_list ? !std::ranges::all_of(merge->children, is_map) : !is_map(*merge)) return;
+  std::vector<DocumentNode> bases;
+  if (is_list) {
+    bases = std::move(merge->children);
+  } else {
+    bases.push_back(std::move(*merge));
+  }
+  node.children.erase(merge);
+  std::set<std::string> keys;
+  for (const DocumentNode& own : node.children) keys.insert(own.key);
+  for (DocumentNode& base : bases) {
+    for (DocumentNode& entry : base.children) {
+      if (keys.insert(entry.key).second) node.children.push_back(std::move(entry));
+    }
+  }
+}
+
 // The only way to stop yaml-cpp is to throw through it.
 struct StopParsing : std::exception {};
 
 class YamlEvents final : public YAML::EventHandler {
  public:
-  explicit YamlEvents(DocumentBuilder& builder) : builder_(builder) {}
+  YamlEvents(DocumentBuilder& builder, int last_line) : builder_(builder), last_line_(last_line) {}
+
+  // A mark can lie beyond the text, in the "..." that we put after it.
+  int LineOf(const YAML::Mark& mark) const { return std::clamp(mark.line + 1, 1, last_line_); }
 
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override { ended_ = has_content_; }
 
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     // An empty document, such as the one after a closing "---", is no content.
-    if (!open_anchors_.empty()) Add({.line = mark.line + 1}, anchor);
+    if (!open_anchors_.empty()) Add({.line = LineOf(mark)}, anchor);
   }
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     if (tag != "?" && tag != "!" && tag != "tag:yaml.org,2002:str") {
-      builder_.Fail(mark.line + 1, "a value that starts with ! must be in quotes");
+      builder_.Fail(LineOf(mark), "a value that starts with ! must be in quotes");
+    }
+    // It looks like indentation, and would become part of a key.
+    if (tag == "?" && value.starts_with(kNoBreakSpace)) {
+      builder_.Fail(LineOf(mark), "a key or value that starts with a space must be in quotes");
     }
     Add({.kind = DocumentNode::Kind::kText,
-         .line = mark.line + 1,
-         .text = value,
+         .line = LineOf(mark),
+         .text = WithEscapesInUtf8(value),
          .quoted = tag != "?"},
         anchor);
   }
@@ -55,12 +106,12 @@ class YamlEvents final : public YAML::EventHandler {
     constexpr std::size_t kDeepestAlias = 8;
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end() || DepthOf(found->second) > kDeepestAlias) {
-      builder_.Fail(mark.line + 1, "an alias is nested too deeply");
+      builder_.Fail(LineOf(mark), "an alias is nested too deeply");
       throw StopParsing();
     }
-    Charge(found->second, mark.line + 1);
+    Charge(found->second, LineOf(mark));
     DocumentNode copy = found->second;
-    copy.line = mark.line + 1;
+    copy.line = LineOf(mark);
     Add(std::move(copy), YAML::NullAnchor);
   }
 
@@ -89,9 +140,9 @@ class YamlEvents final : public YAML::EventHandler {
   }
 
   void Open(DocumentNode::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
-    NoteContent(mark.line + 1);
+    NoteContent(LineOf(mark));
     open_anchors_.push_back(anchor);
-    builder_.Open(kind, mark.line + 1);
+    builder_.Open(kind, LineOf(mark));
     StopIfFailed();
   }
 
@@ -120,6 +171,7 @@ class YamlEvents final : public YAML::EventHandler {
   }
 
   DocumentBuilder& builder_;
+  int last_line_;
   std::vector<YAML::anchor_t> open_anchors_;
   std::map<YAML::anchor_t, DocumentNode> anchors_;
   std::size_t copied_bytes_ = 0;
@@ -145,35 +197,69 @@ Result<DocumentNode> ParseYaml(const std::string& text) {
   CheckBracketRuns(text, builder);
   // At the very end of its input yaml-cpp takes a quote that was never closed; before "..." not.
   std::istringstream stream(text + (text.ends_with('\n') ? "...\n" : "\n...\n"));
-  const auto lines = static_cast<int>(std::ranges::count(Trim(text), '\n')) + 1;
+  const std::string_view written(text.data(), text.find_last_not_of(" \t\n") + 1);
+  const auto last_line = static_cast<int>(std::ranges::count(written, '\n')) + 1;
+  YamlEvents events(builder, last_line);
   try {
     YAML::Parser parser(stream);
-    YamlEvents events(builder);
     // On a stray comma it yields empty documents for ever.
     constexpr int kMostDocuments = 100;
     for (int seen = 0; builder.ok() && parser.HandleNextDocument(events); ++seen) {
-      if (seen == kMostDocuments) builder.Fail(lines, "it is not valid YAML");
+      if (seen == kMostDocuments) builder.Fail(last_line, "it is not valid YAML");
     }
   } catch (const YAML::Exception& problem) {
     const bool at_end = problem.msg == YAML::ErrorMsg::DOC_IN_SCALAR;
-    builder.Fail(
-        at_end ? lines : problem.mark.line + 1,
-        at_end ? "a quote is never closed" : "it is not valid YAML: " + Printable(problem.msg));
+    // After a colon the library quotes the input, which can be a secret.
+    const std::string reason = problem.msg.substr(0, problem.msg.find(':'));
+    builder.Fail(at_end ? last_line : events.LineOf(problem.mark),
+                 at_end ? "a quote is never closed" : "it is not valid YAML: " + reason);
   } catch (const StopParsing&) {  // NOLINT(bugprone-empty-catch): the builder has the reason.
   }
-  return std::move(builder).Finish();
+  auto document = std::move(builder).Finish();
+  if (document) ExpandMergeKeys(*document);
+  return document;
 }
 
-}  // namespace
-
-Result<DocumentNode> ParseYamlOrJson(std::string_view bytes) {
-  const std::string text = CSI_TRY(DecodeTextFile(bytes));
+Result<DocumentNode> ParseEitherFormat(const std::string& text) {
   if (!Trim(text).starts_with('{')) return ParseYaml(text);
   // JSON is nearly YAML, but yaml-cpp is far slower at it and rejects escaped surrogate pairs.
   auto json = ParseJson(text);
   if (json || !json.error().message.ends_with("not valid JSON")) return json;
   auto yaml = ParseYaml(text);
   return yaml ? std::move(yaml) : std::move(json);
+}
+
+// What an editor or a web page may have put into a text that does not parse. It is hard to see, and
+// the parser often stumbles lines later. Empty if there is nothing of the kind.
+std::string LikelyCause(std::string_view text) {
+  const bool is_json = Trim(text).starts_with('{');
+  int number = 0;
+  for (const std::string_view line : Split(text, '\n')) {
+    ++number;
+    const std::string_view words = Trim(line);
+    if (words.empty() || words.starts_with('#')) continue;
+    std::string_view cause;
+    if (words.starts_with("```")) {
+      cause = "is a Markdown fence";
+    } else if (words.starts_with("//")) {
+      cause = "starts with //, and a comment starts with #";
+    } else if (line.find(kNoBreakSpace) != std::string_view::npos) {
+      cause = "has a no-break space";
+    } else if (line[line.find_first_not_of(' ')] == '\t' && !is_json) {
+      cause = "is indented with a tab, and YAML takes spaces only";
+    }
+    if (!cause.empty()) return fmt::format("line {} {}", number, cause);
+  }
+  return "";
+}
+
+}  // namespace
+
+Result<DocumentNode> ParseYamlOrJson(std::string_view bytes) {
+  const std::string text = CSI_TRY(DecodeTextFile(bytes));
+  auto document = ParseEitherFormat(text);
+  if (!document) return document.error().WithHint(LikelyCause(text));
+  return document;
 }
 
 }  // namespace csi_shim

@@ -46,7 +46,12 @@ Result<StringMap> MapOf(const DocumentNode& node) {
     return Usage("{} must be a map, such as {{key: value}}", node.key);
   StringMap entries;
   for (const DocumentNode& entry : node.children) {
-    std::string value = CSI_TRY(TextOf(entry, Quoted(entry.key)));
+    // Not named, since {password:secret} is all key.
+    if (entry.kind == NodeKind::kNull) {
+      return AtLine(entry, Usage("a key of {} has no value", node.key))
+          .WithHint("put a space after the colon, and quote the text null or ~");
+    }
+    std::string value = CSI_TRY(TextOf(entry, "a value of " + node.key));
     entries[entry.key] = std::move(value);
   }
   return entries;
@@ -181,8 +186,8 @@ Result<std::vector<WantedMount>> ParseMountsFile(std::string_view bytes,
     if (!mount) return AtLine(entry, mount.error());
     const DocumentNode& target = *entry.Find("target");
     if (const auto [first, is_new] = lines.emplace(mount->request.target, target.line); !is_new) {
-      return AtLine(
-          target, Usage("duplicate target {}, which line {} has too", first->first, first->second));
+      return AtLine(target, Usage("duplicate target {}, which line {} has too",
+                                  Printable(first->first.str()), first->second));
     }
     mounts.push_back(std::move(*mount));
   }

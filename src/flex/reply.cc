@@ -1,6 +1,7 @@
 #include "flex/reply.h"
 
 #include <array>
+#include <set>
 
 #include "base/document.h"
 #include "base/text.h"
@@ -21,6 +22,24 @@ constexpr auto kCapabilityKeys = std::to_array<CapabilityKey>({
     {"requiresFSResize", &Capabilities::requires_fs_resize},
     {"supportsMetrics", &Capabilities::supports_metrics},
 });
+
+// Kubelet would take the last of "status" and "Status". Which one the driver meant is a guess.
+Result<void> CheckKeysDiffer(const DocumentNode& object) {
+  std::set<std::string> keys;
+  for (const DocumentNode& field : object.children) {
+    if (!keys.insert(ToLower(field.key)).second)
+      return Failed("line {}: duplicate key", field.line);
+  }
+  return {};
+}
+
+Result<DocumentNode> ParseWithoutQuoting(std::string_view text) {
+  auto document = ParseJson(text);
+  if (document) return document;
+  Error error = document.error();
+  error.message = error.message.substr(0, error.message.find(" \""));
+  return error;
+}
 
 // A null counts as absent.
 const DocumentNode* FieldOf(const DocumentNode& object, std::string_view key) {
@@ -59,8 +78,9 @@ std::vector<std::string> Capabilities::Names() const {
 }
 
 Result<Reply> ParseReply(std::string_view text) {
-  const DocumentNode object = CSI_TRY(ParseJson(text));
+  const DocumentNode object = CSI_TRY(ParseWithoutQuoting(text));
   if (object.kind != Kind::kMap) return Failed("it is not a JSON object");
+  CSI_TRY(CheckKeysDiffer(object));
   Reply reply;
   CSI_TRY(ReadField(object, "status", reply.status));
   CSI_TRY(ReadField(object, "message", reply.message));
@@ -70,6 +90,7 @@ Result<Reply> ParseReply(std::string_view text) {
   if (reply.device.find('\0') != std::string::npos) return Failed("its device has a NUL in it");
   if (const DocumentNode* offered = FieldOf(object, "capabilities")) {
     if (offered->kind != Kind::kMap) return Failed("its capabilities are not a JSON object");
+    CSI_TRY(CheckKeysDiffer(*offered));
     for (const auto& [name, field] : kCapabilityKeys) {
       CSI_TRY(ReadField(*offered, name, reply.capabilities.*field));
     }

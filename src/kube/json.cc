@@ -5,6 +5,25 @@
 #include "base/text.h"
 
 namespace csi_shim::kube {
+namespace {
+
+// The library parses any depth, but copies, compares and writes by recursion.
+bool IsNestedTooDeeply(std::string_view text) {
+  constexpr std::ptrdiff_t kDeepest = 200;
+  std::ptrdiff_t depth = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size() && depth <= kDeepest; ++at) {
+    const char letter = text[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') in_string = !in_string;
+    if (in_string) continue;
+    if (letter == '[' || letter == '{') ++depth;
+    if (letter == ']' || letter == '}') --depth;
+  }
+  return depth > kDeepest;
+}
+
+}  // namespace
 
 const Json& At(const Json& object, std::string_view path) {
   static const Json missing;
@@ -52,6 +71,7 @@ StringMap MapAt(const Json& object, std::string_view path) {
 }
 
 Json ParseOrNull(std::string_view text) {
+  if (IsNestedTooDeeply(text)) return {};
   Json parsed = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (parsed.is_discarded()) return {};
   return parsed;

@@ -41,8 +41,7 @@ class Section {
 
   Result<std::string> Text(std::string_view key) const {
     if (!Has(key)) return "";
-    if (node_->Find(key)->kind != Kind::kText) return Problem(key, "must be text");
-    return node_->Find(key)->text;
+    return TextIn(*node_->Find(key), key);
   }
 
   Result<std::string> RequiredText(std::string_view key) const {
@@ -73,8 +72,12 @@ class Section {
     return items;
   }
 
-  // What an item of a list of text says.
-  const std::string& text() const { return node_->text; }
+  Result<std::vector<std::string>> Texts(std::string_view key) const {
+    std::vector<std::string> texts;
+    for (const Section& item : CSI_TRY(List(key)))
+      texts.push_back(CSI_TRY(TextIn(*item.node_, key)));
+    return texts;
+  }
 
   // The `kind` ("user") of that name, from the list of those ("users").
   Result<Section> Named(const std::string& kind, const std::string& name) const {
@@ -115,6 +118,13 @@ class Section {
   }
 
  private:
+  Result<std::string> TextIn(const DocumentNode& value, std::string_view key) const {
+    if (value.kind != Kind::kText) return Problem(key, "must be text");
+    // As a path, a URL or an argument it would end there.
+    if (value.text.find('\0') != std::string::npos) return Problem(key, "cannot hold a NUL");
+    return value.text;
+  }
+
   const DocumentNode* node_;
   const Surroundings* surroundings_;
 };
@@ -124,6 +134,10 @@ Result<void> ReadCluster(const Section& cluster, ClusterConfig& config) {
   while (config.server.ends_with('/')) config.server.pop_back();
   if (!config.server.starts_with("https://") && !config.server.starts_with("http://")) {
     return cluster.Problem("server", "must be a URL that starts with https://");
+  }
+  // libcurl would send them, in the clear too, and every error names the server.
+  if (Split(config.server, '/').at(2).find('@') != std::string_view::npos) {
+    return cluster.Problem("server", "cannot hold a user name or a password");
   }
   if (CSI_TRY(cluster.Flag("insecure-skip-tls-verify"))) {
     return cluster.Problem("insecure-skip-tls-verify", "is not supported")
@@ -140,8 +154,8 @@ Result<ExecPlugin> ReadExecPlugin(const Section& exec) {
   const std::string command = CSI_TRY(exec.RequiredText("command"));
   const bool is_path = command.find('/') != std::string::npos;
   plugin.program.arguments = {is_path ? exec.Located(command) : command};
-  for (const Section& argument : CSI_TRY(exec.List("args"))) {
-    plugin.program.arguments.push_back(argument.text());
+  for (const std::string& argument : CSI_TRY(exec.Texts("args"))) {
+    plugin.program.arguments.push_back(argument);
   }
   for (const Section& variable : CSI_TRY(exec.List("env"))) {
     const std::string name = CSI_TRY(variable.RequiredText("name"));

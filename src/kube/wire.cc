@@ -15,6 +15,7 @@ std::optional<std::string> DecodeBase64(std::string_view text) {
   std::erase_if(digits, [](unsigned char letter) { return std::isspace(letter) != 0; });
   const std::size_t padding = digits.size() - std::min(digits.find('='), digits.size());
   if (digits.size() % 4 != 0 || padding > 2) return std::nullopt;
+  if (padding > 0 && !digits.ends_with('=')) return std::nullopt;  // OpenSSL would take "AA=A".
   std::string bytes(digits.size() / 4 * 3, '\0');
   if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
                       reinterpret_cast<const unsigned char*>(digits.data()),

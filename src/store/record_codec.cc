@@ -1,6 +1,7 @@
 #include "store/record_codec.h"
 
 #include <array>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -134,9 +135,16 @@ class FieldReader {
  public:
   template <typename T>
   static void Read(const Json& json, T& value) {
+    if constexpr (std::is_unsigned_v<T> && !std::is_same_v<T, bool>) {
+      // The library would cast -1, 1e99 and true.
+      if (!json.is_number_unsigned() || json.get<std::uint64_t>() > std::numeric_limits<T>::max()) {
+        throw std::out_of_range("no such number");
+      }
+    }
     if constexpr (PlainJson<T>) {
       json.get_to(value);
     } else {
+      if (!json.is_object()) throw std::invalid_argument("not an object");
       FieldReader reader(json);
       Fields(reader, value);
     }

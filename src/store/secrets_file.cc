@@ -91,7 +91,8 @@ Result<StringMap> ParseMap(std::string_view text) {
     const std::string& message = document.error().message;
     const bool repeats = message.find("duplicate key") != std::string::npos;
     return Usage("{}: {}", message.substr(0, message.find(':')),
-                 repeats ? "it repeats an earlier key" : "it is not valid JSON, YAML or KEY=VALUE");
+                 repeats ? "it repeats an earlier key" : "it is not valid JSON, YAML or KEY=VALUE")
+        .WithHint(document.error().hint);
   }
   if (document->kind != DocumentNode::Kind::kMap) {
     return Usage("line {}: it is not KEY=VALUE, nor a JSON or YAML map", document->line);
