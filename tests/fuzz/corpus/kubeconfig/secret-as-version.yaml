@@ -1,0 +1,1 @@
+%YAML hunter21.2

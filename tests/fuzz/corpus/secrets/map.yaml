@@ -1,0 +1,5 @@
+user: me
+key: "hunter2\n"
+pem: |
+  one
+  two

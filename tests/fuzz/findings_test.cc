@@ -1,0 +1,137 @@
+// Inputs that were once misread, or refused without a cause, with what they must give.
+#include "base/text.h"
+#include "base/units.h"
+#include "daemon/mounts_file.h"
+#include "flex/reply.h"
+#include "fuzz/properties.h"
+#include "fuzz/watch_replay.h"
+#include "fuzz/writers.h"
+#include "kube/kubeconfig.h"
+#include "kube/wire.h"
+#include "store/record_codec.h"
+#include "store/secrets_file.h"
+#include "support/expect.h"
+
+namespace csi_shim::test {
+namespace {
+
+auto IsRefusedWith(const std::string& text) { return FailsWith(ErrorCode::kUsage, text); }
+
+template <typename T>
+std::string ComplaintOf(const Result<T>& result) {
+  return Describe(result.error());
+}
+
+std::string YamlAsJson(std::string_view yaml) { return WriteJson(Must(ParseYamlOrJson(yaml))); }
+
+Result<kube::ClusterConfig> KubeconfigWith(std::string_view cluster, std::string_view user) {
+  return kube::ParseKubeconfig(
+      fmt::format("current-context: a\n"
+                  "contexts: [{{name: a, context: {{cluster: c, user: u}}}}]\n"
+                  "clusters: [{{name: c, cluster: {{{}}}}}]\n"
+                  "users: [{{name: u, user: {{{}}}}}]\n",
+                  cluster, user),
+      {}, [](const std::string&) { return "-----BEGIN "; });
+}
+
+TEST(Finding, AnErrorAtTheEndOfYamlNamesItsLastLine) {
+  EXPECT_THAT(ParseYamlOrJson("\n\na: \"open\n\n"), IsRefusedWith("line 3: a quote"));
+  EXPECT_THAT(ParseYamlOrJson("a: 1\nb: [2"), IsRefusedWith("line 2:"));
+}
+
+TEST(Finding, AYamlErrorQuotesNothing) {
+  for (const char* text : {"%YAML hunter2", R"(token: "hunter\2")", R"(token: "\U22222222")"}) {
+    EXPECT_THAT(ComplaintOf(ParseYamlOrJson(text)),
+                AllOf(Not(HasSubstr("2")), Not(HasSubstr("7"))));
+  }
+}
+
+TEST(Finding, EveryYamlEscapeGivesUtf8) {
+  EXPECT_EQ(Must(ParseYamlOrJson(R"("à\_…\N")")).text, "à\u00a0…\u0085");
+}
+
+TEST(Finding, MinusZeroStaysAsItWasWritten) {
+  EXPECT_EQ(YamlAsJson(R"({"a": -0})"), R"({"a":"-0"})");
+}
+
+TEST(Finding, AMergeKeyFillsInWhatAMapLacks) {
+  EXPECT_EQ(YamlAsJson("- &a {x: 1, y: 1}\n- &b {<<: *a, y: 2}\n- {z: 3, <<: [*b, {x: 4, w: 4}]}"),
+            R"([{"x":"1","y":"1"},{"y":"2","x":"1"},{"z":"3","y":"2","x":"1","w":"4"}])");
+  // Overlooking it meant trusting the system's authorities instead.
+  const auto config =
+      KubeconfigWith("server: 'https://localhost', <<: {certificate-authority: /ca}", "");
+  EXPECT_EQ(Must(config).authority.file, "/ca");
+}
+
+TEST(Finding, WhatAnEditorOrAWebPageAddedIsNamed) {
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"a:\n\t- b: 1\n    c: 2\n", "line 2 is indented with a tab"},
+           {"a:\n  - b:\u00a01\n    c: 2\n", "line 2 has a no-break space"},
+           {"a: 1\n\u00a0\u00a0b: 2\n", "line 2 has a no-break space"},
+           {"```yaml\na: 1\n```\n", "line 1 is a Markdown fence"},
+           {"// note\n{\n\"a\": 1}\n", "line 1 starts with //"}}) {
+    EXPECT_THAT(ParseYamlOrJson(text), IsRefusedWith(cause));
+    EXPECT_THAT(ParseSecrets(text), IsRefusedWith(cause));
+  }
+}
+
+TEST(Finding, AContextValueThatBecameAKeyIsNotQuoted) {
+  const auto mounts =
+      ParseMountsFile("mounts:\n- {driver: d, volume: v, target: /a, context: {key:hunter2}}", {});
+  EXPECT_THAT(ComplaintOf(mounts), AllOf(HasSubstr("line 2: "), Not(HasSubstr(kSecret))));
+}
+
+TEST(Finding, AKubeconfigValueIsUsedWholeOrRefused) {
+  const std::string server = "server: 'https://localhost'";
+  EXPECT_THAT(KubeconfigWith(server, R"(tokenFile: "a\0b")"), IsRefusedWith("line 4: tokenFile"));
+  for (const std::string argument : {"{a: b}", "~", R"("a\0b")"}) {
+    EXPECT_THAT(
+        KubeconfigWith(server, "exec: {apiVersion: v, command: c, args: [" + argument + "]}"),
+        IsRefusedWith("line 4: args"));
+  }
+}
+
+TEST(Finding, AServerCannotCarryAPassword) {
+  EXPECT_THAT(ComplaintOf(KubeconfigWith("server: 'http://me:hunter2@localhost'", "")),
+              AllOf(HasSubstr("line 3: server"), Not(HasSubstr(kSecret))));
+  EXPECT_THAT(KubeconfigWith("server: 'https://localhost/a@b'", ""), Succeeds());
+}
+
+TEST(Finding, AFieldOfAnotherTypeDamagesARecord) {
+  const auto with = [](std::string_view options) {
+    return DecodeRecord<Settings>(fmt::format(
+        R"({{"volume":{{"driver":"d","handle":"h"}},"endpoint":"","controllerEndpoint":"","options":{}}})",
+        options));
+  };
+  EXPECT_EQ(Must(with(R"({"fsGroup":7})")).options.fs_group, 7);
+  for (const char* options : {"null", "[]", R"({"fsGroup":-1})", R"({"fsGroup":4294967296})",
+                              R"({"fsGroup":1e99})", R"({"fsGroup":true})"}) {
+    EXPECT_THAT(with(options), IsRefusedWith("invalid")) << options;
+  }
+}
+
+TEST(Finding, AFlexReplyThatRepeatsAKeyIsRefusedAndNotQuoted) {
+  EXPECT_FALSE(flex::ParseReply(R"({"status": "Success", "Status": "Failure"})"));
+  EXPECT_THAT(ComplaintOf(flex::ParseReply(R"({"hunter2": 1, "hunter2": 2})")),
+              AllOf(HasSubstr("duplicate key"), Not(HasSubstr(kSecret))));
+}
+
+TEST(Finding, TheShortestDurationCanBeGivenInSeconds) {
+  EXPECT_EQ(Must(ParseDuration("0.001s")).count(), 1);
+  EXPECT_THAT(ParseDuration("0.0009s"), IsRefusedWith("between 1ms"));
+}
+
+TEST(Finding, PaddingEndsBase64) { EXPECT_EQ(kube::DecodeBase64("AA=A"), std::nullopt); }
+
+TEST(Finding, ADeepEventDoesNotExhaustTheStack) {
+  const auto event = [](const std::string& spec) {
+    return R"({"type":"ADDED","object":{"metadata":{"name":"a","resourceVersion":"2"},"spec":)" +
+           spec + "}}\n";
+  };
+  const std::string brackets = std::string(200'000, '[') + std::string(200'000, ']');
+  EXPECT_THAT(ReplayWatch(event(brackets), 4096).announced, IsEmpty());
+  EXPECT_THAT(ReplayWatch(event(R"("\")" + brackets + "\""), 4096).announced, ElementsAre("a"));
+}
+
+}  // namespace
+}  // namespace csi_shim::test
