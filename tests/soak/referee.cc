@@ -66,6 +66,12 @@ Reply Referee::Answer(const Turn& turn) {
   return reply;
 }
 
+void Referee::ForgetReleased() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(volumes_,
+                [](const auto& entry) { return !entry.second.busy && !entry.second.IsHeld(); });
+}
+
 std::vector<std::string> Referee::violations() const {
   const std::lock_guard lock(mutex_);
   return violations_;
@@ -84,9 +90,7 @@ std::size_t Referee::published() const {
 
 std::size_t Referee::held() const {
   const std::lock_guard lock(mutex_);
-  return std::ranges::count_if(volumes_, [](const auto& entry) {
-    return entry.second.attached || entry.second.staged || !entry.second.targets.empty();
-  });
+  return std::ranges::count_if(volumes_, [](const auto& entry) { return entry.second.IsHeld(); });
 }
 
 }  // namespace csi_shim::test

@@ -22,6 +22,8 @@ class Referee {
       : random_(seed), timeout_(timeout), calls_per_timeout_(calls_per_timeout) {}
 
   Reply Answer(const Turn& turn);
+  // Drops the accounts that say nothing, so that counting stays quick.
+  void ForgetReleased();
 
   std::vector<std::string> violations() const;
   std::size_t timeouts() const;
@@ -36,6 +38,8 @@ class Referee {
     std::set<std::string> targets;
     bool busy = false;
     bool overlapped = false;
+
+    bool IsHeld() const { return attached || staged || !targets.empty(); }
   };
 
   void Account(const DriverCall& call);

@@ -1,0 +1,40 @@
+#include "soak/footprint.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/text.h"
+#include "os/descriptor_io.h"
+#include "support/expect.h"
+
+namespace csi_shim::test {
+namespace {
+
+std::size_t CountEntries(const std::string& directory) {
+  return std::distance(std::filesystem::directory_iterator(directory), {});
+}
+
+}  // namespace
+
+DaemonFootprint DaemonFootprint::Of(pid_t daemon, const AbsolutePath& root) {
+  const std::string process = fmt::format("/proc/{}", daemon);
+  const std::string pages = Must(ReadFile(process + "/statm", 4096));
+  DaemonFootprint footprint = {
+      .resident_bytes = ParseInteger<std::int64_t>(Split(pages, ' ').at(1)).value() * getpagesize(),
+      .descriptors = CountEntries(process + "/fd"),
+      .threads = CountEntries(process + "/task")};
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(root.str())) {
+    ++footprint.files;
+    if (entry.is_regular_file())
+      footprint.file_bytes += static_cast<std::int64_t>(entry.file_size());
+  }
+  return footprint;
+}
+
+std::string DaemonFootprint::Describe() const {
+  return fmt::format("{} KiB resident, {} descriptors, {} threads, {} files of {} bytes",
+                     resident_bytes / 1024, descriptors, threads, files, file_bytes);
+}
+
+}  // namespace csi_shim::test
