@@ -121,7 +121,11 @@ TEST(Finding, TheShortestDurationCanBeGivenInSeconds) {
   EXPECT_THAT(ParseDuration("0.0009s"), IsRefusedWith("between 1ms"));
 }
 
-TEST(Finding, PaddingEndsBase64) { EXPECT_EQ(kube::DecodeBase64("AA=A"), std::nullopt); }
+TEST(Finding, Base64EndsWithPaddingOrNothing) {
+  for (const char* text : {"AA=A", "AAAA----", "A==="}) {
+    EXPECT_EQ(kube::DecodeBase64(text), std::nullopt) << text;
+  }
+}
 
 TEST(Finding, ADeepEventDoesNotExhaustTheStack) {
   const auto event = [](const std::string& spec) {
