@@ -15,11 +15,19 @@ constexpr std::size_t kLargestFile = std::size_t{4} << 20U;
 
 using Kind = DocumentNode::Kind;
 
+Result<std::string> ReadNamedFile(const std::string& file) { return ReadFile(file, kLargestFile); }
+
+// Where the files are that a kubeconfig names.
+struct Surroundings {
+  const AbsolutePath& directory;
+  const FileReader& read_file;
+};
+
 // A map in a kubeconfig. Like kubectl, it takes null for absent and overlooks keys that it lacks.
 class Section {
  public:
-  Section(const DocumentNode& node, AbsolutePath directory)
-      : node_(&node), directory_(std::move(directory)) {}
+  Section(const DocumentNode& node, const Surroundings& surroundings)
+      : node_(&node), surroundings_(&surroundings) {}
 
   Error Problem(std::string_view key, std::string_view what) const {
     const DocumentNode* value = node_->Find(key);
@@ -33,8 +41,7 @@ class Section {
 
   Result<std::string> Text(std::string_view key) const {
     if (!Has(key)) return "";
-    if (node_->Find(key)->kind != Kind::kText) return Problem(key, "must be text");
-    return node_->Find(key)->text;
+    return TextIn(*node_->Find(key), key);
   }
 
   Result<std::string> RequiredText(std::string_view key) const {
@@ -53,7 +60,7 @@ class Section {
     const DocumentNode* value = node_->Find(key);
     if (value == nullptr) return Problem(key, "is missing");
     if (Has(key) && value->kind != Kind::kMap) return Problem(key, "must be a map");
-    return Section(*value, directory_);
+    return Section(*value, *surroundings_);
   }
 
   Result<std::vector<Section>> List(std::string_view key) const {
@@ -61,12 +68,16 @@ class Section {
     if (!Has(key)) return items;
     if (node_->Find(key)->kind != Kind::kList) return Problem(key, "must be a list");
     for (const DocumentNode& item : node_->Find(key)->children)
-      items.emplace_back(item, directory_);
+      items.emplace_back(item, *surroundings_);
     return items;
   }
 
-  // What an item of a list of text says.
-  const std::string& text() const { return node_->text; }
+  Result<std::vector<std::string>> Texts(std::string_view key) const {
+    std::vector<std::string> texts;
+    for (const Section& item : CSI_TRY(List(key)))
+      texts.push_back(CSI_TRY(TextIn(*item.node_, key)));
+    return texts;
+  }
 
   // The `kind` ("user") of that name, from the list of those ("users").
   Result<Section> Named(const std::string& kind, const std::string& name) const {
@@ -83,7 +94,13 @@ class Section {
 
   // A relative path starts at the kubeconfig's directory.
   std::string Located(const std::string& path) const {
-    return path.empty() || path.starts_with('/') ? path : fmt::format("{}/{}", directory_, path);
+    if (path.empty() || path.starts_with('/')) return path;
+    return fmt::format("{}/{}", surroundings_->directory, path);
+  }
+
+  Result<std::string> Read(const Material& material) const {
+    if (material.file.empty()) return material.content;
+    return surroundings_->read_file(material.file);
   }
 
   // From the file at `key`, or from the base64 at "<key>-data".
@@ -94,15 +111,22 @@ class Section {
     if (!content) return Problem(data_key, "is not base64");
     const std::string file = Located(CSI_TRY(Text(key)));
     Material material = {*content, file};
-    if (!material.empty() && CSI_TRY(material.Read()).find("-----BEGIN ") == std::string::npos) {
+    if (!material.empty() && CSI_TRY(Read(material)).find("-----BEGIN ") == std::string::npos) {
       return Problem(Has(key) ? key : data_key, "is not in PEM form");
     }
     return material;
   }
 
  private:
+  Result<std::string> TextIn(const DocumentNode& value, std::string_view key) const {
+    if (value.kind != Kind::kText) return Problem(key, "must be text");
+    // As a path, a URL or an argument it would end there.
+    if (value.text.find('\0') != std::string::npos) return Problem(key, "cannot hold a NUL");
+    return value.text;
+  }
+
   const DocumentNode* node_;
-  AbsolutePath directory_;
+  const Surroundings* surroundings_;
 };
 
 Result<void> ReadCluster(const Section& cluster, ClusterConfig& config) {
@@ -110,6 +134,10 @@ Result<void> ReadCluster(const Section& cluster, ClusterConfig& config) {
   while (config.server.ends_with('/')) config.server.pop_back();
   if (!config.server.starts_with("https://") && !config.server.starts_with("http://")) {
     return cluster.Problem("server", "must be a URL that starts with https://");
+  }
+  // libcurl would send them, in the clear too, and every error names the server.
+  if (Split(config.server, '/').at(2).find('@') != std::string_view::npos) {
+    return cluster.Problem("server", "cannot hold a user name or a password");
   }
   if (CSI_TRY(cluster.Flag("insecure-skip-tls-verify"))) {
     return cluster.Problem("insecure-skip-tls-verify", "is not supported")
@@ -126,8 +154,8 @@ Result<ExecPlugin> ReadExecPlugin(const Section& exec) {
   const std::string command = CSI_TRY(exec.RequiredText("command"));
   const bool is_path = command.find('/') != std::string::npos;
   plugin.program.arguments = {is_path ? exec.Located(command) : command};
-  for (const Section& argument : CSI_TRY(exec.List("args"))) {
-    plugin.program.arguments.push_back(argument.text());
+  for (const std::string& argument : CSI_TRY(exec.Texts("args"))) {
+    plugin.program.arguments.push_back(argument);
   }
   for (const Section& variable : CSI_TRY(exec.List("env"))) {
     const std::string name = CSI_TRY(variable.RequiredText("name"));
@@ -156,7 +184,7 @@ Result<void> ReadUser(const Section& user, ClusterConfig& config) {
   }
   config.token.content = CSI_TRY(user.Text("token"));
   config.token.file = user.Located(CSI_TRY(user.Text("tokenFile")));
-  CSI_TRY(config.token.Read());
+  CSI_TRY(user.Read(config.token));
   if (user.Has("exec")) config.exec = CSI_TRY(ReadExecPlugin(CSI_TRY(user.Map("exec"))));
   const bool has_credentials = config.exec || !config.token.empty() || !config.key.empty();
   if (has_credentials && !config.server.starts_with("https://")) {
@@ -166,8 +194,17 @@ Result<void> ReadUser(const Section& user, ClusterConfig& config) {
 }
 
 Result<ClusterConfig> ReadKubeconfig(const std::string& file) {
-  const DocumentNode document = CSI_TRY(ParseYamlOrJson(CSI_TRY(ReadFile(file, kLargestFile))));
-  const Section top(document, CSI_TRY(MakeAbsolute(file)).Parent());
+  const std::string bytes = CSI_TRY(ReadNamedFile(file));
+  return ParseKubeconfig(bytes, CSI_TRY(MakeAbsolute(file)).Parent(), ReadNamedFile);
+}
+
+}  // namespace
+
+Result<ClusterConfig> ParseKubeconfig(std::string_view bytes, const AbsolutePath& directory,
+                                      const FileReader& read_file) {
+  const DocumentNode document = CSI_TRY(ParseYamlOrJson(bytes));
+  const Surroundings surroundings = {directory, read_file};
+  const Section top(document, surroundings);
   const Section context =
       CSI_TRY(top.Named("context", CSI_TRY(top.RequiredText("current-context"))));
   ClusterConfig config;
@@ -178,11 +215,9 @@ Result<ClusterConfig> ReadKubeconfig(const std::string& file) {
   return config;
 }
 
-}  // namespace
-
 Result<std::string> Material::Read() const {
   if (file.empty()) return content;
-  return ReadFile(file, kLargestFile);
+  return ReadNamedFile(file);
 }
 
 Result<ClusterConfig> LoadKubeconfig(const std::string& file) {
