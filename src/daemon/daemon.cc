@@ -1,5 +1,7 @@
 #include "daemon/daemon.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <iterator>
 #include <random>
@@ -45,6 +47,8 @@ Daemon::Daemon(DaemonOptions options)
 
 Result<Daemon*> Daemon::Start(const AbsolutePath& root, EngineOptions wiring,
                               const DaemonOptions& options) {
+  // Workers come and go, and glibc would keep up to eight heaps a core for them.
+  mallopt(M_ARENA_MAX, 2);
   std::unique_ptr<Daemon> daemon(new Daemon(options));
   CSI_TRY(daemon->OpenRoot(root, std::move(wiring)));
   if (options.cluster) CSI_TRY(daemon->PrepareCluster(*options.cluster));
@@ -67,8 +71,9 @@ Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
       .on_change = [this](const std::string& name) { volumes_.WakeGroup(name); },
       .init_timeout = options_.call_timeout});
   wiring.hooks = Reconciler::HooksFor([this]() -> Reconciler& { return *reconciler_; });
-  wiring.hooks.on_step = [this, next = wiring.hooks.on_step](const VolumeId& volume, Step step, std::chrono::nanoseconds took,
-                                const Result<void>& result) {
+  wiring.hooks.on_step = [this, next = wiring.hooks.on_step](const VolumeId& volume, Step step,
+                                                             std::chrono::nanoseconds took,
+                                                             const Result<void>& result) {
     next(volume, step, took, result);
     if (metrics_) metrics_->CountStep(volume.driver, step, took, result);
   };
@@ -140,6 +145,10 @@ void Daemon::StartTimers() {
   Every(options_.resync_period, [this, stop, sound = SoundVolumes()]() mutable {
     MarkAll("resyncing", Resync(*parts_, *reconciler_, sound, stop));
   });
+  // A burst of work leaves memory that glibc does not give back by itself.
+  Every(options_.resync_period, [this] {
+    if (has_worked_.exchange(false)) malloc_trim(0);
+  });
   const auto probe = [this, stop] { MarkAll("probing mounts", ProbeMounts(*parts_, stop)); };
   timers_.emplace_back(probe);  // A mount may have broken while no daemon ran.
   Every(options_.resync_period, probe);
@@ -166,6 +175,7 @@ void Daemon::Every(Duration period, std::function<void()> task) {
 }
 
 void Daemon::MarkForLook(const VolumeKey& key, OnBackoff on_backoff) {
+  has_worked_ = true;
   volumes_.Mark(key.str(), key.DriverName(), on_backoff);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -80,6 +81,7 @@ class Daemon {
   std::shared_ptr<kube::ClusterMember> cluster_;  // Null outside a cluster.
   std::optional<DriverRegistry> registry_;
   std::unique_ptr<Metrics> metrics_;
+  std::atomic<bool> has_worked_ = false;  // Since memory was last given back.
   std::optional<ApiServices> api_;
   std::unique_ptr<SocketServer> server_;
   std::vector<std::thread> timers_;

@@ -11,7 +11,7 @@ namespace csi_shim::test {
 namespace {
 
 constexpr int kStepsPerLife = 60;
-constexpr std::uint64_t kUsualLives = 40;
+constexpr std::uint64_t kUsualLives = 120;
 constexpr std::uint64_t kShards = 4;
 
 std::optional<std::uint64_t> NumberIn(const char* variable) {

@@ -13,11 +13,11 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 include_directories(
   ${csi_shim_SOURCE_DIR}/include ${csi_shim_SOURCE_DIR}/src ${csi_shim_SOURCE_DIR}/tests)
-add_compile_definitions(_GLIBCXX_ASSERTIONS CSI_SHIM_VERSION="fuzz")
+add_compile_definitions(_GLIBCXX_ASSERTIONS OPENSSL_SUPPRESS_DEPRECATED CSI_SHIM_VERSION="fuzz")
 # clang finds libstdc++ 12 itself at fault for deprecated calls.
 add_compile_options(-O1 -gline-tables-only -Wno-deprecated-declarations
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-link_libraries(CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
+link_libraries(fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
   PkgConfig::libblkid PkgConfig::libmount spdlog::spdlog Threads::Threads yaml-cpp)
 
 add_executable(fuzzer ../libfuzzer_entry.cc)
@@ -38,7 +38,8 @@ fuzzer_needs(src/os *)
 fuzzer_needs(src/store record_codec secrets_file staging_record)
 fuzzer_needs(src/reconcile backoff)
 fuzzer_needs(src/flex reply)
-fuzzer_needs(src/kube api_client credentials http_client json kubeconfig object_cache routine wire)
+fuzzer_needs(src/kube api_client credentials http_client json kubeconfig libcurl object_cache
+  routine wire)
 fuzzer_needs(src/node user_input)
 fuzzer_needs(src/daemon mounts_file)
 fuzzer_needs(tests/fuzz *_target properties watch_replay writers)
