@@ -26,9 +26,9 @@ void Daemon::RouteToCluster(EngineOptions& wiring) {
   wiring.drivers.cluster.secrets = [this](std::string_view reference, SecretsUse use) {
     return cluster_->ReadSecrets(reference, use);
   };
-  wiring.hooks.on_in_use = [this, next = wiring.hooks.on_in_use](const VolumeId& volume) {
-    const Result<void> attached = cluster_->BeforeStage(volume);
-    return attached ? next(volume) : attached;
+  wiring.hooks.on_in_use = [this, next = wiring.hooks.on_in_use](const VolumeId& volume, const VolumeState& state) {
+    const Result<void> attached = cluster_->BeforeStage(volume, state);
+    return attached ? next(volume, state) : attached;
   };
 }
 

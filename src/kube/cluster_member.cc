@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "kube/cluster_secrets.h"
 #include "kube/wire.h"
-#include "store/volume_reader.h"
 
 namespace csi_shim::kube {
 namespace {
@@ -128,9 +127,7 @@ void ClusterMember::Wake(const std::string& unique_name) const {
   if (key && !parts_.desired.Of(*key).empty()) parts_.wake(*key);
 }
 
-Result<void> ClusterMember::BeforeStage(const VolumeId& volume) {
-  const VolumeState state =
-      CSI_TRY(ReadVolume(parts_.mounter.root, CSI_TRY(VolumeKey::Of(volume))));
+Result<void> ClusterMember::BeforeStage(const VolumeId& volume, const VolumeState& state) {
   if (!IsAttachedByCluster(state, node_.name())) return {};
   return attacher_->ConfirmAttached(volume, {.stop = stopping_.get_token()});
 }

@@ -38,7 +38,7 @@ class ClusterMember {
 
   // For the mounter.
   std::shared_ptr<Attacher> attacher() const { return attacher_; }
-  Result<void> BeforeStage(const VolumeId& volume);
+  Result<void> BeforeStage(const VolumeId& volume, const VolumeState& state);
   Result<Secrets> ReadSecrets(std::string_view reference, SecretsUse use);
 
   void OnDriversChanged();

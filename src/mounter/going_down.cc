@@ -13,10 +13,9 @@ namespace {
 
 // A teardown that has nothing to undo takes no lock, so that it creates nothing either.
 Result<bool> HasNoTrace(const StateRoot& root, const VolumeKey& key) {
-  CSI_TRY(root.CheckFormat());
+  if (CSI_TRY(root.disk().KindOf(root.layout().Own())) != FileKind::kMissing) return false;
   const VolumeState state = CSI_TRY(ReadVolume(root, key));
   return !state.HasRecords() &&
-         CSI_TRY(root.disk().KindOf(root.layout().Own())) == FileKind::kMissing &&
          CSI_TRY(root.disk().KindOf(state.staging_path.Parent())) == FileKind::kMissing;
 }
 
@@ -47,6 +46,7 @@ Result<void> TakeDown(VolumeJob& job, const AbsolutePath& path, bool is_whole_un
   }
   CSI_TRY(CheckOwner(job, *target));
   const bool is_damaged = !target->record;
+  const bool was_staged = job.state().staging.Exists();
   if (!target->released) CSI_TRY(UnpublishStep(job, path));
   if (is_whole_unmount) {
     // In a dry run the target is still there, and the plan allows for that.
@@ -62,7 +62,7 @@ Result<void> TakeDown(VolumeJob& job, const AbsolutePath& path, bool is_whole_un
   if (job.operation().dry_run || !is_whole_unmount) return {};
   // A crash may have come between the staging record's removal and its directory's.
   const VolumeState& state = job.state();
-  if (state.Users().empty() && !state.staging.Exists()) {
+  if (!was_staged && state.Users().empty()) {
     std::ignore = job.parts().root.disk().RemoveEmptyDirectory(state.staging_path.Parent());
   }
   // Tidy finds a claim by the path in the record, which a damaged one cannot give.

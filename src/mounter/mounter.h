@@ -15,9 +15,9 @@ namespace csi_shim {
 // Each may be empty. They run under the volume's lock.
 struct MounterHooks {
   // After the record is durable and before the driver is called. An error aborts the stage.
-  std::function<Result<void>(const VolumeId&)> on_in_use;
+  std::function<Result<void>(const VolumeId&, const VolumeState&)> on_in_use;
   // Once the record's removal is durable.
-  std::function<void(const VolumeId&)> on_free;
+  std::function<void(const VolumeId&, const VolumeState&)> on_free;
   std::function<void(const VolumeId&, Step, std::chrono::nanoseconds, const Result<void>&)> on_step;
 };
 

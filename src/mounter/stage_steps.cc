@@ -24,7 +24,9 @@ Result<void> RemoveStagingRecord(VolumeJob& job) {
     job.outcome().notes.push_back(fmt::format("kept the files that the driver left in {}",
                                               job.state().staging_path.Parent()));
   }
-  if (job.parts().hooks.on_free && job.HasName()) job.parts().hooks.on_free(job.volume());
+  if (job.parts().hooks.on_free && job.HasName()) {
+job.parts().hooks.on_free(job.volume(), job.state());
+}
   return {};
 }
 
@@ -56,7 +58,9 @@ Result<void> RecordAndCallStage(VolumeJob& job, bool pinned, bool& driver_was_ca
   const VolumeRequest request = CSI_TRY(job.BuildRequest(SecretsUse::kStage));
   CSI_TRY(SaveSettings(job, pinned));
   CSI_TRY(job.records().SaveStaging(job.volume()));
-  if (job.parts().hooks.on_in_use) CSI_TRY(job.parts().hooks.on_in_use(job.volume()));
+  if (job.parts().hooks.on_in_use) {
+CSI_TRY(job.parts().hooks.on_in_use(job.volume(), job.state()));
+}
   if (!driver->traits().stages) return {};
   driver_was_called = true;
   return driver->Stage(request, job.state().staging_path, job.call());

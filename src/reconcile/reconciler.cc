@@ -57,11 +57,11 @@ void Reconciler::Report(VolumeStatus status) {
 
 MounterHooks Reconciler::HooksFor(const std::function<Reconciler&()>& self) {
   return {.on_in_use =
-              [self](const VolumeId& volume) {
-                self().OnUseChanged(volume);
+              [self](const VolumeId&, const VolumeState& state) {
+                self().OnUseChanged(state);
                 return Result<void>();
               },
-          .on_free = [self](const VolumeId& volume) { self().OnUseChanged(volume); },
+          .on_free = [self](const VolumeId&, const VolumeState& state) { self().OnUseChanged(state); },
           .on_step = [self](const VolumeId& volume, Step step, std::chrono::nanoseconds,
                             const Result<void>&) { self().OnStep(volume, step); }};
 }
@@ -79,8 +79,8 @@ void Reconciler::OnStep(const VolumeId& volume, Step step) {
   });
 }
 
-void Reconciler::OnUseChanged(const VolumeId& volume) {
-  if (auto status = Read(*VolumeKey::Of(volume))) Report(std::move(*status));
+void Reconciler::OnUseChanged(const VolumeState& state) {
+  Report(StatusOf(parts_.mounter.parts(), state));
 }
 
 Operation Reconciler::OperationFor(const VolumeKey& key, const Wish& wish,
@@ -94,14 +94,14 @@ Operation Reconciler::OperationFor(const VolumeKey& key, const Wish& wish,
   return operation;
 }
 
-Result<void> Reconciler::Release(const VolumeKey& key, const Wish& wish, std::stop_token stop) {
+Result<void> Reconciler::Release(const VolumeState& state, const Wish& wish, std::stop_token stop) {
+  const VolumeKey& key = state.key;
   const MountRequest& request = wish.mount.request;
   StateRoot& root = parts_.mounter.parts().root;
   Operation operation = OperationFor(key, wish, std::move(stop));
   operation.detach_secrets_path = request.options.controller_secrets_path
                                       ? request.options.controller_secrets_path
                                       : request.options.secrets_path;
-  const VolumeState state = CSI_TRY(ReadVolume(root, key));
   const Target* target = state.FindTarget(request.target);
   if (target != nullptr && (!target->record || target->record->owner == wish.mount.owner)) {
     CSI_TRY(parts_.mounter.Unmount(request.target, operation, key));
@@ -172,15 +172,16 @@ Result<void> Reconciler::Converge(const VolumeKey& key, std::vector<Wish>& mount
   const std::vector<Wish> wishes = parts_.desired.Of(key);
   VolumeStatus status = CSI_TRY(Read(key));
   Report(status);
-  const std::vector<Wish> unfinished = UnfinishedTeardowns(status.state, wishes);
-  for (const Wish& wish : unfinished) attempt(Release(key, wish, stop), wish);
+  bool is_stale = false;
+  const auto release = [&](const Wish& wish) -> Result<void> {
+    if (std::exchange(is_stale, true)) status = CSI_TRY(Read(key));
+    return Release(status.state, wish, stop);
+  };
+  for (const Wish& wish : UnfinishedTeardowns(status.state, wishes)) attempt(release(wish), wish);
   for (const Wish& wish : wishes) {
-    if (wish.kind == Wish::Kind::kWithdrawn && attempt(Release(key, wish, stop), wish)) {
-      released.push_back(wish);
-    }
+    if (wish.kind == Wish::Kind::kWithdrawn && attempt(release(wish), wish)) released.push_back(wish);
   }
-  bool is_stale =
-      !unfinished.empty() || std::ranges::count(wishes, Wish::Kind::kWithdrawn, &Wish::kind) > 0;
+
   if (parts_.observations.Of(key).seems_detached && MayAttachAgain(status.state, wishes)) {
     CSI_TRY(DoubtAttachment(status, stop));
     is_stale = true;

@@ -41,14 +41,14 @@ class Reconciler {
 
  private:
   void OnStep(const VolumeId& volume, Step step);
-  void OnUseChanged(const VolumeId& volume);
+  void OnUseChanged(const VolumeState& state);
 
   Result<VolumeStatus> Read(const VolumeKey& key) const;
   std::optional<VolumeReport> Describe(VolumeStatus status) const;
   void Report(VolumeStatus status);
 
   Operation OperationFor(const VolumeKey& key, const Wish& wish, std::stop_token stop) const;
-  Result<void> Release(const VolumeKey& key, const Wish& wish, std::stop_token stop);
+  Result<void> Release(const VolumeState& state, const Wish& wish, std::stop_token stop);
   Result<void> DoubtAttachment(const VolumeStatus& status, std::stop_token stop);
   Result<void> MountOrRepair(const VolumeStatus& status, const Wish& wish,
                              const std::vector<Wish>& wishes, std::stop_token stop);

@@ -276,7 +276,10 @@ Result<void> LockedVolume::Tidy(const Call& call) {
     }
   }
   has_own_directory_ = false;
-  std::ignore = disk().RemoveEmptyDirectory(Own(""));
+  // Even an rmdir that finds nothing queues for the directory that all of a driver's volumes share.
+  if (!names.empty() || CSI_TRY(disk().KindOf(Own(""))) != FileKind::kMissing) {
+    std::ignore = disk().RemoveEmptyDirectory(Own(""));
+  }
   return {};
 }
 

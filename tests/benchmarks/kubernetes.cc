@@ -63,8 +63,8 @@ class PodTimer {
 
 TEST(Benchmark, kubernetes) {
   SKIP_WITHOUT_CONTROL_PLANE();
-  const Sandbox sandbox;
   const DiskDirectory directory;
+  const Sandbox sandbox;
   MakeDirectory(directory / "root");
   BindMount(directory / "root", sandbox / "a");
   Cluster cluster(sandbox);
