@@ -1,4 +1,4 @@
-// A command as data, from which its parser and its help are made.
+// A command as data, from which its parser, help, man page and completions are made.
 #pragma once
 
 #include <map>
@@ -19,6 +19,17 @@ struct Option {
   std::string_view value;  // What help calls its value. Empty for a flag and for an operand.
   std::string_view help;
   enum class Count { kOptional, kRequired, kRepeated } count = Count::kOptional;
+  std::string_view suggestions;  // The values that a shell offers, with spaces between them.
+
+  bool IsOperand() const { return !name.starts_with('-'); }
+  bool IsFlag() const { return !IsOperand() && value.empty(); }
+  // "--verbose" for "-v,--verbose".
+  std::string_view LongName() const { return name.substr(name.find(',') + 1); }
+  bool TakesPath() const {
+    const std::string_view word = IsOperand() ? name : value;
+    return word == "DIR" || word == "FILE" || word == "SOCKET" || word == "TARGET" ||
+           word.ends_with("PATH");
+  }
 };
 
 using Options = std::vector<Option>;

@@ -7,18 +7,17 @@
 
 #include "base/text.h"
 #include "base/version.h"
+#include "cli/commands.h"
 #include "cli/options.h"
 
 namespace csi_shim::cli {
 namespace {
 
-constexpr const char* kOverviewFooter = R"(Examples:
+constexpr const char* kOverviewExamples = R"(Examples:
   csi-shim create data --driver loop --size 1Gi
   csi-shim mount data /srv/data
   csi-shim umount /srv/data
   csi-shim mount --help
-
-Exit codes: 0 done, 1 failed, 2 bad usage, 3 refused to keep data safe, 4 try again.
 )";
 
 struct Binding {
@@ -30,7 +29,7 @@ struct Binding {
 CLI::Option* Declare(CLI::App& app, const Option& option) {
   const std::string name(option.name);
   const std::string help(option.help);
-  if (name.starts_with('-') && option.value.empty()) {
+  if (option.IsFlag()) {
     return app.add_flag(name, help)->disable_flag_override();
   }
   // Values are taken as they are: "[a,b]" is no list.
@@ -47,7 +46,9 @@ std::string FooterOf(const Command& command) {
   for (const std::string_view example : command.examples) {
     footer += fmt::format("  csi-shim {}\n", example);
   }
-  return footer + "\nFor the options that every command takes, run csi-shim --help.\n";
+  footer += "\nEvery command also takes these, which csi-shim --help explains:\n ";
+  for (const Option& option : GlobalOptions()) footer += fmt::format(" {}", option.LongName());
+  return footer;
 }
 
 // The word is named only if it looks like an option or a command: any other could be a secret.
@@ -71,14 +72,25 @@ Error UnexpectedWord(const std::string& word, const std::vector<Command>& comman
   return nearest ? error.WithHint(fmt::format("did you mean {}?", *nearest)) : error;
 }
 
+// "help mount" means "--help mount", and "version" means "--version".
+std::vector<const char*> WithHelpAsOption(std::span<const char* const> words) {
+  std::vector<const char*> respelled(words.begin(), words.end());
+  const std::string_view first = words.size() > 1 ? words[1] : "";
+  if (first == "help") respelled[1] = "--help";
+  if (first == "version") respelled[1] = "--version";
+  return respelled;
+}
+
 }  // namespace
 
 Result<CommandLine> ParseCommandLine(const std::vector<Command>& commands,
                                      std::span<const char* const> words) {
-  CLI::App app("Mounts volumes through any CSI driver, with or without Kubernetes.", "csi-shim");
-  app.set_version_flag("--version", fmt::format("csi-shim {}", Version()), "Print the version");
-  app.set_help_flag("-h,--help", "Print this help");
-  app.fallthrough()->require_subcommand(0, 1)->footer(kOverviewFooter);
+  CLI::App app(std::string{kProgramSummary}, "csi-shim");
+  app.set_version_flag(std::string(kVersion.name), fmt::format("csi-shim {}", Version()),
+                       std::string(kVersion.help));
+  app.set_help_flag(std::string(kHelp.name), std::string(kHelp.help));
+  app.fallthrough()->require_subcommand(0, 1);
+  app.footer(fmt::format("{}\nExit codes: {}", kOverviewExamples, kExitCodes));
   app.get_formatter()->column_width(32);
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   app.get_formatter()->label("Positionals", "Operands");
@@ -97,7 +109,7 @@ Result<CommandLine> ParseCommandLine(const std::vector<Command>& commands,
   CommandLine line;
   std::optional<Error> problem;
   try {
-    app.parse(static_cast<int>(words.size()), words.data());
+    app.parse(static_cast<int>(words.size()), WithHelpAsOption(words).data());
   } catch (const CLI::CallForHelp&) {
     return CommandLine{.text = app.help()};
   } catch (const CLI::CallForVersion&) {

@@ -7,12 +7,18 @@
 
 namespace csi_shim::cli {
 
+inline constexpr std::string_view kProgramSummary =
+    "Mounts volumes through any CSI driver, with or without Kubernetes.";
+inline constexpr std::string_view kExitCodes =
+    "0 done, 1 failed, 2 bad usage, 3 refused to keep data safe, 4 try again.";
+
 // The headings of the help.
 inline constexpr std::string_view kEverydayGroup = "Volumes";
 inline constexpr std::string_view kStepGroup = "One step at a time";
 inline constexpr std::string_view kLookingGroup = "Looking";
 inline constexpr std::string_view kDaemonGroup = "Daemon";
 inline constexpr std::string_view kDriverGroup = "For drivers' authors";
+inline constexpr std::string_view kSetUpGroup = "Setting up";
 
 Command ApplyCommand();
 Command AttachCommand();
@@ -24,6 +30,7 @@ Command DetachCommand();
 Command DoctorCommand();
 Command DriversCommand();
 Command ExpandCommand();
+Command GenerateCommand();
 Command InspectCommand();
 Command InUseCommand();
 Command ListCommand();
@@ -53,6 +60,8 @@ inline std::vector<Command> AllCommands() {
       UnpublishCommand(), UnstageCommand(), DetachCommand(),
 
       ConformanceCommand(), CallCommand(), LoopDriverCommand(),
+
+      GenerateCommand(),
   };
   // clang-format on
 }

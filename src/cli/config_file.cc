@@ -11,9 +11,7 @@ namespace csi_shim::cli {
 namespace {
 
 // "verbose" for "-v,--verbose".
-std::string_view ConfigKeyOf(const Option& option) {
-  return option.name.substr(option.name.find("--") + 2);
-}
+std::string_view ConfigKeyOf(const Option& option) { return option.LongName().substr(2); }
 
 Result<void> ApplySetting(const DocumentNode& setting, const Options& options,
                           Arguments& arguments) {
@@ -27,7 +25,7 @@ Result<void> ApplySetting(const DocumentNode& setting, const Options& options,
                           : "the keys are the names in --help");
   }
   if (setting.kind != DocumentNode::Kind::kText) return Usage("{} needs one value", setting.key);
-  const bool is_flag = option->value.empty();
+  const bool is_flag = option->IsFlag();
   const std::string word = ToLower(setting.text);
   if (is_flag && word != "true" && word != "false")
     return Usage("{} must be true or false", setting.key);

@@ -6,17 +6,22 @@
 
 namespace csi_shim::cli {
 
+inline constexpr auto kOptional = Option::Count::kOptional;
 inline constexpr auto kRequired = Option::Count::kRequired;
 inline constexpr auto kRepeated = Option::Count::kRepeated;
+
+// The parser answers these two itself.
+inline constexpr Option kHelp = {"-h,--help", "", "Print the help"};
+inline constexpr Option kVersion = {"--version", "", "Print the version"};
 
 inline constexpr Option kRoot = {"--root", "DIR",
                                  "State root [$CSI_SHIM_ROOT, or /var/lib/csi-shim]"};
 inline constexpr Option kEndpoint = {"--endpoint", "SOCKET", "The driver's socket [$CSI_ENDPOINT]"};
-inline constexpr Option kDriver = {"--driver", "NAME",
-                                   "The driver's name; loop is the built-in one"};
+inline constexpr Option kDriver = {
+    "--driver", "NAME", "The driver's name; loop is the built-in one", kOptional, "loop"};
 inline constexpr Option kTimeout = {"--timeout", "TIME", "Deadline of one driver call [2m]"};
 inline constexpr Option kFlexDir = {"--flex-dir", "DIR",
-                                    "Where FlexVolume drivers live [kubelet's]"};
+                                    "Where FlexVolume drivers live [kubelet's directory]"};
 inline constexpr Option kJson = {"--json", "", "Print one JSON document"};
 inline constexpr Option kIgnoreKubelet = {"--ignore-kubelet", "",
                                           "Act although a kubelet runs on the root"};
@@ -26,22 +31,24 @@ inline constexpr Option kQuiet = {"-q,--quiet", "", "Log errors only"};
 inline constexpr Option kVolume = {"VOLUME", "", "The volume's handle", kRequired};
 inline constexpr Option kTarget = {"TARGET", "", "The path where a workload finds it", kRequired};
 
-inline constexpr Option kFsType = {"--fs-type", "TYPE", "Filesystem, such as ext4"};
+inline constexpr Option kFsType = {"--fs-type", "TYPE", "Filesystem, such as ext4", kOptional,
+                                   "ext4 xfs"};
 inline constexpr Option kMountFlag = {"--mount-flag", "FLAG", "Mount flag (repeats)", kRepeated};
 inline constexpr Option kContext = {"--context", "K=V", "Volume context (repeats)", kRepeated};
 inline constexpr Option kPublishContext = {
     "--publish-context", "K=V", "Context from another attach layer (repeats)", kRepeated};
-inline constexpr Option kAccessMode = {"--access-mode", "MODE",
-                                       "In CSI's or Kubernetes' spelling [ReadWriteOnce]"};
+inline constexpr Option kAccessMode = {
+    "--access-mode", "MODE", "In CSI's or Kubernetes' spelling [ReadWriteOnce]", kOptional,
+    "ReadWriteOnce ReadWriteOncePod ReadOnlyMany ReadWriteMany"};
 inline constexpr Option kBlock = {"--block", "", "A raw block device, not a filesystem"};
-inline constexpr Option kReadOnly = {"--read-only", "", "Make the target read-only"};
+inline constexpr Option kReadOnly = {"--read-only", "", "Use the volume read-only"};
 inline constexpr Option kFsGroup = {"--fs-group", "GID", "Give the volume's files to this group"};
-inline constexpr Option kSecrets = {"--secrets", "PATH",
-                                    "JSON, YAML or KEY=VALUE file, or a directory"};
+inline constexpr Option kSecrets = {
+    "--secrets", "PATH", "For the driver: a JSON, YAML or KEY=VALUE file, or a directory"};
 inline constexpr Option kControllerSecrets = {"--controller-secrets", "PATH",
-                                              "The controller's, when they differ"};
+                                              "The controller's secrets, when they differ"};
 inline constexpr Option kControllerEndpoint = {"--controller-endpoint", "SOCKET",
-                                               "The controller's, when it differs"};
+                                               "The controller's socket, when it differs"};
 inline constexpr Option kNoAttach = {"--no-attach", "", "Leave attaching to someone else"};
 inline constexpr Option kNoVerify = {"--no-verify", "",
                                      "For a driver that publishes without mounting"};

@@ -22,8 +22,8 @@ constexpr Option kMaxCalls = {"--max-calls-per-driver", "N",
                               "How many of one driver's volumes are worked on at once [64]"};
 constexpr Option kMetricsAddress = {"--metrics-address", "HOST:PORT",
                                     "Serve Prometheus metrics there [off]"};
-constexpr Option kLogFormat = {"--log-format", "FORMAT",
-                               "text or json [text, or json with --json]"};
+constexpr Option kLogFormat = {"--log-format", "FORMAT", "text or json [text, or json with --json]",
+                               kOptional, "text json"};
 constexpr Option kNodeName = {"--node-name", "NAME",
                               "Mount the volumes of the pods on this Kubernetes Node"};
 constexpr Option kKubeconfig = {
