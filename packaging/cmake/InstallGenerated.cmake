@@ -3,8 +3,9 @@
 # Installs the output of `program generate kind` as `destination`, a path below the prefix or an
 # absolute one.
 function(csi_shim_install_generated program kind destination)
-  cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX OUTPUT_VARIABLE prefix)
-  cmake_path(ABSOLUTE_PATH destination BASE_DIRECTORY "${prefix}")
+  if(NOT IS_ABSOLUTE "${destination}")
+    set(destination "${CMAKE_INSTALL_PREFIX}/${destination}")
+  endif()
   message(STATUS "Generating: $ENV{DESTDIR}${destination}")
   execute_process(COMMAND "${program}" generate ${kind}
     OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
