@@ -75,9 +75,15 @@ Error UnexpectedWord(const std::string& word, const std::vector<Command>& comman
 // "help mount" means "--help mount", and "version" means "--version".
 std::vector<const char*> WithHelpAsOption(std::span<const char* const> words) {
   std::vector<const char*> respelled(words.begin(), words.end());
-  const std::string_view first = words.size() > 1 ? words[1] : "";
-  if (first == "help") respelled[1] = "--help";
-  if (first == "version") respelled[1] = "--version";
+  const Options global = GlobalOptions();
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::string_view word = words[i];
+    if (word == "help") respelled[i] = "--help";
+    if (word == "version") respelled[i] = "--version";
+    if (!word.starts_with('-')) break;
+    const auto option = std::ranges::find(global, word, &Option::name);
+    if (option != global.end() && !option->IsFlag()) ++i;
+  }
   return respelled;
 }
 

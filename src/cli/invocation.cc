@@ -100,8 +100,8 @@ Result<VolumeId> Invocation::FindVolume(const std::string& handle) {
   auto driver = CSI_TRY(NamedDriver());
   if (!driver) driver = CSI_TRY(DriverOfHandle(engine_->parts(), handle));
   if (driver) return VolumeId{*driver, handle};
-  return Usage("no record names the volume {}", Quoted(handle))
-      .WithHint("name its driver with --driver or --endpoint");
+  return Usage("the driver of the volume {} is not known here", Quoted(handle))
+      .WithHint("name it with --driver or --endpoint; --driver loop is the built-in one");
 }
 
 Result<std::optional<VolumeId>> Invocation::FindVolumeToUndo(const std::string& handle) {

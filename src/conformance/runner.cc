@@ -56,7 +56,11 @@ class Runner {
     if (options_.controller_endpoint) sockets.push_back(*options_.controller_endpoint);
     if (options_.driver_command.empty()) {
       for (const AbsolutePath& socket : sockets) {
-        CSI_TRY(CSI_TRY(SocketFile::Open(socket)).CheckListening());
+        const auto file = SocketFile::Open(socket);
+        const auto listening = file ? file->CheckListening() : file.error();
+        if (listening) continue;
+        if (!listening.error().hint.empty()) return listening.error();
+        return listening.error().WithHint("start the driver, or have --driver-command do that");
       }
       return {};
     }

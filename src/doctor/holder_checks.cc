@@ -32,7 +32,9 @@ Finding HeldByProcess(const Site& site, const OpenFile& file) {
           site.path,
           fmt::format("process {} ({}) has a file or directory of {} open", file.pid, file.command,
                       VolumeAt(site)),
-          "its filesystem is busy, so the unstage cannot finish",
+          site.IsStaging() ? "its filesystem is busy, so the unstage cannot finish"
+                           : "the target's last call is unconfirmed; if that was an unmount, it "
+                             "cannot finish while the target is busy",
           fmt::format("kill {}", file.pid)};
 }
 
@@ -140,8 +142,10 @@ void CheckProcessesAndDevices(const Survey& survey, Findings& findings) {
   std::map<int, const Site*> by_mount;
   std::map<dev_t, const Site*> by_device;
   for (const Site& site : survey.sites) {
-    if (!site.is_unused_stage) continue;
+    const bool is_unsettled_target = site.IsOurTarget() && site.target->phase == Phase::kUncertain;
+    if (!site.is_unused_stage && !is_unsettled_target) continue;
     for (const MountEntry& mount : site.mounts) by_mount[mount.id] = &site;
+    if (is_unsettled_target) continue;
     if (const auto device = AwaitedDevice(survey, site)) by_device[*device] = &site;
   }
   if (by_mount.empty() && by_device.empty()) return;

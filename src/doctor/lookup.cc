@@ -46,9 +46,12 @@ Result<std::vector<VolumeStatus>> LookUp(const MounterParts& parts,
                                          std::vector<VolumeStatus> volumes, std::string_view clue) {
   const Layout& layout = parts.root.layout();
   std::vector<AbsolutePath> paths;
-  if (const auto as_typed = MakeAbsolute(clue);
-      as_typed && clue.find('/') != std::string_view::npos) {
-    paths.push_back(*as_typed);
+  // A word with no slash is a path only if it is a target's own name, lest the working directory
+  // answer for every unknown name.
+  if (const auto as_typed = MakeAbsolute(clue)) {
+    const auto claim = parts.root.disk().KindOf(layout.Claim(*as_typed));
+    const bool is_target = claim && *claim != FileKind::kMissing;
+    if (is_target || clue.find('/') != std::string_view::npos) paths.push_back(*as_typed);
   }
   const auto fits = [&](const VolumeStatus& status) {
     return AnswersToName(layout, status, clue) ||

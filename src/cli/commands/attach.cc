@@ -1,6 +1,7 @@
 // attach and detach.
 #include "cli/commands.h"
 #include "cli/invocation.h"
+#include "cli/likely_slips.h"
 #include "cli/options.h"
 
 namespace csi_shim::cli {
@@ -23,6 +24,8 @@ Result<int> RunDetach(Invocation& invocation) {
   Outcome outcome;
   if (const auto volume = CSI_TRY(invocation.FindVolumeToUndo(handle))) {
     outcome = CSI_TRY(invocation.mounter().Detach(*volume, operation));
+  } else {
+    WarnOfTargetAsVolume(invocation, handle);
   }
   const std::string name = outcome.volume ? DisplayName(*outcome.volume) : handle;
   return invocation.PrintOutcome(

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/invocation.h"
 #include "cli/json.h"
+#include "cli/likely_slips.h"
 #include "cli/options.h"
 
 namespace csi_shim::cli {
@@ -86,6 +87,7 @@ std::string DoctorText(const DoctorReport& report, const AbsolutePath& root) {
 }
 
 Result<int> RunDoctor(Invocation& invocation) {
+  WarnOfMissingRoot(invocation);
   Engine& engine = invocation.engine();
   DoctorReport report = {.is_dry_run = invocation.arguments().Has(kDryRun),
                          .kubelet_runs = !engine.CheckNoKubeletRuns()};

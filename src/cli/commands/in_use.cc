@@ -3,11 +3,13 @@
 #include "cli/commands.h"
 #include "cli/documents.h"
 #include "cli/invocation.h"
+#include "cli/likely_slips.h"
 
 namespace csi_shim::cli {
 namespace {
 
 Result<int> RunInUse(Invocation& invocation) {
+  WarnOfMissingRoot(invocation);
   const InUseReport report = ReportInUse(CSI_TRY(ListVolumes(invocation.engine().parts())));
   std::string names;
   for (const std::string& name : report.volumes) names += Printable(name) + "\n";

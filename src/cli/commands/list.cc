@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/invocation.h"
+#include "cli/likely_slips.h"
 #include "cli/options.h"
 #include "cli/volume_listing.h"
 
@@ -7,6 +8,7 @@ namespace csi_shim::cli {
 namespace {
 
 Result<int> RunList(Invocation& invocation) {
+  WarnOfMissingRoot(invocation);
   const auto volumes = CSI_TRY(GatherVolumes(invocation));
   return invocation.wants_json() ? invocation.Print(ListDocument(volumes), "")
                                  : invocation.Print("", ListTable(volumes));

@@ -1,6 +1,7 @@
 // mount and umount, and their single steps publish and unpublish.
 #include "cli/commands.h"
 #include "cli/invocation.h"
+#include "cli/likely_slips.h"
 #include "cli/options.h"
 #include "mounter/target_checks.h"
 
@@ -28,6 +29,7 @@ Result<int> TakeDown(Invocation& invocation, bool is_whole_unmount) {
   const Mounter& mounter = invocation.mounter();
   const Outcome outcome = CSI_TRY(is_whole_unmount ? mounter.Unmount(target, operation)
                                                    : mounter.Unpublish(target, operation));
+  if (!outcome.volume) WarnOfVolumeAsTarget(invocation, invocation.arguments().Get(kTarget));
   return invocation.PrintOutcome(
       outcome, target,
       outcome.volume ? fmt::format("{} {} from {}", is_whole_unmount ? "unmounted" : "unpublished",

@@ -1,6 +1,7 @@
 // stage and unstage.
 #include "cli/commands.h"
 #include "cli/invocation.h"
+#include "cli/likely_slips.h"
 #include "cli/options.h"
 
 namespace csi_shim::cli {
@@ -31,6 +32,8 @@ Result<int> RunUnstage(Invocation& invocation) {
   } else if (const auto volume =
                  CSI_TRY(invocation.FindVolumeToUndo(arguments.Get(kVolumeToUnstage)))) {
     outcome = CSI_TRY(invocation.mounter().Unstage(*volume, operation));
+  } else {
+    WarnOfTargetAsVolume(invocation, arguments.Get(kVolumeToUnstage));
   }
   const std::string name = outcome.volume
                                ? DisplayName(*outcome.volume)

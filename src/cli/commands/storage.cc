@@ -60,6 +60,11 @@ Result<int> RunExpand(Invocation& invocation) {
   const VolumeId volume = CSI_TRY(invocation.FindVolume(arguments.Get(kVolume)));
   const ExpandOutcome expansion =
       CSI_TRY(invocation.mounter().Expand(volume, bytes, options, operation));
+  if (operation.dry_run) {
+    return invocation.Print(
+        OutcomeDocument({volume}, std::nullopt, true),
+        fmt::format("would expand {} to {}", DisplayName(volume), FormatSize(bytes)));
+  }
   return invocation.Print(
       ExpansionDocument(volume, expansion),
       fmt::format("expanded {} to {}{}", DisplayName(volume), FormatSize(expansion.bytes),
@@ -91,7 +96,7 @@ Command ExpandCommand() {
   return {"expand",
           kEverydayGroup,
           "Grow a volume and its filesystem",
-          Options{kVolume, kNewSize} + ControllerOptions(),
+          Options{kVolume, kNewSize, kDryRun} + ControllerOptions(),
           {"expand data --size 2Gi"},
           RunExpand};
 }

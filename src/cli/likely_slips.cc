@@ -1,0 +1,38 @@
+#include "cli/likely_slips.h"
+
+#include "base/text.h"
+#include "cli/options.h"
+#include "mounter/inventory.h"
+#include "os/resolve_path.h"
+
+namespace csi_shim::cli {
+
+void WarnOfMissingRoot(Invocation& invocation) {
+  if (!invocation.arguments().Has(kRoot)) return;
+  const StateRoot& root = invocation.engine().root();
+  const auto kind = root.disk().KindOf(root.layout().root());
+  if (kind && *kind == FileKind::kMissing) {
+    Log(LogLevel::kWarning, "the root {} does not exist", root.layout().root());
+  }
+}
+
+void WarnOfVolumeAsTarget(Invocation& invocation, const std::string& operand) {
+  const auto driver = DriverOfHandle(invocation.engine().parts(), operand);
+  if (!driver || !*driver) return;
+  Log(LogLevel::kWarning,
+      "{} is a volume, and this command takes a target; csi-shim list shows the targets",
+      Quoted(operand));
+}
+
+void WarnOfTargetAsVolume(Invocation& invocation, const std::string& operand) {
+  const auto path = MakeAbsolute(operand);
+  if (!path) return;
+  const StateRoot& root = invocation.engine().root();
+  const auto claim = root.disk().KindOf(root.layout().Claim(*path));
+  if (!claim || *claim == FileKind::kMissing) return;
+  Log(LogLevel::kWarning,
+      "{} is a target, and this command takes a volume; to give it back: csi-shim umount {}", *path,
+      ShellQuoted(path->str()));
+}
+
+}  // namespace csi_shim::cli
