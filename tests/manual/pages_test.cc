@@ -1,0 +1,93 @@
+// What the README and the manual show is what happens.
+#include <algorithm>
+
+#include "base/text.h"
+#include "daemon_rig/daemon_test.h"
+#include "manual/transcript.h"
+#include "support/checkout.h"
+
+namespace csi_shim::test {
+namespace {
+
+using Manual = DaemonTest;
+
+TEST_F(Manual, TheTutorialRunsAsPrinted) {
+  // The reader's root and /srv are ours in the sandbox.
+  const std::string readers_root = "/var/lib/csi-shim";
+  const std::string top = sandbox().path().str();
+  const auto exchanges = ExchangesIn(CodeIn(ReadText(InCheckout("docs/tutorial.md")), "console"));
+  ASSERT_THAT(exchanges, Not(IsEmpty()));
+  StartDaemon();
+  for (const Exchange& exchange : exchanges) {
+    const std::string command = ReplaceAll(ReplaceAll(exchange.command, "/srv/", top + "/srv/"),
+                                           readers_root, root().str());
+    const ProgramResult ran = RunToEnd(
+        {"bash", "-c", R"(cd "$TMPDIR"; PATH=$0:$PATH; exec 2>&1; )" + command, BuiltProgram("")},
+        {"CSI_SHIM_ROOT=" + root().str(), "TMPDIR=" + top});
+    const std::string printed =
+        ReplaceAll(ReplaceAll(Trim(ran.out), root().str(), readers_root), top, "");
+    ASSERT_PRED2(IsAsShown, printed, exchange.output) << exchange.command;
+    ASSERT_EQ(ran.exit_code, exchange.exit_code) << exchange.command;
+  }
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(Manual, TheDemoPrintsWhatTheReadmeShows) {
+  const ProgramResult demo = RunToEnd({InCheckout("packaging/dev/demo").str(), BuiltProgram("")},
+                                      {"TMPDIR=" + sandbox().path().str()});
+  ASSERT_THAT(demo, Exits(0));
+  const auto printed = ExchangesIn(ReplaceAll(demo.out, sandbox().path().str(), "/tmp"));
+  const auto shown = ExchangesIn(CodeIn(ReadText(InCheckout("README.md")), "console"));
+  ASSERT_THAT(shown, Not(IsEmpty()));
+  auto next = printed.begin();
+  for (const Exchange& exchange : shown) {
+    next = std::ranges::find(next, printed.end(), exchange.command, &Exchange::command);
+    ASSERT_NE(next, printed.end()) << "the demo does not run " << exchange.command;
+    EXPECT_PRED2(IsAsShown, next->output, exchange.output);
+    ++next;
+  }
+}
+
+// One of them is running this test, so it cannot run them in turn.
+TEST_F(Manual, TheReadmesCommandsAreRunByCi) {
+  const std::string commands = CodeIn(ReadText(InCheckout("README.md")), "sh");
+  const std::string ci = ReadText(InCheckout(".ci/run"));
+  ASSERT_THAT(commands, Not(IsEmpty()));
+  for (const std::string_view line : Split(Trim(commands), '\n')) {
+    EXPECT_THAT(Split(ci, '\n'), Contains(Trim(line.substr(0, line.find('#')))));
+  }
+}
+
+TEST_F(Manual, TheReadmeLeadsToEveryPage) {
+  const std::string readme = ReadText(InCheckout("README.md"));
+  Words pages = FilesUnder(InCheckout("docs"));
+  std::erase_if(pages, [](const std::string& name) { return !name.ends_with(".md"); });
+  ASSERT_THAT(pages, Not(IsEmpty()));
+  for (const std::string& page : pages) {
+    EXPECT_NE(readme.find(fmt::format("](docs/{}) |", page)), std::string::npos) << page;
+  }
+}
+
+TEST_F(Manual, EachSettingOfTheSampleConfigurationIsTaken) {
+  std::string settings;
+  const std::string sample = ReadText(InCheckout("packaging/systemd/config.yaml"));
+  for (const std::string_view line : Split(sample, '\n')) {
+    if (line.size() > 1 && line[1] != ' ') settings += fmt::format("{}\n", line.substr(1));
+  }
+  ASSERT_THAT(settings, HasSubstr("\nresync-period:"));
+  WriteText(sandbox() / "config.yaml", settings);
+  // The kubeconfig is read last, so the daemon gets this far only if all else is valid.
+  const std::string missing = (sandbox() / "no-kubeconfig").str();
+  EXPECT_THAT(
+      Shim({"serve", "--config", (sandbox() / "config.yaml").str(), "--kubeconfig", missing}),
+      ExitsSaying(2, missing));
+}
+
+TEST(Transcript, AGapStandsForAPartOfOneLine) {
+  EXPECT_TRUE(IsAsShown("at /a/b/c\ndone", "at /a/.../c\ndone"));
+  EXPECT_FALSE(IsAsShown("at /a/b/d", "at /a/.../c"));
+  EXPECT_FALSE(IsAsShown("in 2s\nwarning", "in ..."));
+}
+
+}  // namespace
+}  // namespace csi_shim::test
