@@ -76,7 +76,7 @@ TEST_F(Manual, EachSettingOfTheSampleConfigurationIsTaken) {
   }
   ASSERT_THAT(settings, HasSubstr("\nresync-period:"));
   WriteText(sandbox() / "config.yaml", settings);
-  // The kubeconfig is read last, so the daemon gets this far only if all else is valid.
+  // Keys, periods and numbers are checked before the kubeconfig is read, which ends it.
   const std::string missing = (sandbox() / "no-kubeconfig").str();
   EXPECT_THAT(
       Shim({"serve", "--config", (sandbox() / "config.yaml").str(), "--kubeconfig", missing}),
