@@ -2,7 +2,6 @@
 #include "mounter/kernel_checks.h"
 #include "mounter/pod_binds.h"
 #include "mounter/steps.h"
-#include "os/atomic_file.h"
 #include "store/target_claims.h"
 
 namespace csi_shim {
@@ -26,6 +25,14 @@ Result<bool> HoldsUserContent(const VolumeJob& job, const AbsolutePath& path) {
     return false;
   }
   return !CSI_TRY(TargetIsOccupied(job.parts(), path)) && CSI_TRY(HasContent(job.parts(), path));
+}
+
+// They are not synced: a power cut that takes them takes the mount too.
+Result<void> MakeParents(Disk& disk, const AbsolutePath& path) {
+  const AbsolutePath parent = path.Parent();
+  if (CSI_TRY(disk.KindOf(parent)) != FileKind::kMissing) return {};
+  CSI_TRY(MakeParents(disk, parent));
+  return disk.MakeDirectory(parent, 0755);
 }
 
 // The driver should have removed it. Whatever is not empty stays.
@@ -107,7 +114,7 @@ Result<void> RunPublish(VolumeJob& job, const AbsolutePath& path) {
   // The steps before this one took time, so look again.
   if (CSI_TRY(HoldsUserContent(job, path))) return ContentInTheWay(path);
   CSI_TRY(CheckStillWritable(job, target));
-  CSI_TRY(MakeDirectories(job.parts().root.disk(), path.Parent(), 0755));
+  CSI_TRY(MakeParents(job.parts().root.disk(), path));
   const bool was_missing = CSI_TRY(job.parts().root.disk().KindOf(path)) == FileKind::kMissing;
   CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
 
