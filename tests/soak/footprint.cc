@@ -19,11 +19,14 @@ std::size_t CountEntries(const std::string& directory) {
 
 DaemonFootprint DaemonFootprint::Of(pid_t daemon, const AbsolutePath& root) {
   const std::string process = fmt::format("/proc/{}", daemon);
-  const std::string pages = Must(ReadFile(process + "/statm", 4096));
-  DaemonFootprint footprint = {
-      .resident_bytes = ParseInteger<std::int64_t>(Split(pages, ' ').at(1)).value() * getpagesize(),
-      .descriptors = CountEntries(process + "/fd"),
-      .threads = CountEntries(process + "/task")};
+  const std::string status = Must(ReadFile(process + "/status", 1 << 16));
+  const auto kib = [&](std::string_view key) {
+    return std::stoll(status.substr(status.find(key) + key.size()));
+  };
+  DaemonFootprint footprint = {.resident_kib = kib("VmRSS:"),
+                               .peak_kib = kib("VmHWM:"),
+                               .descriptors = CountEntries(process + "/fd"),
+                               .threads = CountEntries(process + "/task")};
   for (const auto& entry : std::filesystem::recursive_directory_iterator(root.str())) {
     ++footprint.files;
     if (entry.is_regular_file())
@@ -33,8 +36,9 @@ DaemonFootprint DaemonFootprint::Of(pid_t daemon, const AbsolutePath& root) {
 }
 
 std::string DaemonFootprint::Describe() const {
-  return fmt::format("{} KiB resident, {} descriptors, {} threads, {} files of {} bytes",
-                     resident_bytes / 1024, descriptors, threads, files, file_bytes);
+  return fmt::format(
+      "{} KiB resident, {} at its peak, {} descriptors, {} threads, {} files of {} bytes",
+      resident_kib, peak_kib, descriptors, threads, files, file_bytes);
 }
 
 }  // namespace csi_shim::test

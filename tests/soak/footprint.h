@@ -11,7 +11,8 @@ namespace csi_shim::test {
 
 // What a daemon takes from its machine.
 struct DaemonFootprint {
-  std::int64_t resident_bytes = 0;
+  std::int64_t resident_kib = 0;
+  std::int64_t peak_kib = 0;  // Unlike that, it does not depend on when memory was last given back.
   std::size_t descriptors = 0;
   std::size_t threads = 0;
   std::size_t files = 0;  // Under its root, directories included.

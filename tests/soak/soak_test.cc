@@ -171,7 +171,7 @@ TEST_F(Soak, OneDaemonStaysFlat) {
     const DaemonFootprint now = MeasureAtRest(fresh);
     std::cout << "at rest after round " << round << ": " << now.Describe() << '\n' << std::flush;
     if (warm) {
-      EXPECT_LE(now.resident_bytes, warm->resident_bytes + warm->resident_bytes / 10);
+      EXPECT_LE(now.peak_kib, warm->peak_kib + warm->peak_kib / 10);
       judged_memory = true;
     } else if (kFreedMemoryIsReused && round * plan.volumes >= kLivesToWarmUp) {
       warm = now;
