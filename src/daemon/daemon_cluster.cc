@@ -26,7 +26,8 @@ void Daemon::RouteToCluster(EngineOptions& wiring) {
   wiring.drivers.cluster.secrets = [this](std::string_view reference, SecretsUse use) {
     return cluster_->ReadSecrets(reference, use);
   };
-  wiring.hooks.on_in_use = [this, next = wiring.hooks.on_in_use](const VolumeId& volume, const VolumeState& state) {
+  wiring.hooks.on_in_use = [this, next = wiring.hooks.on_in_use](const VolumeId& volume,
+                                                                 const VolumeState& state) {
     const Result<void> attached = cluster_->BeforeStage(volume, state);
     return attached ? next(volume, state) : attached;
   };

@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "kube/cluster_secrets.h"
 #include "volume/cluster_marks.h"
-#include "volume/options.h"
 #include "volume/kubelet_layout.h"
+#include "volume/options.h"
 
 namespace csi_shim::kube {
 namespace {
@@ -141,7 +141,8 @@ Result<AbsolutePath> TargetOf(const Layout& layout, const Json& pod, const Json&
   CSI_TRY(CheckPathElement("uid", uid));
   const std::string name = TextAt(claim, "spec.volumeName");
   CSI_TRY(CheckPathElement("volume name", name));
-  return IsBlock(claim) ? BlockUse(layout, uid, name).block_link.value() : FilesystemUse(layout, uid, name).target;
+  return IsBlock(claim) ? BlockUse(layout, uid, name).block_link.value()
+                        : FilesystemUse(layout, uid, name).target;
 }
 
 std::optional<std::uint32_t> GroupOf(const Json& pod) {

@@ -6,8 +6,8 @@
 #include "mounter/kernel_checks.h"
 #include "mounter/steps.h"
 #include "mounter/target_checks.h"
-#include "volume/options.h"
 #include "store/target_claims.h"
+#include "volume/options.h"
 
 namespace csi_shim {
 namespace {

@@ -25,8 +25,8 @@ Result<void> RemoveStagingRecord(VolumeJob& job) {
                                               job.state().staging_path.Parent()));
   }
   if (job.parts().hooks.on_free && job.HasName()) {
-job.parts().hooks.on_free(job.volume(), job.state());
-}
+    job.parts().hooks.on_free(job.volume(), job.state());
+  }
   return {};
 }
 
@@ -59,8 +59,8 @@ Result<void> RecordAndCallStage(VolumeJob& job, bool pinned, bool& driver_was_ca
   CSI_TRY(SaveSettings(job, pinned));
   CSI_TRY(job.records().SaveStaging(job.volume()));
   if (job.parts().hooks.on_in_use) {
-CSI_TRY(job.parts().hooks.on_in_use(job.volume(), job.state()));
-}
+    CSI_TRY(job.parts().hooks.on_in_use(job.volume(), job.state()));
+  }
   if (!driver->traits().stages) return {};
   driver_was_called = true;
   return driver->Stage(request, job.state().staging_path, job.call());

@@ -15,8 +15,7 @@ Result<void> CheckHasNoTargets(const VolumeJob& job) {
   if (first.record->owner != kManualOwner) {
     return error.WithHint(fmt::format("owner {} must withdraw it", Quoted(first.record->owner)));
   }
-  return error.WithHint(
-      "first run: " + UmountCommand(first.record->path));
+  return error.WithHint("first run: " + UmountCommand(first.record->path));
 }
 
 Result<void> CheckNotInUse(const VolumeJob& job) {

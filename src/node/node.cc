@@ -54,7 +54,9 @@ Result<Node> Node::Open(const NodeOptions& options) {
     wiring.hooks.on_in_use = [listener](const VolumeId& volume, const VolumeState&) {
       return listener->OnInUse(volume);
     };
-    wiring.hooks.on_free = [listener](const VolumeId& volume, const VolumeState&) { listener->OnFree(volume); };
+    wiring.hooks.on_free = [listener](const VolumeId& volume, const VolumeState&) {
+      listener->OnFree(volume);
+    };
   }
   auto engine = CSI_TRY(Engine::Open(options.root, wiring));
   return Node(std::make_unique<Impl>(

@@ -27,8 +27,7 @@ Result<std::optional<Target>> ReadLiveTarget(const StateRoot& root, const Absolu
 Result<void> CheckNotManual(const StateRoot& root, const AbsolutePath& path) {
   const auto target = CSI_TRY(ReadLiveTarget(root, path));
   if (!target || !target->record || target->record->owner != kManualOwner) return {};
-  return BelongsTo(path, kManualOwner)
-      .WithHint("first run: " + UmountCommand(path));
+  return BelongsTo(path, kManualOwner).WithHint("first run: " + UmountCommand(path));
 }
 
 }  // namespace

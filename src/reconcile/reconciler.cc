@@ -56,14 +56,15 @@ void Reconciler::Report(VolumeStatus status) {
 }
 
 MounterHooks Reconciler::HooksFor(const std::function<Reconciler&()>& self) {
-  return {.on_in_use =
-              [self](const VolumeId&, const VolumeState& state) {
-                self().OnUseChanged(state);
-                return Result<void>();
-              },
-          .on_free = [self](const VolumeId&, const VolumeState& state) { self().OnUseChanged(state); },
-          .on_step = [self](const VolumeId& volume, Step step, std::chrono::nanoseconds,
-                            const Result<void>&) { self().OnStep(volume, step); }};
+  return {
+      .on_in_use =
+          [self](const VolumeId&, const VolumeState& state) {
+            self().OnUseChanged(state);
+            return Result<void>();
+          },
+      .on_free = [self](const VolumeId&, const VolumeState& state) { self().OnUseChanged(state); },
+      .on_step = [self](const VolumeId& volume, Step step, std::chrono::nanoseconds,
+                        const Result<void>&) { self().OnStep(volume, step); }};
 }
 
 void Reconciler::OnStep(const VolumeId& volume, Step step) {
@@ -179,7 +180,8 @@ Result<void> Reconciler::Converge(const VolumeKey& key, std::vector<Wish>& mount
   };
   for (const Wish& wish : UnfinishedTeardowns(status.state, wishes)) attempt(release(wish), wish);
   for (const Wish& wish : wishes) {
-    if (wish.kind == Wish::Kind::kWithdrawn && attempt(release(wish), wish)) released.push_back(wish);
+    if (wish.kind == Wish::Kind::kWithdrawn && attempt(release(wish), wish))
+      released.push_back(wish);
   }
 
   if (parts_.observations.Of(key).seems_detached && MayAttachAgain(status.state, wishes)) {
