@@ -6,9 +6,10 @@ set(library_folders
   store
   mounter
   reconcile
-  csi flex kube discovery
+  csi flex discovery
   node)
 set(command_folders
+  kube
   daemon doctor conformance loop_driver
   cli)
 
