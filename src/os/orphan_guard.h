@@ -13,7 +13,7 @@ namespace csi_shim {
 // SIGKILL. The kernel's own parent-death signal would reach only the group's leader.
 class OrphanGuard {
  public:
-  // Call it before starting the group, which leaves next to no time in which that is unguarded.
+  // Call it before starting the group, whose leader calls Cover before it runs anything.
   static Result<OrphanGuard> Start();
 
   OrphanGuard(OrphanGuard&&) = default;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +10,7 @@
 #include <optional>
 
 #include "base/units.h"
+#include "os/descriptor_io.h"
 #include "os/orphan_guard.h"
 
 namespace csi_shim {
@@ -64,6 +66,46 @@ class Capture {
   UniqueFd theirs_;
 };
 
+// As StartProgram, for a program that is named by its path. posix_spawn tells a pid only once the
+// program runs, and we could be killed before passing it on. So here the child tells the guard.
+Result<Child> StartGuarded(const Program& program, int stdout_fd, int stderr_fd,
+                           OrphanGuard& guard) {
+  const std::vector<std::string> environment = EnvironmentWith(program.environment);
+  const std::vector<char*> arguments = PointersTo(program.arguments);
+  const std::vector<char*> variables = PointersTo(environment);
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return OsError("creating", "a pipe");
+  const UniqueFd problems(ends[0]);
+  UniqueFd theirs(ends[1]);
+
+  const pid_t parent = getpid();
+  const pid_t pid = _Fork();
+  if (pid < 0) return OsError("running", arguments[0]).WithHint("");
+  if (pid == 0) {
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(EXIT_FAILURE);
+    guard.Cover(getpid());
+    for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    dup2(stdout_fd, STDOUT_FILENO);
+    dup2(stderr_fd, STDERR_FILENO);
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+    execve(arguments[0], arguments.data(), variables.data());
+    const auto problem = static_cast<char>(errno);
+    std::ignore = write(theirs.get(), &problem, 1);
+    _exit(EXIT_FAILURE);
+  }
+  theirs.Reset();
+  auto child = Child::Adopt(pid);
+  const std::string problem = CSI_TRY(ReadToEnd(problems.get(), 1, "a pipe"));
+  if (problem.empty()) return child;
+  return OsError("running", arguments[0], static_cast<unsigned char>(problem[0])).WithHint("");
+}
+
 }  // namespace
 
 Result<Child> StartProgram(const Program& program, int stdout_fd, int stderr_fd) {
@@ -114,10 +156,11 @@ Result<void> RunProgramInto(ProgramResult& result, const Program& program, const
   Capture err;
   CSI_TRY(out.Open());
   CSI_TRY(err.Open());
-  auto started = StartProgram(program, out.TakeTheirs().get(), err.TakeTheirs().get());
+  auto started = guard
+                     ? StartGuarded(program, out.TakeTheirs().get(), err.TakeTheirs().get(), *guard)
+                     : StartProgram(program, out.TakeTheirs().get(), err.TakeTheirs().get());
   if (!started) return started.error();
   Child& child = *started;
-  if (guard) guard->Cover(child.pid());
 
   const std::string& name = program.arguments.front();
   const TimePoint deadline = DeadlineOf(call);

@@ -162,6 +162,14 @@ struct CrashPoint {
   std::string command;
 };
 
+bool ProcessEnds(const AbsolutePath& pid_file) {
+  const std::string command_line = fmt::format("/proc/{}/cmdline", Trim(ReadText(pid_file)));
+  return Eventually([&] {
+    const auto words = ReadFile(command_line, 4096);
+    return !words || words->empty();
+  });
+}
+
 // csi-shim is killed during one call, before or after the driver has acted. Then the volume is
 // either mounted again first, or given back at once.
 class FlexCrash : public FlexHost,
@@ -189,11 +197,7 @@ TEST_P(FlexCrash, LeavesWhatBothMountAndUmountCanFinish) {
   doomed.Stop(SIGKILL);
 
   // No part of the driver lives on, to act after its record is gone.
-  const std::string command_line = fmt::format("/proc/{}/cmdline", Trim(ReadText(box / "pid")));
-  EXPECT_TRUE(Eventually([&] {
-    const auto words = ReadFile(command_line, 4096);
-    return !words || words->empty();
-  }));
+  EXPECT_TRUE(ProcessEnds(box / "pid"));
   if (point.command != "attach" && point.command != "detach") {
     EXPECT_THAT(InUse(), ElementsAre("test/d/vol"));
   }
@@ -205,6 +209,15 @@ TEST_P(FlexCrash, LeavesWhatBothMountAndUmountCanFinish) {
   }
   ASSERT_THAT(Umount(), Exits(0));
   ExpectNothingLeft();
+}
+
+// On a busy machine csi-shim may not have run again since it started the driver.
+TEST_F(FlexCrash, AtTheDriversVeryStartLeavesNoPartOfIt) {
+  Install("d", R"(mount) sleep 600 & echo $! >"$BOX/pid"; kill -KILL $PPID; wait ;;)");
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    ASSERT_THAT(Mount("d"), Exits(128 + SIGKILL));
+    ASSERT_TRUE(ProcessEnds(box / "pid"));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(
