@@ -3,8 +3,7 @@
 
 #include <sys/resource.h>
 
-#include <algorithm>
-
+#include "benchmarks/rig/figures.h"
 #include "os/kernel_mounts.h"
 #include "os/system_clock.h"
 #include "os/system_disk.h"
@@ -60,9 +59,9 @@ double CpuSecondsSoFar() {
   return total.count();
 }
 
-// The median of five runs, each of which reads the mount table afresh.
-double MeasureDoctor(const Layout& layout, int volumes) {
-  std::vector<double> runs;
+// Each run reads the mount table afresh.
+Samples MeasureDoctor(const Layout& layout, int volumes) {
+  Samples runs;
   for (int run = 0; run < 5; ++run) {
     const double start = CpuSecondsSoFar();
     StateRoot root(layout, SystemDisk(), SystemClock(), "boot");
@@ -70,28 +69,25 @@ double MeasureDoctor(const Layout& layout, int volumes) {
     SystemHost host;
     AnsweringDrivers drivers;
     const auto diagnosis = Must(doctor::Examine({root, mounts, host, drivers, drivers}, {}, {}));
-    runs.push_back(CpuSecondsSoFar() - start);
+    runs.Add(CpuSecondsSoFar() - start);
     EXPECT_EQ(diagnosis.volumes, volumes);
     EXPECT_EQ(diagnosis.findings.size(), 0U);
   }
-  std::ranges::sort(runs);
-  fmt::print("doctor: {} volumes among {} mounts: {:.3f} s of CPU (from {:.3f} to {:.3f})\n",
-             volumes, MountsUnder(layout.root()).size(), runs[2], runs.front(), runs.back());
-  return runs[2];
+  return runs;
 }
 
 TEST(Benchmark, doctor) {
   const Sandbox sandbox;
   const Layout layout(sandbox / "kubelet");
-  std::vector<double> seconds;
+  std::vector<Samples> cpu;
   int made = 0;
   for (const int volumes : {1000, 10000}) {
     for (; made < volumes; ++made) AddVolumeWithPods(layout, made);
-    seconds.push_back(MeasureDoctor(layout, volumes));
+    cpu.push_back(MeasureDoctor(layout, volumes));
   }
-  fmt::print("doctor: ten times as many take {:.1f} times as long\n", seconds[1] / seconds[0]);
-  EXPECT_LT(seconds[0], 1.0);
-  EXPECT_LE(seconds[1], 12 * seconds[0]);
+  PrintFigure("CPU for doctor on 1,000 volumes among 5,000 mounts", cpu[0]);
+  PrintAgainst("  median", cpu[0].Median(), 1, "s");
+  PrintRatio("on ten times as many", cpu[1], "1,000", cpu[0], 12);
 }
 
 }  // namespace

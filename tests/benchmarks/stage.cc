@@ -41,7 +41,7 @@ TEST(Benchmark, stage) {
   PrintRatio("stage and unstage, one at a time", ours, "floor", bare, 1.25);
 
   ours = bare = {};
-  for (int round = 0; round < 7; ++round) {
+  for (int round = 0; round < 21; ++round) {
     ours.Time([&] { InParallel(kAtOnce, kAtOnce, by_library); });
     bare.Time([&] { InParallel(kAtOnce, kAtOnce, by_floor); });
   }
