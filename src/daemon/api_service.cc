@@ -5,15 +5,12 @@
 #include "base/text.h"
 #include "csishim.grpc.pb.h"
 #include "daemon/api_messages.h"
-#include "health.grpc.pb.h"
+#include "daemon/health_service.h"
 #include "mounter/target_checks.h"
 #include "reconcile/repair_rules.h"
 
 namespace csi_shim {
 namespace {
-
-// A blocking handler learns that its caller has gone only by asking.
-constexpr Duration kCallerCheckPeriod = std::chrono::seconds(1);
 
 std::string OwnerOrDefault(const std::string& owner) { return owner.empty() ? "default" : owner; }
 
@@ -155,25 +152,11 @@ class ShimService final : public api::Shim::Service {
   ApiSources sources_;
 };
 
-class HealthService final : public grpc::health::v1::Health::Service {
- public:
-  grpc::Status Check(grpc::ServerContext* /*context*/,
-                     const grpc::health::v1::HealthCheckRequest* request,
-                     grpc::health::v1::HealthCheckResponse* response) override {
-    if (!request->service().empty() && request->service() != api::Shim::service_full_name()) {
-      return {grpc::NOT_FOUND, "there is no such service"};
-    }
-    // The socket appears only once the state is recovered, so to answer is to be serving.
-    response->set_status(grpc::health::v1::HealthCheckResponse::SERVING);
-    return grpc::Status::OK;
-  }
-};
-
 }  // namespace
 
 ApiServices::ApiServices(ApiSources sources)
-    : shim_(std::make_unique<ShimService>(std::move(sources))),
-      health_(std::make_unique<HealthService>()) {
+    : health_(NewHealthService(api::Shim::service_full_name(), sources.stop)),
+      shim_(std::make_unique<ShimService>(std::move(sources))) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 }
 

@@ -31,8 +31,8 @@ class ApiServices {
   std::vector<grpc::Service*> services() const { return {shim_.get(), health_.get()}; }
 
  private:
-  std::unique_ptr<grpc::Service> shim_;
   std::unique_ptr<grpc::Service> health_;
+  std::unique_ptr<grpc::Service> shim_;
 };
 
 }  // namespace csi_shim
