@@ -56,6 +56,18 @@ class Arguments {
     if (!values.empty()) values_[std::string(name)] = std::move(values);
   }
 
+  // A value that was not typed, and where it is from.
+  void SetFrom(std::string origin, const Option& option, std::string value) {
+    Set(option.name, {std::move(value)});
+    origins_[option.name] = std::move(origin);
+  }
+
+  // What an error about its value calls the option: "--timeout", or "a.yaml: line 2: timeout".
+  std::string OriginOf(const Option& option) const {
+    const auto found = origins_.find(option.name);
+    return found == origins_.end() ? std::string(option.name) : found->second;
+  }
+
   bool Has(const Option& option) const { return values_.contains(option.name); }
   std::vector<std::string> All(const Option& option) const {
     const auto found = values_.find(option.name);
@@ -69,6 +81,15 @@ class Arguments {
 
  private:
   std::map<std::string, std::vector<std::string>, std::less<>> values_;
+  std::map<std::string_view, std::string> origins_;
 };
+
+// What `parse` makes of an option's value. Its error says where that value was given.
+template <typename Parser>
+auto ReadOption(const Arguments& arguments, const Option& option, Parser parse) {
+  auto value = parse(arguments.Get(option));
+  if (!value) value = value.error().While(arguments.OriginOf(option));
+  return value;
+}
 
 }  // namespace csi_shim::cli

@@ -13,8 +13,8 @@ namespace {
 // "verbose" for "-v,--verbose".
 std::string_view ConfigKeyOf(const Option& option) { return option.LongName().substr(2); }
 
-Result<void> ApplySetting(const DocumentNode& setting, const Options& options,
-                          Arguments& arguments) {
+Result<void> ApplySetting(const std::string& path, const DocumentNode& setting,
+                          const Options& options, Arguments& arguments) {
   const auto option = std::ranges::find(options, setting.key, ConfigKeyOf);
   if (option == options.end() || option->name == kConfig.name) {
     std::vector<std::string_view> known;
@@ -29,8 +29,10 @@ Result<void> ApplySetting(const DocumentNode& setting, const Options& options,
   const std::string word = ToLower(setting.text);
   if (is_flag && word != "true" && word != "false")
     return Usage("{} must be true or false", setting.key);
-  if (!arguments.Has(*option) && (!is_flag || word == "true"))
-    arguments.Set(option->name, {setting.text});
+  if (!arguments.Has(*option) && (!is_flag || word == "true")) {
+    arguments.SetFrom(fmt::format("{}: line {}: {}", path, setting.line, setting.key), *option,
+                      setting.text);
+  }
   return {};
 }
 
@@ -42,7 +44,7 @@ Result<void> ApplySettings(const std::string& path, const Options& options, Argu
     return Usage("line {}: it must be a map, such as resync-period: 30s", document.line);
   }
   for (const DocumentNode& setting : document.children) {
-    const auto applied = ApplySetting(setting, options, arguments);
+    const auto applied = ApplySetting(path, setting, options, arguments);
     if (!applied) return applied.error().While(fmt::format("line {}", setting.line));
   }
   return {};

@@ -19,7 +19,7 @@ namespace {
 Result<std::string> OptionOrEnvironment(const Arguments& arguments, const Option& option,
                                         const char* variable, const std::string& fallback) {
   if (const auto value = arguments.Find(option)) {
-    if (value->empty()) return Usage("{} is empty", option.name);
+    if (value->empty()) return Usage("{} is empty", arguments.OriginOf(option));
     return *value;
   }
   const char* value = std::getenv(variable);
@@ -35,16 +35,16 @@ Invocation::Invocation(Arguments arguments, std::stop_token stop)
 
 Result<void> Invocation::Start() {
   ConfigureLogging(log_level(), LogFormat::kBrief);
-  if (const auto timeout = arguments_.Find(kTimeout))
-    call_.timeout = CSI_TRY(ParseDuration(*timeout));
-  if (const auto driver = arguments_.Find(kDriver)) CSI_TRY(CheckDriverName(*driver));
+  if (arguments_.Has(kTimeout))
+    call_.timeout = CSI_TRY(ReadOption(arguments_, kTimeout, ParseDuration));
+  if (arguments_.Has(kDriver)) CSI_TRY(ReadOption(arguments_, kDriver, CheckDriverName));
   endpoints_.node = CSI_TRY(OptionOrEnvironment(arguments_, kEndpoint, "CSI_ENDPOINT", ""));
   // CSI_ENDPOINT stands for a CSI driver, so it is no mistake beside a FlexVolume driver's name.
   if (IsFlexDriver(arguments_.Get(kDriver)) && !arguments_.Has(kEndpoint)) endpoints_.node.clear();
   endpoints_.controller = arguments_.Get(kControllerEndpoint);
   endpoints_ = CSI_TRY(Normalize(endpoints_));
-  if (const auto directory = arguments_.Find(kFlexDir)) {
-    flex_directory_ = CSI_TRY(FlexDirectoryOf(*directory));
+  if (arguments_.Has(kFlexDir)) {
+    flex_directory_ = CSI_TRY(ReadOption(arguments_, kFlexDir, FlexDirectoryOf));
   }
   const std::string root =
       CSI_TRY(OptionOrEnvironment(arguments_, kRoot, "CSI_SHIM_ROOT", NodeOptions().root));

@@ -155,8 +155,22 @@ TEST_F(Serving, TakesAConfigFileThatFlagsOverride) {
   WriteText(config, "\nresync-perod: 5s\n");
   EXPECT_THAT(Shim({"serve", "--config", config.str()}),
               AllOf(ExitsSaying(2, "line 2"), ExitsSaying(2, "did you mean resync-period?")));
-  WriteText(config, "resync-period: soon\n");
-  EXPECT_THAT(Shim({"serve", "--config", config.str()}), ExitsSaying(2, "not a duration"));
+}
+
+TEST_F(Serving, SaysWhereABadValueWasGiven) {
+  const AbsolutePath config = sandbox() / "config.yaml";
+  for (const auto& [key, value] : StringMap{{"resync-period", "soon"},
+                                            {"timeout", "soon"},
+                                            {"max-calls-per-driver", "0"},
+                                            {"log-format", "xml"},
+                                            {"driver", "no such"},
+                                            {"kubeconfig", "without-a-node-name"}}) {
+    WriteText(config, fmt::format("# A comment.\n{}: {}\n", key, value));
+    EXPECT_THAT(Shim({"serve", "--config", config.str()}),
+                ExitsSaying(2, fmt::format("{}: line 2: {}", config, key)));
+    EXPECT_THAT(Shim({"serve", "--config", config.str(), "--" + key, value}),
+                ExitsSaying(2, "csi-shim: --" + key));
+  }
 }
 
 }  // namespace

@@ -37,7 +37,8 @@ Result<std::optional<kube::Membership>> ReadMembership(const Arguments& argument
                                         arguments.Has(kRegisterNode)));
   }
   for (const Option& option : {kKubeconfig, kRegisterNode}) {
-    if (arguments.Has(option)) return Usage("{} needs {}", option.name, kNodeName.name);
+    if (arguments.Has(option))
+      return Usage("{} needs {}", arguments.OriginOf(option), kNodeName.name);
   }
   return std::nullopt;
 }
@@ -50,14 +51,12 @@ Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
   for (const auto& [option, period] : {std::pair(&kVerifyPeriod, &options.verify_period),
                                        std::pair(&kResyncPeriod, &options.resync_period)}) {
     if (!arguments.Has(*option)) continue;
-    const auto parsed = ParseDuration(arguments.Get(*option));
-    if (!parsed) return parsed.error().While(option->name);
-    *period = *parsed;
+    *period = CSI_TRY(ReadOption(arguments, *option, ParseDuration));
   }
   if (const auto text = arguments.Find(kMaxCalls)) {
     options.max_calls_per_driver = ParseInteger<std::size_t>(*text).value_or(0);
     if (options.max_calls_per_driver == 0)
-      return Usage("{} must be a number above 0", kMaxCalls.name);
+      return Usage("{} must be a number above 0", arguments.OriginOf(kMaxCalls));
   }
   options.cluster = CSI_TRY(ReadMembership(arguments));
   return options;
@@ -67,7 +66,7 @@ Result<void> ConfigureDaemonLogging(const Invocation& invocation) {
   const std::string format =
       invocation.arguments().Find(kLogFormat).value_or(invocation.wants_json() ? "json" : "text");
   if (format != "text" && format != "json")
-    return Usage("{} must be text or json", kLogFormat.name);
+    return Usage("{} must be text or json", invocation.arguments().OriginOf(kLogFormat));
   ConfigureLogging(invocation.log_level(), format == "json" ? LogFormat::kJson : LogFormat::kText);
   return {};
 }
