@@ -46,7 +46,8 @@ void AddVolumeWithPods(const Layout& layout, int number) {
   }
 }
 
-// User and system time, with that of the children that probe the mounts.
+// User and system time, with that of the children that probe the mounts. CpuSecondsOf counts
+// theirs in ticks of 10 ms, which is too coarse for one run.
 double CpuSecondsSoFar() {
   std::chrono::duration<double> total{};
   for (const auto who : {RUSAGE_SELF, RUSAGE_CHILDREN}) {
@@ -88,6 +89,8 @@ TEST(Benchmark, doctor) {
   PrintFigure("CPU for doctor on 1,000 volumes among 5,000 mounts", cpu[0]);
   PrintAgainst("  median", cpu[0].Median(), 1, "s");
   PrintRatio("on ten times as many", cpu[1], "1,000", cpu[0], 12);
+  EXPECT_LT(cpu[0].Median(), 1.0);
+  EXPECT_LE(cpu[1].Median(), 12 * cpu[0].Median());
 }
 
 }  // namespace

@@ -155,6 +155,8 @@ TEST_F(Serving, TakesAConfigFileThatFlagsOverride) {
   WriteText(config, "\nresync-perod: 5s\n");
   EXPECT_THAT(Shim({"serve", "--config", config.str()}),
               AllOf(ExitsSaying(2, "line 2"), ExitsSaying(2, "did you mean resync-period?")));
+  WriteText(config, "resync-period: soon\n");
+  EXPECT_THAT(Shim({"serve", "--config", config.str()}), ExitsSaying(2, "not a duration"));
 }
 
 TEST_F(Serving, SaysWhereABadValueWasGiven) {
