@@ -1,4 +1,4 @@
-csi_shim_test_library(benchmark_rig test_support csi_shim_daemon)
+csi_shim_test_library(benchmark_rig test_support csi_shim_daemon csi_shim_loop_driver)
 
 add_executable(bench-driver driver/main.cc)
 csi_shim_configure(bench-driver)

@@ -4,8 +4,8 @@
 #include <sys/un.h>
 
 #include <array>
-#include <filesystem>
 
+#include "loop_driver/remove_tree.h"
 #include "os/resolve_path.h"
 #include "os/unix_socket.h"
 #include "support/expect.h"
@@ -38,7 +38,7 @@ DiskDirectory::DiskDirectory() {
 // NOLINTNEXTLINE(bugprone-exception-escape): a benchmark that cannot clean up should stop loudly.
 DiskDirectory::~DiskDirectory() {
   Unmount(path_);
-  std::filesystem::remove_all(path_.str());
+  Must(loop::RemoveTree(path_));
   sync();  // So that the next benchmark does not pay for it.
 }
 
