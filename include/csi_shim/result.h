@@ -1,12 +1,15 @@
 // How csi-shim reports failure: as a value, never as an exception.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 #include <variant>
+
+#include "csi_shim/volume.h"
 
 namespace csi_shim {
 
@@ -18,12 +21,21 @@ enum class ErrorCode {
   kRetry = 4,    // The driver is unreachable, or a call left its record uncertain.
 };
 
+// An error's hint as data, for a caller that words its own advice. What does not apply is empty.
+struct Remedy {
+  std::string operation;           // What to do, by its command's name: "stage", "umount".
+  std::string option;              // What to give or leave out, by its key: "fsType", "force".
+  std::optional<VolumeId> volume;  // Set when `operation` is for the volume that was asked about.
+  std::string subject;             // The target that `operation` is for, if any.
+};
+
 struct Error {
   ErrorCode code = ErrorCode::kFailed;
-  std::string message;  // The action, the object and the cause. Holds no secret.
-  std::string hint;     // What a person can do next. May be empty.
-  int os_error = 0;     // The errno behind it, or 0.
-  int grpc_status = 0;  // The driver's gRPC status code behind it, or 0.
+  std::string message;                   // The action, the object and the cause. Holds no secret.
+  std::string hint;                      // What a person can do next. May be empty.
+  int os_error = 0;                      // The errno behind it, or 0.
+  int grpc_status = 0;                   // The driver's gRPC status code behind it, or 0.
+  std::shared_ptr<const Remedy> remedy;  // May be null.
 
   // The same error, with `action` ("staging ebs/vol-7") before its message.
   [[nodiscard]] Error While(std::string_view action) const {
@@ -35,6 +47,13 @@ struct Error {
   [[nodiscard]] Error WithHint(std::string new_hint) const {
     Error error = *this;
     error.hint = std::move(new_hint);
+    error.remedy = nullptr;
+    return error;
+  }
+
+  [[nodiscard]] Error WithHint(std::string new_hint, Remedy new_remedy) const {
+    Error error = WithHint(std::move(new_hint));
+    error.remedy = std::make_shared<const Remedy>(std::move(new_remedy));
     return error;
   }
 

@@ -13,7 +13,8 @@ function(csi_shim_configure target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wpedantic -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
     -Wno-missing-field-initializers
-    $<$<CXX_COMPILER_ID:GNU>:-Wshadow=local -Wno-restrict -Wno-maybe-uninitialized>)
+    $<$<CXX_COMPILER_ID:GNU>:-Wshadow=local -Wno-restrict -Wno-maybe-uninitialized>
+    $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
 endfunction()
 
 # Builds the calling folder of src/ as csi_shim_<folder>, linked to the arguments.

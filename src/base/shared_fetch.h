@@ -1,10 +1,10 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 #include <optional>
 
 #include "base/error.h"
+#include "base/mutex.h"
 #include "base/time.h"
 
 namespace csi_shim {
@@ -16,8 +16,9 @@ class SharedFetch {
  public:
   // Fetches again if `is_good` rejects the value that is kept.
   Result<T> Get(const Call& call, const auto& fetch, const auto& is_good) {
-    std::unique_lock lock(mutex_);
-    if (!changed_.wait_until(lock, call.stop, DeadlineOf(call), [&] { return !fetching_; })) {
+    MutexLock lock(mutex_);
+    if (!changed_.wait_until(lock, call.stop, DeadlineOf(call),
+                             [&]() CSI_REQUIRES(mutex_) { return !fetching_; })) {
       return Retry("the driver has not answered an earlier question");
     }
     if (value_ && is_good(*value_)) return *value_;
@@ -37,10 +38,10 @@ class SharedFetch {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  bool fetching_ = false;   // Guarded by mutex_.
-  std::optional<T> value_;  // Guarded by mutex_.
+  bool fetching_ CSI_GUARDED_BY(mutex_) = false;
+  std::optional<T> value_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "mounter/inventory.h"
+#include "mounter/mounter.h"
 #include "node/driver_survey.h"
 #include "reconcile/change_feed.h"
 

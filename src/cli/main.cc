@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "base/text.h"
+#include "cli/advice.h"
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "cli/config_file.h"
@@ -50,7 +51,9 @@ int Run(std::span<const char* const> words) {
   const Result<void> started = invocation.Start();
   const Result<int> exit_code = started ? line->command->run(invocation) : started.error();
   invocation.ClearProgress();
-  if (!exit_code) return PrintError(exit_code.error(), invocation.wants_json());
+  if (!exit_code)
+    return PrintError(WithAdvice(exit_code.error(), invocation.arguments()),
+                      invocation.wants_json());
   // A caller must not take a list that was cut short for the whole.
   if (std::ferror(stdout) != 0) return PrintError(Retry("cannot write to standard output"), false);
   return *exit_code;

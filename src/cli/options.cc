@@ -1,21 +1,57 @@
 #include "cli/options.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "node/user_input.h"
-#include "volume/options.h"
 
 namespace csi_shim::cli {
+namespace {
+
+Option AsOption(const VolumeOption& option) {
+  const bool repeats =
+      std::holds_alternative<VolumeOption::Member<StringMap>>(option.member) ||
+      std::holds_alternative<VolumeOption::Member<std::vector<std::string>>>(option.member);
+  return {option.flag, option.value, option.help, repeats ? kRepeated : kOptional,
+          option.suggestions};
+}
+
+template <typename T>
+Result<void> ReadTyped(const Arguments& arguments, const Option& option, std::optional<T>& value) {
+  if (!arguments.Has(option)) return {};
+  if constexpr (std::is_same_v<T, bool>) {
+    value = !option.name.starts_with("--no-");
+  } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+    value = arguments.All(option);
+  } else if constexpr (std::is_same_v<T, StringMap>) {
+    value = CSI_TRY(ReadPairs(arguments, option));
+  } else {
+    CSI_TRY(ParseOption(arguments.Get(option), value));
+  }
+  return {};
+}
+
+}  // namespace
 
 Options GlobalOptions() {
   return {kRoot, kEndpoint, kDriver, kTimeout, kFlexDir, kJson, kIgnoreKubelet, kVerbose, kQuiet};
 }
 
-Options ControllerOptions() { return {kSecrets, kControllerSecrets, kControllerEndpoint}; }
+Option VolumeOptionNamed(std::string_view key) {
+  return AsOption(*std::ranges::find(kVolumeOptions, key, &VolumeOption::key));
+}
+
+Options ControllerOptions() {
+  return {VolumeOptionNamed("secrets"), VolumeOptionNamed("controllerSecrets"),
+          kControllerEndpoint};
+}
 
 Options VolumeUseOptions() {
-  return Options{kFsType,     kMountFlag, kContext,  kPublishContext,
-                 kAccessMode, kBlock,     kReadOnly, kFsGroup} +
-         ControllerOptions() + Options{kNoAttach, kNoVerify, kDryRun};
+  Options options;
+  for (const VolumeOption& option : kVolumeOptions) options.push_back(AsOption(option));
+  for (const TargetOption& option : kTargetOptions)
+    options.push_back({option.flag, "", option.help});
+  return options + Options{kControllerEndpoint, kDryRun};
 }
 
 Result<std::optional<StringMap>> ReadPairs(const Arguments& arguments, const Option& option) {
@@ -34,22 +70,19 @@ Result<std::optional<StringMap>> ReadPairs(const Arguments& arguments, const Opt
 }
 
 Result<VolumeOptions> ReadVolumeOptions(const Arguments& arguments) {
-  VolumeOptions options = {.fs_type = arguments.Find(kFsType),
-                           .secrets_path = arguments.Find(kSecrets),
-                           .controller_secrets_path = arguments.Find(kControllerSecrets)};
-  if (arguments.Has(kBlock)) options.block = true;
-  if (arguments.Has(kNoAttach)) options.attach = false;
-  if (arguments.Has(kMountFlag)) options.mount_flags = arguments.All(kMountFlag);
-  if (const auto mode = arguments.Find(kAccessMode))
-    options.access_mode = CSI_TRY(ParseAccessMode(*mode));
-  if (const auto group = arguments.Find(kFsGroup)) options.fs_group = CSI_TRY(ParseGroupId(*group));
-  options.context = CSI_TRY(ReadPairs(arguments, kContext));
-  options.publish_context = CSI_TRY(ReadPairs(arguments, kPublishContext));
+  VolumeOptions options;
+  CSI_TRY(ForEachOption(options, [&](const VolumeOption& option, auto& value) {
+    return ReadTyped(arguments, AsOption(option), value);
+  }));
   return Normalize(std::move(options));
 }
 
 TargetOptions ReadTargetOptions(const Arguments& arguments) {
-  return {.read_only = arguments.Has(kReadOnly), .verify = !arguments.Has(kNoVerify)};
+  TargetOptions options;
+  for (const TargetOption& option : kTargetOptions) {
+    if (arguments.Has({option.flag})) options.*option.member = !(options.*option.member);
+  }
+  return options;
 }
 
 }  // namespace csi_shim::cli

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "csi_shim/volume.h"
+#include "volume/options.h"
 
 namespace csi_shim::cli {
 
@@ -31,32 +31,16 @@ inline constexpr Option kQuiet = {"-q,--quiet", "", "Log errors only"};
 inline constexpr Option kVolume = {"VOLUME", "", "The volume's handle", kRequired};
 inline constexpr Option kTarget = {"TARGET", "", "The path where a workload finds it", kRequired};
 
-inline constexpr Option kFsType = {"--fs-type", "TYPE", "Filesystem, such as ext4", kOptional,
-                                   "ext4 xfs"};
-inline constexpr Option kMountFlag = {"--mount-flag", "FLAG", "Mount flag (repeats)", kRepeated};
-inline constexpr Option kContext = {"--context", "K=V", "Volume context (repeats)", kRepeated};
-inline constexpr Option kPublishContext = {
-    "--publish-context", "K=V", "Context from another attach layer (repeats)", kRepeated};
-inline constexpr Option kAccessMode = {
-    "--access-mode", "MODE", "In CSI's or Kubernetes' spelling [ReadWriteOnce]", kOptional,
-    "ReadWriteOnce ReadWriteOncePod ReadOnlyMany ReadWriteMany"};
-inline constexpr Option kBlock = {"--block", "", "A raw block device, not a filesystem"};
-inline constexpr Option kReadOnly = {"--read-only", "", "Use the volume read-only"};
-inline constexpr Option kFsGroup = {"--fs-group", "GID", "Give the volume's files to this group"};
-inline constexpr Option kSecrets = {
-    "--secrets", "PATH", "For the driver: a JSON, YAML or KEY=VALUE file, or a directory"};
-inline constexpr Option kControllerSecrets = {"--controller-secrets", "PATH",
-                                              "The controller's secrets, when they differ"};
 inline constexpr Option kControllerEndpoint = {"--controller-endpoint", "SOCKET",
                                                "The controller's socket, when it differs"};
-inline constexpr Option kNoAttach = {"--no-attach", "", "Leave attaching to someone else"};
-inline constexpr Option kNoVerify = {"--no-verify", "",
-                                     "For a driver that publishes without mounting"};
 inline constexpr Option kParameter = {
     "--parameter", "K=V", "For the driver, when it creates the volume (repeats)", kRepeated};
 inline constexpr Option kDryRun = {"--dry-run", "", "Print the steps and change nothing"};
 inline constexpr Option kForce = {
     "--force", "", "Drop a record that the driver will not confirm, if nothing is mounted"};
+
+// The command line's option for a row of kVolumeOptions, by its key.
+Option VolumeOptionNamed(std::string_view key);
 
 // Those that every command takes, before or after its name.
 Options GlobalOptions();

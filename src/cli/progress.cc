@@ -27,14 +27,14 @@ std::size_t TerminalWidth() {
 }  // namespace
 
 void Progress::WaitingFor(std::string_view what) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (WithoutCount(what) != WithoutCount(what_)) since_ = SystemClock().Now();
   what_ = what;
   if (!shower_.joinable()) shower_ = std::jthread([this](std::stop_token stop) { Show(stop); });
 }
 
 void Progress::Clear() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   what_.clear();
   if (std::exchange(is_on_screen_, false)) std::fputs(kEraseLine, stderr);
 }
@@ -45,7 +45,7 @@ void Progress::Show(std::stop_token stop) {
   while (true) {
     SystemClock().Sleep(period, stop);
     if (stop.stop_requested()) return;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto waited = std::chrono::floor<std::chrono::seconds>(SystemClock().Now() - since_);
     if (what_.empty() || waited.count() == 0 || !IsLogged(LogLevel::kInfo)) continue;
     const std::string line = fmt::format("{} waiting for {}", FormatDuration(waited), what_);

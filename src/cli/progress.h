@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <thread>
 
+#include "base/mutex.h"
 #include "base/time.h"
 
 namespace csi_shim::cli {
@@ -23,10 +23,10 @@ class Progress {
  private:
   void Show(std::stop_token stop);
 
-  std::mutex mutex_;
-  std::string what_;           // Guarded by mutex_. Empty when nothing is awaited.
-  TimePoint since_;            // Guarded by mutex_.
-  bool is_on_screen_ = false;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::string what_ CSI_GUARDED_BY(mutex_);  // Empty when nothing is awaited.
+  TimePoint since_ CSI_GUARDED_BY(mutex_);
+  bool is_on_screen_ CSI_GUARDED_BY(mutex_) = false;
   std::jthread shower_;
 };
 

@@ -9,7 +9,6 @@
 #include "cli/table.h"
 #include "daemon/api_client.h"
 #include "doctor/wording.h"
-#include "volume/kubelet_layout.h"
 #include "volume/options.h"
 
 namespace csi_shim::cli {
@@ -18,7 +17,7 @@ namespace {
 // A damaged record still lies in its driver's directory, except where kubelet goes by the PV's
 // name.
 std::string DriverOf(const VolumeStatus& status) {
-  return status.volume ? status.volume->driver : DriverOfDirectory(status.state.key);
+  return status.volume ? status.volume->driver : status.state.place.driver;
 }
 
 std::vector<std::string> KeysOf(const std::optional<StringMap>& map) {
@@ -40,11 +39,11 @@ Json VolumeJson(const VolumeStatus& status) {
   document["nextAttempt"] = OrNull(NextAttemptOf(status));
   if (!status.HasStagingPath()) document["stagingPath"] = nullptr;
   for (std::size_t i = 0; i < status.targets.size(); ++i) {
-    const auto& [target, summary] = status.targets[i];
+    const auto& [target, summary, mount] = status.targets[i];
     if (!target.pod) continue;
     Json& entry = document["targets"][i];
     entry["path"] = target.pod->target.str();
-    if (summary != TargetSummary::kPublished) entry["readOnly"] = nullptr;
+    if (summary != ListedState::kPublished) entry["readOnly"] = nullptr;
     entry["pod"] = {{"uid", target.pod->pod_uid},
                     {"volumeName", target.pod->name},
                     {"inline", target.pod->is_inline}};
@@ -75,7 +74,7 @@ std::string DescribeTarget(const TargetStatus& status) {
   const auto& pod = status.target.pod;
   if (!record) return (pod ? pod->target.str() : "?") + " (unreadable)";
   std::vector<std::string> remarks;
-  if (status.summary != TargetSummary::kPublished) remarks.emplace_back(NameOf(status.summary));
+  if (status.summary != ListedState::kPublished) remarks.emplace_back(NameOf(status.summary));
   if (record->options.read_only) remarks.emplace_back("read-only");
   if (record->owner != kManualOwner) remarks.push_back("owner " + record->owner);
   return remarks.empty() ? record->path.str()
@@ -89,9 +88,7 @@ bool IsKubelets(const VolumeStatus& status) {
 
 bool IsRawBlock(const VolumeState& state) {
   const Settings* settings = state.CurrentSettings();
-  return settings != nullptr
-             ? settings->options.block == true
-             : RecordBeside(state.staging_path).Parent() != state.staging_path.Parent();
+  return settings != nullptr ? settings->options.block == true : state.place.is_raw_block;
 }
 
 std::string DescribeAttachment(const VolumeState& state) {
@@ -103,7 +100,7 @@ std::string DescribeAttachment(const VolumeState& state) {
 
 Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation) {
   std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(invocation.engine().parts()));
-  CSI_TRY(AddAllWanted(invocation.engine().root(), volumes));
+  CSI_TRY(AddAllDesired(invocation.engine().root(), volumes));
   AddDaemonRemarks(invocation, volumes);
   if (const auto driver = invocation.arguments().Find(kDriver)) {
     std::erase_if(volumes, [name = FullDriverName(*driver)](const VolumeStatus& status) {

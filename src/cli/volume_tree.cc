@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "doctor/wording.h"
 #include "os/system_host.h"
-#include "volume/kubelet_layout.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -48,8 +47,8 @@ Result<Branch> TargetBranch(const MountTable& table, const TargetStatus& status)
   Branch branch = {fmt::format("{}: {}{}", UserOf(target),
                                target.record ? NameOf(status.summary) : "no readable record",
                                is_read_only ? ", read-only" : "")};
-  if (!target.pod && !target.record) return branch;
-  const AbsolutePath& path = target.pod ? target.pod->target : target.record->path;
+  if (!target.Path()) return branch;
+  const AbsolutePath path = *target.Path();
   const MountList mounts = CSI_TRY(table.AtOrUnder(path));
   branch.below.push_back({fmt::format("{}: {}", path, WhatIsAt(path, mounts))});
   if (!target.pod) return branch;
@@ -77,8 +76,7 @@ Result<std::string> VolumeTree(const MountTable& mounts, const VolumeStatus& vol
                     std::move(branch.below)};
     branch.below = {std::move(stage)};
   }
-  const std::string driver =
-      volume.volume ? volume.volume->driver : DriverOfDirectory(volume.state.key);
+  const std::string driver = volume.volume ? volume.volume->driver : volume.state.place.driver;
   std::string text = fmt::format("driver {}\n", driver.empty() ? "unknown" : Printable(driver));
   Draw({branch}, "", text);
   return text;

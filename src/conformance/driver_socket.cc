@@ -11,7 +11,7 @@ struct DriverSocket::Line {
 };
 
 Result<std::shared_ptr<DriverSocket::Line>> DriverSocket::Dialled() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!line_ || !line_->socket.IsCurrent()) {
     SocketFile socket = CSI_TRY(SocketFile::Open(path_));
     line_ = std::make_shared<Line>(Line{.socket = std::move(socket)});
@@ -21,7 +21,7 @@ Result<std::shared_ptr<DriverSocket::Line>> DriverSocket::Dialled() {
 }
 
 void DriverSocket::HangUp() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   line_.reset();
 }
 

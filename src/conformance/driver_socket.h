@@ -3,9 +3,9 @@
 #include <grpcpp/support/status_code_enum.h>
 
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "base/mutex.h"
 #include "base/time.h"
 #include "conformance/rpc.h"
 
@@ -40,8 +40,8 @@ class DriverSocket {
   Result<std::shared_ptr<Line>> Dialled();
 
   AbsolutePath path_;
-  std::mutex mutex_;
-  std::shared_ptr<Line> line_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::shared_ptr<Line> line_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim::conformance

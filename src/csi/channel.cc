@@ -25,13 +25,23 @@ std::shared_ptr<grpc::Channel> Dial(const SocketFile& socket) {
                                    arguments);
 }
 
+grpc::Status UndecodableReply() {
+  return {grpc::INTERNAL, "it answered OK, with a reply that cannot be decoded"};
+}
+
 grpc::Status Invoke(const Call& call,
                     const std::function<grpc::Status(grpc::ClientContext&)>& rpc) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() +
                        (DeadlineOf(call) - std::chrono::steady_clock::now()));
   const std::stop_callback cancel(call.stop, [&] { context.TryCancel(); });
-  return rpc(context);
+  const grpc::Status status = rpc(context);
+  // gRPC makes up UNIMPLEMENTED for an OK whose message is missing or does not parse, as with a
+  // string that is not UTF-8. Only a status that the server sent has a debug string.
+  if (status.error_code() == grpc::UNIMPLEMENTED && context.debug_error_string().empty()) {
+    return UndecodableReply();
+  }
+  return status;
 }
 
 std::string_view NameOf(grpc::StatusCode code) {

@@ -18,6 +18,9 @@ namespace csi_shim {
 // kept channel takes seconds to notice that its server is back.
 std::shared_ptr<grpc::Channel> Dial(const SocketFile& socket);
 
+// The server has acted, so this must not pass for a refusal.
+grpc::Status UndecodableReply();
+
 // Runs one blocking call under the deadline and the stop token of `call`.
 grpc::Status Invoke(const Call& call, const std::function<grpc::Status(grpc::ClientContext&)>& rpc);
 

@@ -25,7 +25,7 @@ grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
     void* tag = nullptr;
     bool delivered = false;
     queue.Next(&tag, &delivered);
-    return result;
+    return result.ok() && !delivered ? UndecodableReply() : result;
   });
 }
 

@@ -10,7 +10,8 @@ Result<CsiPlugin> CsiPlugin::Connect(const AbsolutePath& socket, OnAborted on_ab
   const Result<void> listening = file ? file->CheckListening() : file.error();
   if (!listening) {
     if (!listening.error().hint.empty()) return listening.error();
-    return listening.error().WithHint("start the driver, or name its socket with --endpoint");
+    return listening.error().WithHint("start the driver, or name its socket",
+                                      {.option = "endpoint"});
   }
   auto channel = Dial(*file);
   auto connection = std::make_shared<Connection>(std::move(*file), std::move(channel),

@@ -15,9 +15,13 @@ struct ApiClient::Link {
                                                             Response*),
                        const Request& request, const Call& call) const {
     Response response;
-    CSI_TRY(FromStatus(Invoke(call, [&](grpc::ClientContext& context) {
-      return ((*stub).*rpc)(&context, request, &response);
-    })));
+    Result<void> answered;
+    Invoke(call, [&](grpc::ClientContext& context) {
+      grpc::Status status = ((*stub).*rpc)(&context, request, &response);
+      answered = FromStatus(context, status);
+      return status;
+    });
+    CSI_TRY(answered);
     return response;
   }
 
@@ -45,13 +49,13 @@ Result<ApiClient> ApiClient::Connect(const Layout& layout) {
       !listening) {
     const Error error =
         listening.error().While(fmt::format("no daemon answers on {}", layout.root()));
-    return error.hint.empty() ? error.WithHint("start one with: csi-shim serve") : error;
+    return error.hint.empty() ? error.WithHint("start one", {.operation = "serve"}) : error;
   }
   auto stub = api::Shim::NewStub(Dial(*socket));
   return ApiClient(std::make_shared<Link>(Link{std::move(*socket), std::move(stub)}));
 }
 
-Result<std::vector<PendingChange>> ApiClient::Mount(const WantedMount& mount, Duration wait,
+Result<std::vector<PendingChange>> ApiClient::Mount(const DesiredMount& mount, Duration wait,
                                                     const Call& call) const {
   api::MountRequest request;
   ToMessage(mount, *request.mutable_mount());
@@ -67,11 +71,11 @@ Result<std::vector<PendingChange>> ApiClient::Unmount(const std::string& owner,
 }
 
 Result<std::vector<PendingChange>> ApiClient::Apply(const std::string& owner,
-                                                    const std::vector<WantedMount>& mounts,
+                                                    const std::vector<DesiredMount>& mounts,
                                                     bool prune, Duration wait,
                                                     const Call& call) const {
   api::ApplyRequest request;
-  for (const WantedMount& mount : mounts) ToMessage(mount, *request.add_mounts());
+  for (const DesiredMount& mount : mounts) ToMessage(mount, *request.add_mounts());
   request.set_prune(prune);
   return link_->Change(&api::Shim::Stub::Apply, request, owner, wait, call);
 }

@@ -31,12 +31,12 @@ class ApiClient {
   static Result<ApiClient> Connect(const Layout& layout);
 
   // Each waits up to `wait` for the request to be carried out, and gives what is not.
-  Result<std::vector<PendingChange>> Mount(const WantedMount& mount, Duration wait,
+  Result<std::vector<PendingChange>> Mount(const DesiredMount& mount, Duration wait,
                                            const Call& call) const;
   Result<std::vector<PendingChange>> Unmount(const std::string& owner, const AbsolutePath& target,
                                              Duration wait, const Call& call) const;
   Result<std::vector<PendingChange>> Apply(const std::string& owner,
-                                           const std::vector<WantedMount>& mounts, bool prune,
+                                           const std::vector<DesiredMount>& mounts, bool prune,
                                            Duration wait, const Call& call) const;
 
   Result<std::vector<ListedVolume>> List(const Call& call) const;

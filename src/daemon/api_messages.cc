@@ -1,5 +1,8 @@
 #include "daemon/api_messages.h"
 
+#include <tuple>
+
+#include "base/check.h"
 #include "base/text.h"
 #include "node/user_input.h"
 #include "volume/options.h"
@@ -10,76 +13,120 @@ namespace {
 // Protobuf rejects a whole message over one string that is not UTF-8, as a path on disk may be.
 std::string Sendable(const std::string& text) { return IsUtf8(text) ? text : Printable(text); }
 
-template <typename Summary>
-Summary SummaryNamed(std::string_view name) {
-  for (int value = 0; value <= static_cast<int>(Summary::kPending); ++value) {
-    if (NameOf(static_cast<Summary>(value)) == name) return static_cast<Summary>(value);
+ListedState StateNamed(std::string_view name) {
+  for (int value = 0; value <= static_cast<int>(ListedState::kReleased); ++value) {
+    if (NameOf(static_cast<ListedState>(value)) == name) return static_cast<ListedState>(value);
   }
-  return Summary::kUncertain;
+  return ListedState::kUncertain;
 }
 
 // The daemon's working directory means nothing to its callers.
-Result<void> CheckAbsolute(const api::MountSpec& spec) {
-  for (const std::string& path :
-       {spec.secrets(), spec.controller_secrets(), spec.endpoint(), spec.controller_endpoint()}) {
-    if (path.empty() || path.starts_with('/') || path.starts_with("unix:///") ||
-        (path.starts_with("unix:/") && !path.starts_with("unix://"))) {
-      continue;
+Result<void> CheckAbsolute(const std::string& path) {
+  if (path.empty() || path.starts_with('/') || path.starts_with("unix:///") ||
+      (path.starts_with("unix:/") && !path.starts_with("unix://"))) {
+    return {};
+  }
+  return Usage("the paths of secrets and of endpoints must be absolute");
+}
+
+using Field = google::protobuf::FieldDescriptor;
+
+const Field* FieldFor(std::string_view key) {
+  const Field* field = api::MountSpec::descriptor()->FindFieldByCamelcaseName(std::string(key));
+  CSI_CHECK(field != nullptr);
+  return field;
+}
+
+template <typename T>
+void WriteField(api::MountSpec& spec, const Field* field, const T& value) {
+  const auto* reflection = api::MountSpec::GetReflection();
+  if constexpr (std::is_same_v<T, bool>) {
+    reflection->SetBool(&spec, field, value);
+  } else if constexpr (std::is_same_v<T, std::uint32_t>) {
+    reflection->SetUInt32(&spec, field, value);
+  } else if constexpr (std::is_same_v<T, AccessMode>) {
+    reflection->SetString(&spec, field, std::string(NameOf(value)));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    reflection->SetString(&spec, field, value);
+  } else if constexpr (std::is_same_v<T, StringMap>) {
+    for (const auto& [key, text] : value) {
+      auto* entry = reflection->AddMessage(&spec, field);
+      entry->GetReflection()->SetString(entry, field->message_type()->map_key(), key);
+      entry->GetReflection()->SetString(entry, field->message_type()->map_value(), text);
     }
-    return Usage("the paths of secrets and of endpoints must be absolute");
+  } else {
+    for (const std::string& item : value) reflection->AddString(&spec, field, item);
+  }
+}
+
+// An empty text, list or map is unset.
+template <typename T>
+Result<void> ReadField(const api::MountSpec& spec, const Field* field, std::optional<T>& value) {
+  const auto* reflection = api::MountSpec::GetReflection();
+  const int count =
+      field->is_repeated() ? reflection->FieldSize(spec, field) : reflection->HasField(spec, field);
+  for (int i = 0; i < count; ++i) {
+    if (!value) value.emplace();
+    if constexpr (std::is_same_v<T, bool>) {
+      value = reflection->GetBool(spec, field);
+    } else if constexpr (std::is_same_v<T, std::uint32_t>) {
+      value = reflection->GetUInt32(spec, field);
+    } else if constexpr (std::is_same_v<T, StringMap>) {
+      const auto& entry = reflection->GetRepeatedMessage(spec, field, i);
+      (*value)[entry.GetReflection()->GetString(entry, field->message_type()->map_key())] =
+          entry.GetReflection()->GetString(entry, field->message_type()->map_value());
+    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      value->push_back(reflection->GetRepeatedString(spec, field, i));
+    } else {
+      return ParseOption(reflection->GetString(spec, field), value);
+    }
   }
   return {};
 }
 
+constexpr auto kRemedyMetadata = std::to_array<std::pair<const char*, std::string Remedy::*>>(
+    {{"remedy-operation", &Remedy::operation},
+     {"remedy-option", &Remedy::option},
+     {"remedy-subject-bin", &Remedy::subject}});
+
 }  // namespace
 
-void ToMessage(const WantedMount& mount, api::MountSpec& spec) {
+void ToMessage(const DesiredMount& mount, api::MountSpec& spec) {
   const MountRequest& request = mount.request;
-  const VolumeOptions& options = request.options;
   spec.set_driver(request.volume.driver);
   spec.set_volume(request.volume.handle);
   spec.set_target(request.target.str());
-  spec.set_fs_type(options.fs_type.value_or(""));
-  if (const auto& flags = options.mount_flags)
-    spec.mutable_mount_flags()->Add(flags->begin(), flags->end());
-  if (const auto& map = options.context) spec.mutable_context()->insert(map->begin(), map->end());
-  if (const auto& map = options.publish_context)
-    spec.mutable_publish_context()->insert(map->begin(), map->end());
-  if (options.access_mode) spec.set_access_mode(std::string(NameOf(*options.access_mode)));
-  if (options.block) spec.set_block(*options.block);
-  if (options.fs_group) spec.set_fs_group(*options.fs_group);
-  if (options.attach) spec.set_attach(*options.attach);
-  spec.set_secrets(options.secrets_path.value_or(""));
-  spec.set_controller_secrets(options.controller_secrets_path.value_or(""));
   spec.set_endpoint(mount.endpoints.node);
   spec.set_controller_endpoint(mount.endpoints.controller);
-  spec.set_read_only(request.target_options.read_only);
-  spec.set_verify(request.target_options.verify);
+  std::ignore = ForEachOption(request.options, [&](const VolumeOption& option, const auto& value) {
+    if (value) WriteField(spec, FieldFor(option.key), *value);
+    return Result<void>();
+  });
+  for (const TargetOption& option : kTargetOptions) {
+    WriteField(spec, FieldFor(option.key), request.target_options.*option.member);
+  }
 }
 
-Result<WantedMount> FromMessage(const api::MountSpec& spec) {
-  CSI_TRY(CheckAbsolute(spec));
-  VolumeOptions options = {.fs_type = spec.fs_type()};
-  if (spec.mount_flags_size() > 0)
-    options.mount_flags.emplace(spec.mount_flags().begin(), spec.mount_flags().end());
-  if (const auto& map = spec.context(); !map.empty())
-    options.context.emplace(map.begin(), map.end());
-  if (const auto& map = spec.publish_context(); !map.empty())
-    options.publish_context.emplace(map.begin(), map.end());
-  if (!spec.access_mode().empty())
-    options.access_mode = CSI_TRY(ParseAccessMode(spec.access_mode()));
-  if (spec.has_block()) options.block = spec.block();
-  if (spec.has_fs_group()) options.fs_group = spec.fs_group();
-  if (spec.has_attach()) options.attach = spec.attach();
-  if (!spec.secrets().empty()) options.secrets_path = spec.secrets();
-  if (!spec.controller_secrets().empty())
-    options.controller_secrets_path = spec.controller_secrets();
-
-  WantedMount mount;
-  mount.request.volume = {FullDriverName(spec.driver()), spec.volume()};
-  mount.request.target = CSI_TRY(AbsolutePath::Parse(spec.target()));
-  mount.request.options = CSI_TRY(Normalize(std::move(options)));
-  mount.request.target_options = {spec.read_only(), !spec.has_verify() || spec.verify()};
+Result<DesiredMount> FromMessage(const api::MountSpec& spec) {
+  DesiredMount mount;
+  MountRequest& request = mount.request;
+  CSI_TRY(ForEachOption(request.options, [&](const VolumeOption& option, auto& value) {
+    const Field* field = FieldFor(option.key);
+    const auto absolute =
+        option.IsPath() ? CheckAbsolute(api::MountSpec::GetReflection()->GetString(spec, field))
+                        : Result<void>();
+    return absolute ? ReadField(spec, field, value) : absolute;
+  }));
+  for (const TargetOption& option : kTargetOptions) {
+    std::optional<bool> value;
+    CSI_TRY(ReadField(spec, FieldFor(option.key), value));
+    if (value) request.target_options.*option.member = *value;
+  }
+  CSI_TRY(CheckAbsolute(spec.endpoint()));
+  CSI_TRY(CheckAbsolute(spec.controller_endpoint()));
+  request.volume = {FullDriverName(spec.driver()), spec.volume()};
+  request.target = CSI_TRY(AbsolutePath::Parse(spec.target()));
+  request.options = CSI_TRY(Normalize(std::move(request.options)));
   mount.endpoints = CSI_TRY(Normalize(Endpoints{spec.endpoint(), spec.controller_endpoint()}));
   return mount;
 }
@@ -111,7 +158,7 @@ VolumeReport FromMessage(const api::Volume& volume) {
   VolumeReport report = {
       .key = VolumeKey::FromDirectories(directory.Parent().Name(), directory.Name()),
       .staging_path = volume.staging_path(),
-      .state = SummaryNamed<VolumeSummary>(volume.state()),
+      .state = StateNamed(volume.state()),
       .in_use = volume.in_use(),
       .problem = volume.problem(),
       .last_error = volume.last_error()};
@@ -121,8 +168,8 @@ VolumeReport FromMessage(const api::Volume& volume) {
   }
   if (volume.has_attached()) report.attached = volume.attached();
   for (const api::Target& target : volume.targets()) {
-    report.targets.push_back({target.path(), SummaryNamed<TargetSummary>(target.state()),
-                              target.read_only(), target.owner()});
+    report.targets.push_back(
+        {target.path(), StateNamed(target.state()), target.read_only(), target.owner()});
   }
   return report;
 }
@@ -162,8 +209,12 @@ DriverReport FromMessage(const api::ListDriversResponse::Driver& driver) {
           driver.problem()};
 }
 
-grpc::Status ToStatus(const Result<void>& result) {
+grpc::Status ToStatus(grpc::ServerContext& context, const Result<void>& result) {
   if (result) return grpc::Status::OK;
+  if (const auto& remedy = result.error().remedy) {
+    for (const auto& [key, member] : kRemedyMetadata)
+      context.AddTrailingMetadata(key, *remedy.*member);
+  }
   const ErrorCode code = result.error().code;
   return {code == ErrorCode::kUsage     ? grpc::INVALID_ARGUMENT
           : code == ErrorCode::kRefused ? grpc::FAILED_PRECONDITION
@@ -172,16 +223,27 @@ grpc::Status ToStatus(const Result<void>& result) {
           Describe(result.error())};
 }
 
-Result<void> FromStatus(const grpc::Status& status) {
+Result<void> FromStatus(const grpc::ClientContext& context, const grpc::Status& status) {
+  const auto answered = [&](ErrorCode code) {
+    Remedy remedy;
+    const auto& metadata = context.GetServerTrailingMetadata();
+    for (const auto& [key, member] : kRemedyMetadata) {
+      const auto found = metadata.find(key);
+      if (found != metadata.end())
+        (remedy.*member).assign(found->second.data(), found->second.size());
+    }
+    const Error error = {code, status.error_message()};
+    return remedy.operation.empty() && remedy.option.empty() ? error : error.WithHint("", remedy);
+  };
   switch (status.error_code()) {
     case grpc::OK:
       return {};
     case grpc::INVALID_ARGUMENT:
-      return Usage("{}", status.error_message());
+      return answered(ErrorCode::kUsage);
     case grpc::FAILED_PRECONDITION:
-      return Refused("{}", status.error_message());
+      return answered(ErrorCode::kRefused);
     case grpc::INTERNAL:
-      return Failed("{}", status.error_message());
+      return answered(ErrorCode::kFailed);
     default:
       return Retry("the daemon did not answer: {}", status.error_message())
           .WithHint("repeat this; a request that it had taken is not lost");

@@ -1,7 +1,8 @@
 // Our types as the API's messages, and back. For this folder's .cc files only.
 #pragma once
 
-#include <grpcpp/support/status.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/server_context.h>
 
 #include "csishim.pb.h"
 #include "node/driver_survey.h"
@@ -11,9 +12,9 @@ namespace csi_shim {
 
 namespace api = csishim::v1;
 
-void ToMessage(const WantedMount& mount, api::MountSpec& spec);
+void ToMessage(const DesiredMount& mount, api::MountSpec& spec);
 // Checked and normalized, with the target cleaned but not resolved.
-Result<WantedMount> FromMessage(const api::MountSpec& spec);
+Result<DesiredMount> FromMessage(const api::MountSpec& spec);
 
 void ToMessage(const VolumeReport& report, api::Volume& volume);
 VolumeReport FromMessage(const api::Volume& volume);
@@ -24,7 +25,8 @@ FeedEvent FromMessage(const api::WatchEvent& message);
 void ToMessage(const DriverReport& report, api::ListDriversResponse::Driver& driver);
 DriverReport FromMessage(const api::ListDriversResponse::Driver& driver);
 
-grpc::Status ToStatus(const Result<void>& result);
-Result<void> FromStatus(const grpc::Status& status);
+// An error's remedy travels in the call's trailing metadata.
+grpc::Status ToStatus(grpc::ServerContext& context, const Result<void>& result);
+Result<void> FromStatus(const grpc::ClientContext& context, const grpc::Status& status);
 
 }  // namespace csi_shim

@@ -6,8 +6,7 @@
 #include "csishim.grpc.pb.h"
 #include "daemon/api_messages.h"
 #include "daemon/health_service.h"
-#include "mounter/target_checks.h"
-#include "reconcile/repair_rules.h"
+#include "mounter/admission.h"
 
 namespace csi_shim {
 namespace {
@@ -20,53 +19,52 @@ class ShimService final : public api::Shim::Service {
 
   grpc::Status Mount(grpc::ServerContext* context, const api::MountRequest* request,
                      api::ChangeResponse* response) override {
-    return ToStatus([&]() -> Result<void> {
-      const WantedMount mount =
+    return ToStatus(*context, [&]() -> Result<void> {
+      const DesiredMount mount =
           CSI_TRY(Resolve(request->mount(), OwnerOrDefault(request->owner())));
-      CSI_TRY(desired().Add(mount));
-      return Await(*context, mount.owner, mount.request.target, request->wait_millis(), *response);
+      return Await(*context, CSI_TRY(desired().Add(mount)), request->wait_millis(), *response);
     }());
   }
 
   grpc::Status Unmount(grpc::ServerContext* context, const api::UnmountRequest* request,
                        api::ChangeResponse* response) override {
-    return ToStatus([&]() -> Result<void> {
-      const std::string owner = OwnerOrDefault(request->owner());
+    return ToStatus(*context, [&]() -> Result<void> {
       CSI_TRY(AbsolutePath::Parse(request->target()));
       const AbsolutePath target = CSI_TRY(ResolveTarget(node().root, request->target()));
-      CSI_TRY(desired().Withdraw(owner, target));
-      return Await(*context, owner, target, request->wait_millis(), *response);
+      const DesiredChange change =
+          CSI_TRY(desired().Withdraw(OwnerOrDefault(request->owner()), target));
+      return Await(*context, change, request->wait_millis(), *response);
     }());
   }
 
   grpc::Status Apply(grpc::ServerContext* context, const api::ApplyRequest* request,
                      api::ChangeResponse* response) override {
-    return ToStatus([&]() -> Result<void> {
+    return ToStatus(*context, [&]() -> Result<void> {
       const std::string owner = OwnerOrDefault(request->owner());
-      std::vector<WantedMount> mounts;
+      std::vector<DesiredMount> mounts;
       mounts.reserve(request->mounts_size());
       for (const api::MountSpec& spec : request->mounts())
         mounts.push_back(CSI_TRY(Resolve(spec, owner)));
-      CSI_TRY(desired().Apply(owner, mounts, request->prune()));
-      return Await(*context, owner, std::nullopt, request->wait_millis(), *response);
+      const DesiredChange change = CSI_TRY(desired().Apply(owner, mounts, request->prune()));
+      return Await(*context, change, request->wait_millis(), *response);
     }());
   }
 
-  grpc::Status List(grpc::ServerContext* /*context*/, const api::ListRequest* /*request*/,
+  grpc::Status List(grpc::ServerContext* context, const api::ListRequest* /*request*/,
                     api::ListResponse* response) override {
-    return ToStatus([&]() -> Result<void> {
+    return ToStatus(*context, [&]() -> Result<void> {
       std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(node()));
-      CSI_TRY(AddAllWanted(node().root, volumes));
-      for (VolumeStatus& status : volumes) AddVolume(status, *response->add_volumes());
+      CSI_TRY(AddAllDesired(node().root, volumes));
+      for (const VolumeStatus& status : volumes) AddVolume(status, *response->add_volumes());
       return {};
     }());
   }
 
-  grpc::Status VolumesInUse(grpc::ServerContext* /*context*/,
+  grpc::Status VolumesInUse(grpc::ServerContext* context,
                             const api::VolumesInUseRequest* /*request*/,
                             api::VolumesInUseResponse* response) override {
     const auto volumes = ListVolumes(node());
-    if (!volumes) return ToStatus(volumes.error());
+    if (!volumes) return ToStatus(*context, volumes.error());
     const InUseReport report = ReportInUse(*volumes);
     for (const std::string& name : report.volumes) response->add_volumes_in_use(name);
     for (const std::string& path : report.unidentified) response->add_unidentified(Printable(path));
@@ -102,9 +100,9 @@ class ShimService final : public api::Shim::Service {
 
  private:
   DesiredState& desired() const { return sources_.parts.desired; }
-  const MounterParts& node() const { return sources_.parts.mounter.parts(); }
+  const MounterParts& node() const { return sources_.parts.mounter; }
 
-  Result<WantedMount> Resolve(const api::MountSpec& spec, const std::string& owner) const {
+  Result<DesiredMount> Resolve(const api::MountSpec& spec, const std::string& owner) const {
     auto mount = FromMessage(spec);
     if (!mount) return mount.error().While("the mount at " + Quoted(spec.target()));
     mount->owner = owner;
@@ -112,36 +110,32 @@ class ShimService final : public api::Shim::Service {
     return mount;
   }
 
-  Result<void> Await(const grpc::ServerContext& context, const std::string& owner,
-                     const std::optional<AbsolutePath>& target, std::uint64_t wait_millis,
-                     api::ChangeResponse& response) const {
+  Result<void> Await(const grpc::ServerContext& context, const DesiredChange& change,
+                     std::uint64_t wait_millis, api::ChangeResponse& response) const {
     const TimePoint deadline =
         DeadlineOf({Duration(std::min<std::uint64_t>(wait_millis, INT64_MAX))});
     const Call patience = {kCallerCheckPeriod, deadline, sources_.stop};
-    std::vector<Wish> pending;
+    std::vector<DesiredEntry> pending;
     do {
-      pending = desired().AwaitSettled(owner, target, patience);
+      pending = CSI_TRY(desired().AwaitConverged(change, patience));
     } while (!pending.empty() && std::chrono::steady_clock::now() < deadline &&
              !context.IsCancelled() && !sources_.stop.stop_requested());
-    for (const Wish& wish : pending) {
-      auto& entry = *response.add_pending();
-      entry.set_target(wish.mount.request.target.str());
-      entry.set_withdrawn(wish.kind == Wish::Kind::kWithdrawn);
-      const VolumeKey key = CSI_TRY(VolumeKey::Of(wish.mount.request.volume));
-      if (const auto report = sources_.parts.feed.Find(key)) {
-        entry.set_reason(
-            Printable(report->last_error.empty() ? report->problem : report->last_error));
+    for (const DesiredEntry& entry : pending) {
+      const MountRequest& request = entry.mount.request;
+      auto& added = *response.add_pending();
+      added.set_target(request.target.str());
+      added.set_withdrawn(entry.kind == DesiredEntry::Kind::kWithdrawn);
+      if (const auto report = sources_.parts.feed.Find(CSI_TRY(VolumeKey::Of(request.volume)))) {
+        const std::string error = report->ErrorAt(request.target);
+        added.set_reason(Printable(error.empty() ? report->problem : error));
       }
     }
     return {};
   }
 
-  void AddVolume(VolumeStatus& status, api::Volume& volume) const {
-    const Observed observed = sources_.parts.observations.Of(status.state.key);
-    status.problem = DescribeTrouble(status, observed);
-    status.last_error = observed.last_error;
-    ToMessage(ReportOf(status), volume);
-    if (status.last_error.empty()) return;
+  void AddVolume(const VolumeStatus& status, api::Volume& volume) const {
+    ToMessage(ReportOf(status, sources_.parts.observations.Of(status.state.key)), volume);
+    if (volume.last_error().empty()) return;
     // One that is running has no time in the queue: its attempt is now.
     const TimePoint now = std::chrono::steady_clock::now();
     const auto wait = std::max(sources_.next_attempt(status.state.key).value_or(now), now) - now;

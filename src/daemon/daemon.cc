@@ -71,16 +71,14 @@ Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
       .on_change = [this](const std::string& name) { volumes_.WakeGroup(name); },
       .init_timeout = options_.call_timeout});
   wiring.hooks = Reconciler::HooksFor([this]() -> Reconciler& { return *reconciler_; });
-  wiring.hooks.on_step = [this, next = wiring.hooks.on_step](const VolumeId& volume, Step step,
-                                                             std::chrono::nanoseconds took,
-                                                             const Result<void>& result) {
-    next(volume, step, took, result);
-    if (metrics_) metrics_->CountStep(volume.driver, step, took, result);
+  wiring.hooks.on_call = [this](const std::string& driver, std::string_view name,
+                                std::chrono::nanoseconds took, const Error* error) {
+    if (metrics_) metrics_->CountCall(driver, name, took, error);
   };
   if (options_.cluster) RouteToCluster(wiring);
   engine_ = CSI_TRY(Engine::Open(root.str(), std::move(wiring)));
   if (const auto alone = engine_->CheckNoKubeletRuns(); !alone) {
-    return alone.error().WithHint("give the daemon a root of its own with --root");
+    return alone.error().WithHint("give the daemon a root of its own", {.option = "root"});
   }
   CSI_TRY(engine_->root().CheckFormat());
   // Long enough for a predecessor that was just killed to be gone.
@@ -94,9 +92,9 @@ Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
   }
 
   desired_.emplace(engine_->root(), [this](const VolumeKey& key, OnBackoff on_backoff) {
-    MarkForLook(key, on_backoff);
+    Enqueue(key, on_backoff);
   });
-  parts_.emplace(engine_->mounter(), SystemClock(), *desired_, observations_, feed_,
+  parts_.emplace(engine_->parts(), SystemClock(), *desired_, observations_, feed_,
                  options_.call_timeout);
   reconciler_.emplace(*parts_);
   return desired_->Load();
@@ -174,7 +172,7 @@ void Daemon::Every(Duration period, std::function<void()> task) {
   });
 }
 
-void Daemon::MarkForLook(const VolumeKey& key, OnBackoff on_backoff) {
+void Daemon::Enqueue(const VolumeKey& key, OnBackoff on_backoff) {
   has_worked_ = true;
   volumes_.Mark(key.str(), key.DriverName(), on_backoff);
 }
@@ -182,7 +180,7 @@ void Daemon::MarkForLook(const VolumeKey& key, OnBackoff on_backoff) {
 void Daemon::MarkAll(std::string_view action, const Result<std::vector<VolumeKey>>& keys) {
   if (stopping_.stop_requested()) return;
   if (!keys) return Log(LogLevel::kWarning, "{}: {}", action, keys.error().message);
-  for (const VolumeKey& key : *keys) MarkForLook(key, OnBackoff::kRespect);
+  for (const VolumeKey& key : *keys) Enqueue(key, OnBackoff::kRespect);
 }
 
 std::vector<DriverReport> Daemon::SurveyRegistry(const Call& call) {
@@ -194,8 +192,8 @@ std::vector<DriverReport> Daemon::SurveyRegistry(const Call& call) {
 Gauges Daemon::ReadGauges() {
   const QueueDepth depth = volumes_.Depth();
   Gauges gauges = {.waiting = depth.waiting, .running = depth.running};
-  for (int state = 0; state <= static_cast<int>(VolumeSummary::kPending); ++state) {
-    gauges.volumes_by_state[std::string(NameOf(static_cast<VolumeSummary>(state)))] = 0;
+  for (int state = 0; state <= static_cast<int>(ListedState::kPending); ++state) {
+    gauges.volumes_by_state[std::string(NameOf(static_cast<ListedState>(state)))] = 0;
   }
   for (const auto& report : feed_.All()) {
     ++gauges.volumes_by_state[std::string(NameOf(report->state))];

@@ -57,7 +57,7 @@ class Daemon {
   void RouteToCluster(EngineOptions& wiring);
   Result<void> PrepareCluster(const kube::Membership& membership);
 
-  void MarkForLook(const VolumeKey& key, OnBackoff on_backoff);
+  void Enqueue(const VolumeKey& key, OnBackoff on_backoff);
   void MarkAll(std::string_view action, const Result<std::vector<VolumeKey>>& keys);
   void Every(Duration period, std::function<void()> task);
 

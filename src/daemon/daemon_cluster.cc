@@ -42,7 +42,7 @@ Result<void> Daemon::PrepareCluster(const kube::Membership& membership) {
           [this](const Call& call) {
             return AskRegisteredDrivers(*registry_, engine_->drivers(), call);
           },
-      .wake = [this](const VolumeKey& key) { MarkForLook(key, OnBackoff::kReset); },
+      .wake = [this](const VolumeKey& key) { Enqueue(key, OnBackoff::kReset); },
       .resync_period = options_.resync_period};
   cluster_ = std::make_shared<kube::ClusterMember>(membership, std::move(parts));
   return cluster_->CheckNode({.timeout = std::chrono::seconds(10)});

@@ -56,7 +56,7 @@ struct Metrics::Parts {
   prometheus::Family<prometheus::Histogram>& steps =
       prometheus::BuildHistogram()
           .Name("csi_shim_operation_duration_seconds")
-          .Help("How long each step took.")
+          .Help("How long each call of a driver took.")
           .Register(*registry);
   std::shared_ptr<prometheus::Collectable> gauges;
   std::optional<prometheus::Exposer> exposer;
@@ -81,14 +81,14 @@ Result<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address,
   return std::unique_ptr<Metrics>(new Metrics(std::move(parts)));
 }
 
-void Metrics::CountStep(const std::string& driver, Step step, std::chrono::nanoseconds took,
-                        const Result<void>& result) {
+void Metrics::CountCall(const std::string& driver, std::string_view name,
+                        std::chrono::nanoseconds took, const Error* error) {
   static const prometheus::Histogram::BucketBoundaries seconds = {0.001, 0.005, 0.025, 0.1, 0.5,
                                                                   2.5,   10,    30,    120};
   const prometheus::Labels labels = {
       {"driver", driver},
-      {"step", std::string(NameOf(step))},
-      {"result", result ? "ok" : std::string(NameOf(result.error().code))}};
+      {"step", std::string(name)},
+      {"result", error == nullptr ? "ok" : std::string(NameOf(error->code))}};
   parts_->steps.Add(labels, seconds).Observe(std::chrono::duration<double>(took).count());
 }
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "volume/planner.h"
+#include "base/error.h"
 
 namespace csi_shim {
 
@@ -28,8 +28,8 @@ class Metrics {
   // Takes about two seconds.
   ~Metrics();
 
-  void CountStep(const std::string& driver, Step step, std::chrono::nanoseconds took,
-                 const Result<void>& result);
+  void CountCall(const std::string& driver, std::string_view name, std::chrono::nanoseconds took,
+                 const Error* error);
 
  private:
   struct Parts;

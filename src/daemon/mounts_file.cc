@@ -6,7 +6,7 @@
 #include "base/document.h"
 #include "base/text.h"
 #include "node/user_input.h"
-#include "reconcile/wish_rules.h"
+#include "reconcile/desired_rules.h"
 #include "volume/options.h"
 
 namespace csi_shim {
@@ -69,7 +69,7 @@ class EntryReader {
  public:
   explicit EntryReader(const AbsolutePath& directory) : directory_(directory) {}
 
-  Result<WantedMount> Read(const DocumentNode& entry) && {
+  Result<DesiredMount> Read(const DocumentNode& entry) && {
     if (entry.kind != NodeKind::kMap) return Usage("a mount must have driver, volume and target");
     for (const DocumentNode& field : entry.children) {
       if (const auto read = ReadField(field); !read) return AtLine(field, read.error());
@@ -83,42 +83,29 @@ class EntryReader {
   }
 
  private:
-  Result<void> ReadField(const DocumentNode& field) {
-    MountRequest& request = mount_.request;
-    VolumeOptions& options = request.options;
-    const std::string& key = field.key;
-    if (key == "mountFlags") return Assign(options.mount_flags, ListOf(field));
-    if (key == "context") return Assign(options.context, MapOf(field));
-    if (key == "publishContext") return Assign(options.publish_context, MapOf(field));
-    if (key == "block") return Assign(options.block, BooleanOf(field));
-    if (key == "attach") return Assign(options.attach, BooleanOf(field));
-    if (key == "readOnly") return Assign(request.target_options.read_only, BooleanOf(field));
-    if (key == "verify") return Assign(request.target_options.verify, BooleanOf(field));
-
-    static const std::vector<std::string_view> known = {"driver",
-                                                        "volume",
-                                                        "target",
-                                                        "fsType",
-                                                        "mountFlags",
-                                                        "context",
-                                                        "publishContext",
-                                                        "accessMode",
-                                                        "block",
-                                                        "readOnly",
-                                                        "fsGroup",
-                                                        "secrets",
-                                                        "controllerSecrets",
-                                                        "endpoint",
-                                                        "controllerEndpoint",
-                                                        "attach",
-                                                        "verify"};
-    if (std::ranges::count(known, key) == 0) return UnknownKey(field, known);
-    return ReadText(key, CSI_TRY(TextOf(field, key)));
+  static std::vector<std::string_view> KnownKeys() {
+    std::vector<std::string_view> keys = {"driver", "volume", "target", "endpoint",
+                                          "controllerEndpoint"};
+    for (const VolumeOption& option : kVolumeOptions) keys.push_back(option.key);
+    for (const TargetOption& option : kTargetOptions) keys.push_back(option.key);
+    return keys;
   }
 
-  Result<void> ReadText(std::string_view key, const std::string& text) {
+  Result<void> ReadField(const DocumentNode& field) {
+    static const std::vector<std::string_view> known = KnownKeys();
     MountRequest& request = mount_.request;
-    VolumeOptions& options = request.options;
+    const std::string& key = field.key;
+    if (std::ranges::count(known, key) == 0) return UnknownKey(field, known);
+    for (const TargetOption& option : kTargetOptions) {
+      if (option.key == key) return Assign(request.target_options.*option.member, BooleanOf(field));
+    }
+    for (const VolumeOption& option : kVolumeOptions) {
+      const auto read = [&](auto member) {
+        return ReadOption(option, field, request.options.*member);
+      };
+      if (option.key == key) return std::visit(read, option.member);
+    }
+    const std::string text = CSI_TRY(TextOf(field, key));
     if (key == "driver") {
       request.volume.driver = FullDriverName(text);
       return CheckDriverName(text);
@@ -128,15 +115,25 @@ class EntryReader {
       return CheckHandle(text);
     }
     if (key == "target") return Assign(request.target, AbsolutePath::Parse(text));
-    if (key == "accessMode") return Assign(options.access_mode, ParseAccessMode(text));
-    if (key == "fsGroup") return Assign(options.fs_group, ParseGroupId(text));
-    if (key == "fsType") options.fs_type = text;
-    if (text.empty()) return {};
-    if (key == "secrets") options.secrets_path = Anchored(text);
-    if (key == "controllerSecrets") options.controller_secrets_path = Anchored(text);
-    if (key == "endpoint") mount_.endpoints.node = Anchored(text);
-    if (key == "controllerEndpoint") mount_.endpoints.controller = Anchored(text);
+    std::string& endpoint = key == "endpoint" ? mount_.endpoints.node : mount_.endpoints.controller;
+    if (!text.empty()) endpoint = Anchored(text);
     return {};
+  }
+
+  template <typename T>
+  Result<void> ReadOption(const VolumeOption& option, const DocumentNode& field,
+                          std::optional<T>& value) const {
+    if constexpr (std::is_same_v<T, bool>) {
+      return Assign(value, BooleanOf(field));
+    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      return Assign(value, ListOf(field));
+    } else if constexpr (std::is_same_v<T, StringMap>) {
+      return Assign(value, MapOf(field));
+    } else {
+      const std::string text = CSI_TRY(TextOf(field, field.key));
+      if (!option.IsPath()) return ParseOption(text, value);
+      return text.empty() ? Result<void>() : ParseOption(Anchored(text), value);
+    }
   }
 
   template <typename Field, typename Value>
@@ -151,7 +148,7 @@ class EntryReader {
   }
 
   const AbsolutePath& directory_;
-  WantedMount mount_;
+  DesiredMount mount_;
 };
 
 Result<const DocumentNode*> FindMountList(const DocumentNode& document) {
@@ -175,11 +172,11 @@ Result<const DocumentNode*> FindMountList(const DocumentNode& document) {
 
 }  // namespace
 
-Result<std::vector<WantedMount>> ParseMountsFile(std::string_view bytes,
-                                                 const AbsolutePath& directory) {
+Result<std::vector<DesiredMount>> ParseMountsFile(std::string_view bytes,
+                                                  const AbsolutePath& directory) {
   const DocumentNode document = CSI_TRY(ParseYamlOrJson(bytes));
   const DocumentNode* list = CSI_TRY(FindMountList(document));
-  std::vector<WantedMount> mounts;
+  std::vector<DesiredMount> mounts;
   std::map<AbsolutePath, int> lines;
   for (const DocumentNode& entry : list->children) {
     auto mount = EntryReader(directory).Read(entry);

@@ -13,7 +13,7 @@ inline constexpr std::size_t kLargestMountsFile = std::size_t{16} << 20U;
 
 // Takes it whole or not at all, with a kUsage error that gives the line. Relative paths start at
 // `directory`. Targets are cleaned but not resolved, and the owner is left empty.
-Result<std::vector<WantedMount>> ParseMountsFile(std::string_view bytes,
-                                                 const AbsolutePath& directory);
+Result<std::vector<DesiredMount>> ParseMountsFile(std::string_view bytes,
+                                                  const AbsolutePath& directory);
 
 }  // namespace csi_shim

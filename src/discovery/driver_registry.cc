@@ -75,7 +75,7 @@ std::vector<Registration> DriverRegistry::Live(
     const std::function<bool(const Registration&)>& is_wanted) {
   std::vector<std::pair<Registration, std::shared_ptr<Plugin>>> candidates;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [path, plugin] : plugins_) {
       if (plugin->registration && is_wanted(*plugin->registration)) {
         candidates.emplace_back(*plugin->registration, plugin);
@@ -98,9 +98,9 @@ std::vector<Registration> DriverRegistry::Live(
 }
 
 bool DriverRegistry::AwaitFirstScan(const Call& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   return tried_.wait_until(lock, call.stop, DeadlineOf(call),
-                           [&] { return untried_ && untried_->empty(); });
+                           [&]() CSI_REQUIRES(mutex_) { return untried_ && untried_->empty(); });
 }
 
 Result<void> DriverRegistry::Scan(const DirectoryChanges& changes) {
@@ -109,11 +109,15 @@ Result<void> DriverRegistry::Scan(const DirectoryChanges& changes) {
   std::vector<FoundSocket> sockets = CSI_TRY(FindSockets(options_.directory));
   std::ranges::reverse(sockets);
 
+  const Plugins before = [&] {
+    const MutexLock lock(mutex_);
+    return plugins_;
+  }();
   Plugins found;
   for (const FoundSocket& entry : sockets) {
     if (!AbsolutePath::Parse(entry.path.str())) continue;  // Too deep to be a key.
-    const auto known = plugins_.find(entry.path);
-    if (known != plugins_.end() && known->second->socket.path() == entry.target &&
+    const auto known = before.find(entry.path);
+    if (known != before.end() && known->second->socket.path() == entry.target &&
         known->second->socket.IsCurrent()) {
       found.insert(*known);
     } else if (auto socket = SocketFile::Open(entry.target)) {
@@ -129,7 +133,7 @@ Result<void> DriverRegistry::Scan(const DirectoryChanges& changes) {
 
 void DriverRegistry::Replace(const Plugins& found, const DirectoryChanges& changes) {
   std::vector<Registration> lost;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Plugins before = std::exchange(plugins_, found);
   const auto is_in = [](const Plugins& plugins, const std::shared_ptr<Plugin>& plugin) {
     return plugins.contains(plugin->path) && plugins.at(plugin->path) == plugin;
@@ -167,7 +171,7 @@ void DriverRegistry::MarkForLook(const AbsolutePath& path, OnBackoff on_backoff)
 }
 
 RunOutcome DriverRegistry::Look(const AbsolutePath& path, std::stop_token stop) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Result<void> outcome;
   if (const auto found = plugins_.find(path); found != plugins_.end()) {
     const std::shared_ptr<Plugin> plugin = found->second;
@@ -219,7 +223,7 @@ Result<Registration> DriverRegistry::Validate(Plugin& plugin, const Registration
                                               const Call& call) {
   if (!plugin.watched_endpoint || *plugin.watched_endpoint != registration.endpoint) {
     auto watch = watcher_.AlsoWatch(registration.endpoint);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     plugin.watched_endpoint = std::move(watch);
   }
   // Opened first, so that a socket which replaces it meanwhile is validated in its turn.
@@ -232,7 +236,7 @@ Result<Registration> DriverRegistry::Validate(Plugin& plugin, const Registration
 }
 
 void DriverRegistry::Publish(Plugin& plugin, const std::optional<Registration>& registration) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (plugin.gone.stop_requested()) return;
   const std::optional<Registration> before = std::exchange(plugin.registration, registration);
   lock.unlock();

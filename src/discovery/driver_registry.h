@@ -5,13 +5,13 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/mutex.h"
 #include "discovery/registration_scan.h"
 #include "os/directory_watcher.h"
 #include "reconcile/work_queue.h"
@@ -68,9 +68,9 @@ class DriverRegistry {
 
   const DriverRegistryOptions options_;
 
-  std::mutex mutex_;
-  Plugins plugins_;                                // Guarded by mutex_. Only Scan changes it.
-  std::optional<std::set<AbsolutePath>> untried_;  // Guarded by mutex_. Of the first scan.
+  Mutex mutex_;
+  Plugins plugins_ CSI_GUARDED_BY(mutex_);                                // Only Scan changes it.
+  std::optional<std::set<AbsolutePath>> untried_ CSI_GUARDED_BY(mutex_);  // Of the first scan.
   std::condition_variable_any tried_;
   std::uint64_t sockets_seen_ = 0;  // Scan's own.
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "doctor/finding.h"
-#include "mounter/mounter.h"
+#include "mounter/parts.h"
 
 namespace csi_shim::doctor {
 

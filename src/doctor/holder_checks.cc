@@ -126,16 +126,13 @@ void CheckNamespaces(const Survey& survey, const StagedFilesystems& staged, Find
 
 // The device that an unfinished unstage of ours waits for, if it is still the same disk.
 std::optional<dev_t> AwaitedDevice(const Survey& survey, const Site& site) {
-  const auto& record = site.volume->record;
-  if (!site.IsUnmountedEverywhere() || !site.volume->staging.Exists() || !record || !record->look) {
+  const StagingMount* mount = site.volume->ConfirmedMount();
+  if (!site.IsUnmountedEverywhere() || !site.volume->staging.Exists() || mount == nullptr ||
+      !mount->sole_device || mount->boot_id != survey.parts.root.boot_id() ||
+      survey.parts.host.DeviceOf({.device = mount->sole_device->number}) != mount->sole_device) {
     return std::nullopt;
   }
-  const StagingLook& look = *record->look;
-  if (!look.sole_device || look.boot_id != survey.parts.root.boot_id() ||
-      survey.parts.host.DeviceOf({.device = look.sole_device->number}) != look.sole_device) {
-    return std::nullopt;
-  }
-  return look.device;
+  return mount->device;
 }
 
 void CheckProcessesAndDevices(const Survey& survey, Findings& findings) {
@@ -186,8 +183,7 @@ void CheckStoppedPods(const Survey& survey, Findings& findings) {
         !site.target->record || running.contains(site.pod->pod_uid)) {
       continue;
     }
-    const auto kind =
-        survey.disk().KindOf(survey.layout().Pods() / site.pod->pod_uid / "containers");
+    const auto kind = survey.disk().KindOf(site.pod->pod_directory / "containers");
     if (!kind || *kind == FileKind::kMissing) continue;
     findings.push_back(
         {Kind::kMountHeld, Severity::kInfo, site.path,

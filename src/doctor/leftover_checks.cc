@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "doctor/checks.h"
 #include "doctor/wording.h"
-#include "mounter/kernel_checks.h"
-#include "volume/kubelet_layout.h"
+#include "mounter/observe.h"
+#include "store/kubelet_layout.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -39,7 +39,8 @@ Finding StrayData(const Survey& survey, const AbsolutePath& path, std::string_vi
 void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings) {
   const VolumeState& volume = *site.volume;
   const std::string fix = TeardownCommand(survey, site);
-  const bool mounts_nothing = volume.stage == Phase::kDone && !volume.record->look;
+  const bool mounts_nothing = (volume.stage == Phase::kDone || volume.stage == Phase::kSkipped) &&
+                              volume.ConfirmedMount() == nullptr;
   if (site.mounts.empty() && !mounts_nothing) {
     if (survey.IsBlind() || !site.mounts_elsewhere.empty()) return;
     findings.push_back(
@@ -55,19 +56,21 @@ void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings
       {Kind::kStagedUnused, is_meant ? Severity::kInfo : Severity::kWarning, site.path,
        fmt::format("{} is staged{}, and no pod or target uses it", VolumeAt(site),
                    site.mounts.empty() ? "" : " on " + DescribeMount(site.mounts.front())),
-       volume.record ? "it stays in use until it is unstaged"
-                     : "kubelet forgets such a stage when it restarts, and then lets the volume be "
-                       "detached while it is mounted",
+       volume.own.record
+           ? "it stays in use until it is unstaged"
+           : "kubelet forgets such a stage when it restarts, and then lets the volume be "
+             "detached while it is mounted",
        fix});
 }
 
 void CheckBareStaging(const Survey& survey, const Site& site, Findings& findings) {
   const VolumeState& volume = *site.volume;
   const bool has_users = !volume.Users().empty();
-  const bool was_mounted = volume.staging.record && volume.record && volume.record->look;
+  const bool was_mounted = volume.staging.record && volume.ConfirmedMount() != nullptr;
   if (const std::string content = ContentOf(survey, site.path); !content.empty()) {
     // Some drivers mount nothing here, and keep files of their own.
-    const bool may_be_in_use = !was_mounted && (has_users || volume.stage == Phase::kDone);
+    const bool may_be_in_use = !was_mounted && (has_users || volume.stage == Phase::kDone ||
+                                                volume.stage == Phase::kSkipped);
     findings.push_back(StrayData(
         survey, site.path, content,
         may_be_in_use ? "none if they are the driver's own, which is unknown; leave them while "
@@ -90,7 +93,8 @@ void CheckStaging(const Survey& survey, const Site& site, Findings& findings) {
   if (volume.staging.record && !volume.StagingIsMisplaced())
     CheckUnusedStage(survey, site, findings);
   const auto& attachment = volume.attachment.record;
-  if (attachment && !attachment->tenure.pinned && !volume.staging.Exists() && site.mounts.empty()) {
+  if (attachment && !attachment->ownership.pinned && !volume.staging.Exists() &&
+      site.mounts.empty()) {
     findings.push_back(
         {Kind::kLeftoverRecord, Severity::kWarning, survey.layout().VolumeDirectory(volume.key),
          fmt::format("{} was attached for a mount that is no longer there", VolumeAt(site)),
@@ -102,7 +106,8 @@ void CheckStaging(const Survey& survey, const Site& site, Findings& findings) {
 void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings) {
   const bool has_record = site.target != nullptr && site.target->record;
   if (has_record && !site.target->record->options.verify) return;
-  if (const auto occupied = TargetIsOccupied(survey.parts, site.path); occupied && *occupied)
+  if (const auto state = StateOfTarget(survey.parts, site.path, nullptr);
+      state && IsMounted(*state))
     return;
   const std::string harm = site.pod != nullptr ? "kubelet cannot remove the pod's directory"
                                                : "csi-shim leaves it alone";

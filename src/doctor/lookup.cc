@@ -5,22 +5,22 @@
 
 #include "base/text.h"
 #include "os/resolve_path.h"
-#include "volume/kubelet_layout.h"
+#include "store/kubelet_layout.h"
 
 namespace csi_shim::doctor {
 namespace {
 
-bool AnswersToName(const Layout& layout, const VolumeStatus& status, std::string_view name) {
+bool AnswersToName(const VolumeStatus& status, std::string_view name) {
   constexpr std::size_t kShortestHash = 8;
   const VolumeState& state = status.state;
   if (status.volume && (status.volume->handle == name || UniqueName(*status.volume) == name)) {
     return true;
   }
-  if (name.size() >= kShortestHash && !DriverOfDirectory(state.key).empty() &&
+  if (name.size() >= kShortestHash && !state.place.driver.empty() &&
       state.key.volume_directory().starts_with(ToLower(name))) {
     return true;
   }
-  return NameInStagingPath(layout, state.staging_path) == name ||
+  return state.place.pv_name == name ||
          std::ranges::any_of(state.targets, [&](const Target& target) {
            const auto& pod = target.pod;
            return pod && (pod->pod_uid == name || pod->name == name ||
@@ -33,7 +33,7 @@ bool AnswersToPath(const Layout& layout, const VolumeStatus& status, const Absol
   const auto use = PodUseAround(layout, path);
   const auto has_path = [&](const Target& target) {
     if (!target.pod) return target.record && is_around(target.record->path);
-    return use ? use->target == target.pod->target : is_around(layout.Pods() / target.pod->pod_uid);
+    return use ? use->target == target.pod->target : is_around(target.pod->pod_directory);
   };
   return std::ranges::any_of(status.state.targets, has_path) ||
          (!use &&
@@ -54,8 +54,7 @@ Result<std::vector<VolumeStatus>> LookUp(const MounterParts& parts,
     if (is_target || clue.find('/') != std::string_view::npos) paths.push_back(*as_typed);
   }
   const auto fits = [&](const VolumeStatus& status) {
-    return AnswersToName(layout, status, clue) ||
-           std::ranges::any_of(paths, [&](const AbsolutePath& path) {
+    return AnswersToName(status, clue) || std::ranges::any_of(paths, [&](const AbsolutePath& path) {
              return AnswersToPath(layout, status, path);
            });
   };

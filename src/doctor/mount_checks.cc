@@ -53,7 +53,7 @@ Finding SickMount(const Survey& survey, const Site& site, const MountEntry& moun
   const std::string what =
       fmt::format("{}, {} {},", DescribeMount(mount),
                   site.mounts.empty() ? "around a target of" : "the mount of", VolumeAt(site));
-  if (health.state == MountHealth::State::kHung) {
+  if (health.state == MountState::kHung) {
     return {Kind::kMountHung,
             Severity::kError,
             mount.mount_point,
@@ -86,9 +86,10 @@ void CheckStacking(const Survey& survey, const Site& site, Findings& findings) {
 
 // The block device that the site has to itself. Binds of a disk's directories share it by design.
 std::optional<dev_t> WholeDeviceAt(const Survey& survey, const Site& site) {
-  const bool is_raw = site.pod != nullptr ? site.pod->block_link.has_value()
-                                          : site.IsOurTarget() && site.volume->record &&
-                                                site.volume->record->settings.options.block == true;
+  const bool is_raw = site.pod != nullptr
+                          ? site.pod->block_link.has_value()
+                          : site.IsOurTarget() && site.volume->own.record &&
+                                site.volume->own.record->settings.options.block == true;
   if (is_raw && (site.pod != nullptr || !site.mounts.empty()))
     return BlockDeviceAt(site.path.str());
   if (site.mounts.empty() || !site.mounts.front().root.IsRoot()) return std::nullopt;
@@ -129,7 +130,7 @@ Result<std::set<AbsolutePath>> CheckMounts(const Survey& survey, const Call& cal
   for (const Site& site : survey.sites) {
     for (const MountEntry* mount : MountsToProbe(survey, site)) {
       const MountHealth& answer = health.at({mount->device, mount->root});
-      if (answer.state == MountHealth::State::kHealthy) continue;
+      if (answer.state == MountState::kMounted) continue;
       findings.push_back(SickMount(survey, site, *mount, answer));
       if (site.mounts.empty()) out_of_reach.insert(site.path);
     }

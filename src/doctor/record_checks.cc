@@ -4,8 +4,7 @@
 #include "base/text.h"
 #include "doctor/checks.h"
 #include "doctor/wording.h"
-#include "store/wanted_mounts.h"
-#include "volume/kubelet_layout.h"
+#include "store/desired_mounts.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -107,26 +106,24 @@ Finding LostStagingRecord(const Survey& survey, const Likelihoods& likelihoods, 
     finding.fix = ShimCommand(survey, "doctor --repair");
     return finding;
   }
-  const auto name = NameInStagingPath(survey.layout(), site.path);
-  const std::string driver = DriverOfDirectory(volume.key);
+  const auto& name = volume.place.pv_name;
+  const std::string& driver = volume.place.driver;
   Likelihoods::Guess guess = {volume.Identify(), "it is " + VolumeAt(site)};
   if (!guess.volume && name) guess = likelihoods.Of(site, name);
   if (!guess.volume && !name) {
     guess.grounds = "its handle is unknown: it is the one whose SHA-256 is the directory's name";
   }
   finding.evidence += "; " + guess.grounds;
-  const bool is_block = volume.key.driver_directory() == kBlockDirectory;
   finding.fix = WriteRecordCommand(survey, RecordBeside(site.path),
                                    guess.volume.value_or(VolumeId{.driver = driver}),
-                                   is_block ? name : std::nullopt);
+                                   volume.place.is_raw_block ? name : std::nullopt);
   return finding;
 }
 
 Finding MisplacedRecord(const Survey& survey, const Site& site) {
   const VolumeState& volume = *site.volume;
   const VolumeId& named = volume.staging.record.value();
-  const VolumeId rightful =
-      volume.Identify().value_or(VolumeId{.driver = DriverOfDirectory(volume.key)});
+  const VolumeId rightful = volume.Identify().value_or(VolumeId{.driver = volume.place.driver});
   const bool hash_fits = VolumeKey::Of(named)->volume_directory() == volume.key.volume_directory();
   return {
       Kind::kRecordMismatch,
@@ -175,6 +172,12 @@ void CheckOwnRecords(const Survey& survey, const VolumeState& volume, Findings& 
   const auto name = volume.Identify();
   add(volume.attachment.damage, "the volume cannot be detached",
       "detach --force " + (name ? AsArguments(*name) : R"("${HANDLE:?}")"));
+  if (name && volume.staging.Exists()) {
+    add(volume.own.damage,
+        "its options are unknown, and its stage counts as asked for by name, so no umount undoes "
+        "it",
+        "stage " + AsArguments(*name));
+  }
   for (const Target* user : volume.Users()) {
     if (user->pod) continue;
     add(user->damage, "that target counts as a user, so the volume is never unstaged",
@@ -206,11 +209,11 @@ Result<void> CheckRecords(const Survey& survey, Findings& findings) {
       findings.push_back(LostPodRecord(survey, likelihoods, site));
     }
   }
-  const auto wishes = CSI_TRY(ReadWishes(survey.parts.root));
-  for (const StoredWish& wish : wishes) {
-    if (wish.record) continue;
+  const auto entries = CSI_TRY(ReadDesired(survey.parts.root));
+  for (const StoredDesired& entry : entries) {
+    if (entry.record) continue;
     findings.push_back({Kind::kRecordUnreadable, Severity::kError, survey.layout().Wanted(),
-                        wish.damage, "the daemon neither restores nor removes that mount",
+                        entry.damage, "the daemon neither restores nor removes that mount",
                         ShimCommand(survey, R"(apply --owner "${OWNER:?}" "${FILE:?}")")});
   }
   return {};

@@ -7,7 +7,6 @@
 
 #include "doctor/processes.h"
 #include "store/volume_reader.h"
-#include "volume/kubelet_layout.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -30,7 +29,7 @@ void AddSite(Survey& survey, Site site) {
 
 void AddSites(Survey& survey) {
   for (const VolumeState& volume : survey.volumes) {
-    if (volume.key.driver_directory() != kUnnamedDirectory) {
+    if (volume.place.exists) {
       AddSite(survey, {.path = volume.staging_path, .volume = &volume});
     }
     for (const Target* user : volume.Users()) {

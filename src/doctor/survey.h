@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "doctor/mount_index.h"
-#include "mounter/mounter.h"
+#include "mounter/parts.h"
 #include "store/kubelet_tree.h"
 
 namespace csi_shim::doctor {

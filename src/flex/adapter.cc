@@ -2,7 +2,7 @@
 
 #include "flex/filesystem.h"
 #include "flex/options.h"
-#include "os/mount_operations.h"
+#include "os/bind_release.h"
 #include "os/system_disk.h"
 
 namespace csi_shim::flex {
@@ -46,7 +46,7 @@ Result<void> Adapter::Stage(const VolumeRequest& request, const AbsolutePath& st
   const auto reply =
       CSI_TRY(executable_->Run({"mountdevice", staging.str(), device, options}, call));
   if (reply || device.empty()) return {};
-  return MountDevice(device, staging, request.fs_type, IsReadOnly(request));
+  return MountDevice(device, staging, request.fs_type, IsReadOnly(request), call);
 }
 
 Result<void> Adapter::Unstage(const VolumeId& /*volume*/, const AbsolutePath& staging,
@@ -78,7 +78,7 @@ Result<void> Adapter::Mount(const VolumeRequest& request, const VolumePaths& tar
     return Failed(
         "the driver does not support mount, and has no device mounted that we could bind");
   }
-  return MountBind(*target.staging, target.path, {IsReadOnly(request) ? "ro" : "rw"});
+  return BindDirectory(*target.staging, target.path, IsReadOnly(request), call);
 }
 
 Result<void> Adapter::Unpublish(const VolumeId& /*volume*/, const AbsolutePath& target,
@@ -92,7 +92,7 @@ Result<void> Adapter::Unpublish(const VolumeId& /*volume*/, const AbsolutePath& 
 Result<void> Adapter::Unmount(const std::string& command, const AbsolutePath& path,
                               const Call& call) {
   if (CSI_TRY(executable_->Run({command, path.str()}, call))) return {};
-  return CSI_TRY(machine_.mounts.Find(path)) ? UnmountTop(path) : Result<void>();
+  return CSI_TRY(machine_.mounts.Find(path)) ? UnmountInChild(path, call) : Result<void>();
 }
 
 Result<VolumeStats> Adapter::Stats(const VolumeId& /*volume*/, const VolumePaths& where,

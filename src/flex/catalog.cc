@@ -28,7 +28,7 @@ Result<std::vector<CatalogEntry>> OnDemandCatalog::List(const Call& call) {
 
 Loaded OnDemandCatalog::Load(const Installation& installation, const Call& call) {
   CSI_TRY(installation.CheckMayRun());
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   SharedFetch<Stamped>& kept = by_home_[installation.home()];
   lock.unlock();
 

@@ -3,11 +3,11 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/shared_fetch.h"
 #include "flex/executable.h"
 
@@ -54,8 +54,9 @@ class OnDemandCatalog final : public Catalog {
   Loaded Load(const Installation& installation, const Call& call);
 
   const std::optional<AbsolutePath> directory_;
-  std::mutex mutex_;
-  std::map<AbsolutePath, SharedFetch<Stamped>> by_home_;  // Guarded by mutex_, and never shrinks.
+  Mutex mutex_;
+  std::map<AbsolutePath, SharedFetch<Stamped>> by_home_
+      CSI_GUARDED_BY(mutex_);  // It never shrinks.
 };
 
 }  // namespace csi_shim::flex

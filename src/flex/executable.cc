@@ -84,7 +84,7 @@ Result<std::shared_ptr<Executable>> Executable::Init(const Installation& install
 Result<std::optional<Reply>> Executable::Run(const std::vector<std::string>& arguments,
                                              const Call& call) {
   const std::string& command = arguments.front();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (unsupported_.contains(command)) return std::nullopt;
   lock.unlock();
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/time.h"
 #include "flex/installation.h"
 #include "flex/reply.h"
@@ -34,8 +34,8 @@ class Executable {
   const Installation installation_;
   const Capabilities capabilities_;
 
-  std::mutex mutex_;
-  std::set<std::string> unsupported_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::set<std::string> unsupported_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim::flex

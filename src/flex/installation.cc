@@ -41,7 +41,7 @@ bool Installation::IsPresent() const {
 
 Error Installation::Absence() const {
   return Retry("there is no FlexVolume driver at {}", Executable())
-      .WithHint("install it there, or name its directory with --flex-dir");
+      .WithHint("install it there, or name its directory", {.option = "flexDir"});
 }
 
 Result<void> Installation::CheckMayRun() const {

@@ -39,13 +39,14 @@ Result<void> CheckSupported(const VolumeId& volume, const VolumeOptions& options
   if (options.block == true) return Usage("FlexVolume has no raw block volumes");
   if (options.mount_flags && !options.mount_flags->empty()) {
     return Usage("FlexVolume has no mount flags")
-        .WithHint("if the driver has an option for them, give that with --context");
+        .WithHint("if the driver has an option for them, give that in the context",
+                  {.option = "context"});
   }
   for (const auto& [key, value] : options.context.value_or(StringMap())) {
     if (!IsReservedKey(key)) continue;
     return Usage("the context key {} is reserved, as are all under kubernetes.io and k8s.io",
                  Quoted(key))
-        .WithHint("use --fs-type, --read-only, --fs-group or --secrets");
+        .WithHint("they come from the filesystem type, read-only, the group and the secrets");
   }
   return {};
 }

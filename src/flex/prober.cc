@@ -22,16 +22,18 @@ Loaded Prober::Find(const std::string& name, const std::optional<AbsolutePath>& 
   const Installation installation = Installation::Of(options_.directory, name);
   CSI_TRY(installation.CheckMayRun());
   const std::string home(installation.home().Name());
-  const auto has_answered = [&] { return slots_.contains(home) && slots_.at(home).loaded; };
+  const auto has_answered = [&]() CSI_REQUIRES(mutex_) {
+    return slots_.contains(home) && slots_.at(home).loaded;
+  };
   // Its first answer is reported as a change, so a caller that gives up here is woken.
   const TimePoint patience = DeadlineOf(AtMost(call, std::chrono::seconds(5)));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (changed_.wait_until(lock, call.stop, patience, has_answered)) return *slots_.at(home).loaded;
   return Retry("{} has not answered init yet", name);
 }
 
 Result<std::vector<CatalogEntry>> Prober::List(const Call& /*call*/) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<CatalogEntry> entries;
   for (const auto& [home, slot] : slots_) {
     if (!slot.is_present) continue;
@@ -84,7 +86,7 @@ RunOutcome Prober::Reload(const std::string& home, std::stop_token stop) {
   const std::string stamp = installation.ExecutableStamp();
   std::stop_source abandon;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Slot& slot = slots_[home];
     slot.is_present = true;
     const TimePoint now = std::chrono::steady_clock::now();
@@ -106,7 +108,7 @@ RunOutcome Prober::Reload(const std::string& home, std::stop_token stop) {
 // A version whose `init` hangs must not keep out the one that replaced it.
 RunOutcome Prober::AbandonIfReplaced(const std::string& home) {
   const std::string stamp = Installation(options_.directory / home).ExecutableStamp();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto slot = slots_.find(home);
   if (slot == slots_.end() || slot->second.executable_stamp == stamp) return RunOutcome::kDone;
   if (const TimePoint due = slot->second.next_init; std::chrono::steady_clock::now() < due) {
@@ -119,7 +121,7 @@ RunOutcome Prober::AbandonIfReplaced(const std::string& home) {
 
 void Prober::Unload(const Installation& installation) {
   const std::string home(installation.home().Name());
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   Slot& slot = slots_[home];
   const bool was_present = std::exchange(slot.is_present, false);
   slot.loaded.reset();
@@ -136,7 +138,7 @@ void Prober::Unload(const Installation& installation) {
 }
 
 void Prober::Keep(const Installation& installation, const Loaded& loaded) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto before =
       std::exchange(slots_.at(std::string(installation.home().Name())).loaded, loaded);
   changed_.notify_all();

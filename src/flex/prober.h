@@ -3,11 +3,11 @@
 #include <condition_variable>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
 
+#include "base/mutex.h"
 #include "flex/catalog.h"
 #include "os/directory_watcher.h"
 #include "reconcile/work_queue.h"
@@ -60,8 +60,8 @@ class Prober final : public Catalog {
 
   // The keys of both maps and both queues are the names of drivers' directories.
   std::map<std::string, std::string> tree_stamps_;  // MarkChanged's own.
-  std::mutex mutex_;                                // Never held while a driver runs.
-  std::map<std::string, Slot> slots_;               // Guarded by mutex_.
+  Mutex mutex_;                                     // Never held while a driver runs.
+  std::map<std::string, Slot> slots_ CSI_GUARDED_BY(mutex_);
   std::condition_variable_any changed_;
 
   WorkQueue reloads_;

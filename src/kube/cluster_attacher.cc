@@ -35,9 +35,10 @@ Result<Json> ClusterAttacher::ReadAttachment(const VolumeId& volume, const Call&
 }
 
 Names ClusterAttacher::NoteAttached(Names attached) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Names added = attached;
-  std::erase_if(added, [&](const std::string& name) { return seen_attached_.contains(name); });
+  std::erase_if(added, [&](const std::string& name)
+                           CSI_REQUIRES(mutex_) { return seen_attached_.contains(name); });
   seen_attached_ = std::move(attached);
   ++updates_;
   changed_.notify_all();
@@ -45,7 +46,7 @@ Names ClusterAttacher::NoteAttached(Names attached) {
 }
 
 void ClusterAttacher::Nudge() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   changed_.notify_all();
 }
 
@@ -63,16 +64,17 @@ Result<void> ClusterAttacher::AwaitAttached(const VolumeId& volume, const Call& 
   Call bounded = AtMost(call, options_.patience);
   bounded.deadline = DeadlineOf(bounded);
   while (options_.needs_attachment(volume.driver)) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const std::uint64_t updates_before = updates_;
     lock.unlock();
     if (CSI_TRY(reporter_.Claim(name, bounded))) break;
     ReportProgress(call, "the cluster to attach it");
     lock.lock();
-    const bool has_news = changed_.wait_until(lock, call.stop, *bounded.deadline, [&] {
-      return (updates_ != updates_before && seen_attached_.contains(name)) ||
-             !options_.is_wanted(volume) || !options_.needs_attachment(volume.driver);
-    });
+    const bool has_news =
+        changed_.wait_until(lock, call.stop, *bounded.deadline, [&]() CSI_REQUIRES(mutex_) {
+          return (updates_ != updates_before && seen_attached_.contains(name)) ||
+                 !options_.is_wanted(volume) || !options_.needs_attachment(volume.driver);
+        });
     lock.unlock();
     if (!options_.is_wanted(volume)) return Retry("it is no longer wanted");
     if (!has_news) return ExplainDelay(volume, call);

@@ -2,8 +2,8 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "kube/in_use_reporter.h"
 #include "volume/driver.h"
 
@@ -56,10 +56,10 @@ class ClusterAttacher final : public Attacher {
   InUseReporter& reporter_;
   const ClusterAttacherOptions options_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  Names seen_attached_;        // Guarded by mutex_. Only a hint: the watch may lag.
-  std::uint64_t updates_ = 0;  // Guarded by mutex_.
+  Names seen_attached_ CSI_GUARDED_BY(mutex_);  // Only a hint: the watch may lag.
+  std::uint64_t updates_ CSI_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace csi_shim::kube

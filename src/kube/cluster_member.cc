@@ -49,8 +49,8 @@ ClusterMember::ClusterMember(Membership membership, MemberParts parts)
 ClusterAttacherOptions ClusterMember::AttacherOptions() {
   ClusterAttacherOptions options;
   options.is_wanted = [this](const VolumeId& volume) {
-    const std::vector<Wish> wishes = parts_.desired.Of(*VolumeKey::Of(volume));
-    return std::ranges::count(wishes, Wish::Kind::kWanted, &Wish::kind) > 0;
+    const std::vector<DesiredEntry> entries = parts_.desired.Of(*VolumeKey::Of(volume));
+    return std::ranges::count(entries, DesiredEntry::Kind::kDesired, &DesiredEntry::kind) > 0;
   };
   // The object can come after the pod, whose mount was then worked out from the defaults.
   options.needs_attachment = [this](const std::string& driver) {

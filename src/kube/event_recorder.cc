@@ -28,7 +28,7 @@ void EventRecorder::Warn(const Json& pod, std::string_view reason, std::string_v
       "csi-shim." +
       Sha256Hex(fmt::format("{} {} {}", fresh.pod_uid, reason, message)).substr(0, 32);
   const TimePoint now = std::chrono::steady_clock::now();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (warnings_.size() >= kMostWarnings && !warnings_.contains(name)) {
     warnings_.erase(std::ranges::min_element(
         warnings_, {}, [](const auto& entry) { return entry.second.last_counted; }));
@@ -45,7 +45,7 @@ void EventRecorder::Warn(const Json& pod, std::string_view reason, std::string_v
 }
 
 Result<void> EventRecorder::Flush(const Call& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const TimePoint now = std::chrono::steady_clock::now();
   std::erase_if(warnings_,
                 [&](const auto& old) { return now - old.second.last_counted > kMemory; });
@@ -62,7 +62,7 @@ Result<void> EventRecorder::Flush(const Call& call) {
         status / 100 == 4 && status != kUnauthorized && status != kTooManyRequests;
     if (!sent && !is_rejected) return sent;
     if (is_rejected) Log(LogLevel::kWarning, "recording an Event: {}", sent.error().message);
-    const std::lock_guard again(mutex_);
+    const MutexLock again(mutex_);
     const auto kept = warnings_.find(name);
     if (kept != warnings_.end() && kept->second.count == warning.count)
       kept->second.is_unsent = false;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <string>
 
+#include "base/mutex.h"
 #include "kube/api_client.h"
 #include "kube/routine.h"
 
@@ -39,8 +39,8 @@ class EventRecorder {
   ApiClient& api_;
   const std::string node_name_;
 
-  std::mutex mutex_;
-  std::map<std::string, Warning> warnings_;  // By the Event's name. Guarded by mutex_.
+  Mutex mutex_;
+  std::map<std::string, Warning> warnings_ CSI_GUARDED_BY(mutex_);  // By the Event's name.
 
   Routine routine_;
 };

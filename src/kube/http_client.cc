@@ -190,7 +190,7 @@ Result<HttpReply> HttpClient::Send(const HttpRequest& request, const Identity& i
                                    const Call& call) {
   if (!LoadLibcurl()) return LoadLibcurl().error().As(ErrorCode::kRetry);
   std::unique_ptr<Session> session;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!idle_.empty()) {
     session = std::move(idle_.back());
     idle_.pop_back();

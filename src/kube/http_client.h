@@ -2,11 +2,11 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/mutex.h"
 #include "kube/credentials.h"
 
 namespace csi_shim::kube {
@@ -41,8 +41,8 @@ class HttpClient {
   class Session;
 
   const ClusterConfig& config_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Session>> idle_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Session>> idle_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim::kube

@@ -30,13 +30,13 @@ InUseReporter::InUseReporter(const OwnNode& node, InUseOptions options)
                [this](const Call& call) { return Report(call); }) {}
 
 Result<bool> InUseReporter::Claim(const std::string& name, const Call& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::uint64_t ticket = ++tickets_;
   claims_[name] = ticket;
   released_.erase(name);
   routine_.Trigger();
   if (!served_changed_.wait_until(lock, call.stop, DeadlineOf(call),
-                                  [&] { return served_ >= ticket; })) {
+                                  [&]() CSI_REQUIRES(mutex_) { return served_ >= ticket; })) {
     return problem_.value_or(Retry("the API server has not answered"))
         .As(ErrorCode::kRetry)
         .While("reporting it in use");
@@ -45,7 +45,7 @@ Result<bool> InUseReporter::Claim(const std::string& name, const Call& call) {
 }
 
 void InUseReporter::Release(const std::string& name) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   claims_.erase(name);
   released_.insert(name);
   needs_review_ = true;
@@ -53,7 +53,7 @@ void InUseReporter::Release(const std::string& name) {
 }
 
 void InUseReporter::OnNodeChanged(const Json& node) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (ListedNames(node) == listed_) return;
   needs_review_ = true;
   routine_.Trigger();
@@ -62,7 +62,7 @@ void InUseReporter::OnNodeChanged(const Json& node) {
 Result<void> InUseReporter::Report(const Call& call) {
   Round round;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     round = {.ticket = tickets_, .released = released_};
     for (const auto& [name, ticket] : claims_) round.claimed.insert(name);
     round.reviews = std::exchange(needs_review_, false) || claims_.empty();
@@ -76,7 +76,7 @@ Result<void> InUseReporter::Report(const Call& call) {
     return {};
   });
   if (result) return result;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   problem_ = result.error();
   needs_review_ |= round.reviews;
   return result;
@@ -105,17 +105,17 @@ void InUseReporter::ForgetReleased(Names released, const std::vector<VolumeStatu
     if (status.volume && status.state.attachment.Exists())
       released.erase(UniqueName(*status.volume));
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (needs_review_) return;  // One of them may have been claimed and released again.
   for (const std::string& name : released) released_.erase(name);
 }
 
 void InUseReporter::Finish(const Round& round, const Json& node) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   listed_ = ListedNames(node);
   attached_ = AttachedNames(node);
   served_ = round.ticket;
-  std::erase_if(claims_, [&](const auto& claim) { return claim.second <= served_; });
+  std::erase_if(claims_, [&](const auto& claim) { return claim.second <= round.ticket; });
   const bool has_recovered = std::exchange(problem_, std::nullopt).has_value();
   served_changed_.notify_all();
   lock.unlock();

@@ -3,8 +3,8 @@
 #include <condition_variable>
 #include <functional>
 #include <map>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "kube/in_use_rules.h"
 #include "kube/own_node.h"
 #include "kube/routine.h"
@@ -61,16 +61,17 @@ class InUseReporter {
   // A write that got no answer, perhaps from the daemon before this one, may yet be applied.
   bool write_may_be_in_flight_ = true;  // The routine's own.
 
-  std::mutex mutex_;  // Guards all below but routine_.
+  Mutex mutex_;
   std::condition_variable_any served_changed_;
-  std::uint64_t tickets_ = 0;
-  std::uint64_t served_ = 0;
-  std::map<std::string, std::uint64_t> claims_;  // Not yet served, with their tickets.
-  Names released_;
-  bool needs_review_ = true;
-  Names listed_;  // These two are from the latest round's Node.
-  Names attached_;
-  std::optional<Error> problem_;
+  std::uint64_t tickets_ CSI_GUARDED_BY(mutex_) = 0;
+  std::uint64_t served_ CSI_GUARDED_BY(mutex_) = 0;
+  std::map<std::string, std::uint64_t> claims_
+      CSI_GUARDED_BY(mutex_);  // Not yet served, with their tickets.
+  Names released_ CSI_GUARDED_BY(mutex_);
+  bool needs_review_ CSI_GUARDED_BY(mutex_) = true;
+  Names listed_ CSI_GUARDED_BY(mutex_);  // These two are from the latest round's Node.
+  Names attached_ CSI_GUARDED_BY(mutex_);
+  std::optional<Error> problem_ CSI_GUARDED_BY(mutex_);
 
   Routine routine_;
 };

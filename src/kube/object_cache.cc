@@ -23,18 +23,18 @@ ObjectCache::ObjectCache(ApiClient& api, CacheOptions options)
                [this](const Call& call) { return Follow(call); }) {}
 
 bool ObjectCache::HasListed() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return has_listed_;
 }
 
 ObjectCache::Object ObjectCache::Find(const std::string& key) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = objects_.find(key);
   return found == objects_.end() ? nullptr : found->second;
 }
 
 std::vector<std::string> ObjectCache::Keys() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<std::string> keys;
   keys.reserve(objects_.size());
   for (const auto& [key, object] : objects_) keys.push_back(key);
@@ -103,7 +103,7 @@ Result<void> ObjectCache::List(const Call& call) {
 void ObjectCache::Adopt(std::map<std::string, Object> listed) {
   std::vector<std::string> changed;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [key, object] : objects_) {
       if (!listed.contains(key)) changed.push_back(key);
     }
@@ -134,7 +134,7 @@ Result<void> ObjectCache::Apply(Json event) {
     return Retry("the watch sent something that is not an event");
   }
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (type == "DELETED") {
       objects_.erase(key);
     } else {

@@ -3,10 +3,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "kube/api_client.h"
 #include "kube/routine.h"
 
@@ -53,9 +53,9 @@ class ObjectCache {
   const CacheOptions options_;
   std::string version_;  // Where to resume, or empty to list. The routine's own.
 
-  mutable std::mutex mutex_;
-  std::map<std::string, Object> objects_;  // Guarded by mutex_.
-  bool has_listed_ = false;                // Guarded by mutex_.
+  mutable Mutex mutex_;
+  std::map<std::string, Object> objects_ CSI_GUARDED_BY(mutex_);
+  bool has_listed_ CSI_GUARDED_BY(mutex_) = false;
 
   Routine routine_;
 };

@@ -5,8 +5,8 @@
 
 #include "base/text.h"
 #include "kube/cluster_secrets.h"
+#include "store/kubelet_layout.h"
 #include "volume/cluster_marks.h"
-#include "volume/kubelet_layout.h"
 #include "volume/options.h"
 
 namespace csi_shim::kube {
@@ -151,10 +151,10 @@ std::optional<std::uint32_t> GroupOf(const Json& pod) {
   return group.get<std::uint32_t>();
 }
 
-Result<WantedMount> MountFor(const Layout& layout, const PodVolume& volume) {
+Result<DesiredMount> MountFor(const Layout& layout, const PodVolume& volume) {
   CSI_TRY(CheckUsable(volume));
   const Json& csi = At(volume.persistent_volume, "spec.csi");
-  WantedMount mount;
+  DesiredMount mount;
   MountRequest& request = mount.request;
   request.volume = {TextAt(csi, "driver"), TextAt(csi, "volumeHandle")};
   request.target = CSI_TRY(TargetOf(layout, volume.pod, volume.claim));

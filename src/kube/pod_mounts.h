@@ -34,7 +34,7 @@ struct PodVolume {
 };
 
 // Leaves out the owner. It asks for the pod's fsGroup only as far as fsGroupPolicy allows.
-Result<WantedMount> MountFor(const Layout& layout, const PodVolume& volume);
+Result<DesiredMount> MountFor(const Layout& layout, const PodVolume& volume);
 
 // The pod's fsGroup, which a driver that applies groups itself is given whatever the policy.
 std::optional<std::uint32_t> GroupOf(const Json& pod);

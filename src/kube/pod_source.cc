@@ -8,6 +8,7 @@
 #include "kube/in_use_rules.h"
 #include "kube/pod_mounts.h"
 #include "kube/wire.h"
+#include "store/kubelet_layout.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim::kube {
@@ -21,17 +22,15 @@ constexpr BackoffPolicy kPodBackoff = {.first = Duration(5), .longest = std::chr
 bool IsBeingDeleted(const Json& pod) { return !At(pod, "metadata.deletionTimestamp").is_null(); }
 
 // Only rmdir, and only of the directories above targets.
-void RemoveEmptyPodDirectory(Disk& disk, const AbsolutePath& directory) {
-  const AbsolutePath filesystems = directory / "volumes/kubernetes.io~csi";
-  const AbsolutePath devices = directory / "volumeDevices/kubernetes.io~csi";
-  if (const auto names = disk.List(filesystems)) {
-    for (const std::string& name : *names)
-      std::ignore = disk.RemoveEmptyDirectory(filesystems / name);
+void RemoveEmptyPodDirectory(const StateRoot& root, std::string_view uid) {
+  Disk& disk = root.disk();
+  const std::vector<AbsolutePath> directories = DirectoriesOfPod(root.layout(), uid);
+  if (const auto names = disk.List(directories.front())) {
+    for (const std::string& name : *names) {
+      std::ignore = disk.RemoveEmptyDirectory(directories.front() / name);
+    }
   }
-  for (const AbsolutePath& path :
-       {filesystems, filesystems.Parent(), devices, devices.Parent(), directory}) {
-    std::ignore = disk.RemoveEmptyDirectory(path);
-  }
+  for (const AbsolutePath& path : directories) std::ignore = disk.RemoveEmptyDirectory(path);
 }
 
 std::string OwnerFor(const std::string& node_name) {
@@ -70,8 +69,8 @@ void PodSource::RetryWaitingPods() { queue_.WakeGroup("pods"); }
 // These may have gone while no daemon ran.
 void PodSource::MarkPodsOnDisk() {
   const Layout& layout = parts_.root.layout();
-  for (const Wish& wish : parts_.desired.Under(owner_, layout.Pods())) {
-    if (const auto uid = PodOfPath(layout, wish.mount.request.target.str())) Mark(*uid);
+  for (const DesiredEntry& entry : parts_.desired.Under(owner_, layout.Pods())) {
+    if (const auto uid = PodOfPath(layout, entry.mount.request.target.str())) Mark(*uid);
   }
   if (const auto uids = parts_.root.disk().List(layout.Pods())) {
     for (const std::string& uid : *uids) Mark(uid);
@@ -94,9 +93,9 @@ void PodSource::FollowFeed(std::stop_token stop) {
 
 void PodSource::WarnUsersOf(const VolumeId& volume, std::string_view reason,
                             std::string_view message) {
-  for (const Wish& wish : parts_.desired.Of(*VolumeKey::Of(volume))) {
-    if (wish.kind == Wish::Kind::kWithdrawn) continue;
-    const auto uid = PodOfPath(parts_.root.layout(), wish.mount.request.target.str());
+  for (const DesiredEntry& entry : parts_.desired.Of(*VolumeKey::Of(volume))) {
+    if (entry.kind == DesiredEntry::Kind::kWithdrawn) continue;
+    const auto uid = PodOfPath(parts_.root.layout(), entry.mount.request.target.str());
     if (const auto pod = pods_.Find(uid.value_or(""))) parts_.events.Warn(*pod, reason, message);
   }
 }
@@ -113,13 +112,13 @@ RunOutcome PodSource::Sync(const std::string& uid, std::stop_token stop) {
   if (!pods_.HasListed() || !directory) return RunOutcome::kDone;
   const Call call = {.stop = std::move(stop)};
   const ObjectCache::Object pod = pods_.Find(uid);
-  const std::vector<Wish> wishes = parts_.desired.Under(owner_, *directory);
-  if (pod) ReportTrouble(*pod, wishes);
+  const std::vector<DesiredEntry> entries = parts_.desired.Under(owner_, *directory);
+  if (pod) ReportTrouble(*pod, entries);
   if (pod && NeedsVolumes(*pod)) {
-    return WantVolumes(*pod, wishes, call) ? RunOutcome::kDone : RunOutcome::kFailed;
+    return WantVolumes(*pod, entries, call) ? RunOutcome::kDone : RunOutcome::kFailed;
   }
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     progress_.erase(uid);
   }
   const auto released = Release(pod.get(), *directory, call);
@@ -129,8 +128,9 @@ RunOutcome PodSource::Sync(const std::string& uid, std::stop_token stop) {
   return released && *released ? RunOutcome::kDone : RunOutcome::kFailed;
 }
 
-bool PodSource::WantVolumes(const Json& pod, const std::vector<Wish>& wishes, const Call& call) {
-  std::unique_lock lock(mutex_);
+bool PodSource::WantVolumes(const Json& pod, const std::vector<DesiredEntry>& entries,
+                            const Call& call) {
+  MutexLock lock(mutex_);
   // The queue gives a pod to one worker at a time, and only that worker touches its entry.
   Progress& progress = progress_[TextAt(pod, "metadata.uid")];
   lock.unlock();
@@ -138,7 +138,7 @@ bool PodSource::WantVolumes(const Json& pod, const std::vector<Wish>& wishes, co
   for (const Json& volume : ListAt(pod, "spec.volumes")) {
     const std::string name = TextAt(volume, "name");
     if (progress.finished.contains(name)) continue;
-    const Result<void> wanted = WantVolume(pod, volume, wishes, call);
+    const Result<void> wanted = WantVolume(pod, volume, entries, call);
     if (call.stop.stop_requested()) return false;
     // A pod's own spec cannot change, but the objects behind a claim can.
     if (wanted || !ClaimNameOf(pod, volume)) progress.finished.insert(name);
@@ -154,12 +154,13 @@ bool PodSource::WantVolumes(const Json& pod, const std::vector<Wish>& wishes, co
 }
 
 Result<void> PodSource::WantVolume(const Json& pod, const Json& volume,
-                                   const std::vector<Wish>& wishes, const Call& call) {
+                                   const std::vector<DesiredEntry>& entries, const Call& call) {
   const Json claim = CSI_TRY(parts_.resolver.ReadClaim(pod, volume, call));
-  // What was wanted before a restart stays as it is, whatever has become of its objects.
+  // What was desired before a restart stays as it is, whatever has become of its objects.
   const auto target = TargetOf(parts_.root.layout(), pod, claim);
-  for (const Wish& wish : wishes) {
-    if (target && wish.kind == Wish::Kind::kWanted && wish.mount.request.target == *target)
+  for (const DesiredEntry& entry : entries) {
+    if (target && entry.kind == DesiredEntry::Kind::kDesired &&
+        entry.mount.request.target == *target)
       return {};
   }
   ResolvedVolume resolved = CSI_TRY(parts_.resolver.Resolve(pod, volume, claim, call));
@@ -169,11 +170,12 @@ Result<void> PodSource::WantVolume(const Json& pod, const Json& volume,
   }
   CSI_TRY(CheckNotAttachedOtherwise(resolved.mount));
   resolved.mount.owner = owner_;
-  return parts_.desired.Add(resolved.mount);
+  CSI_TRY(parts_.desired.Add(resolved.mount));
+  return {};
 }
 
 // Mounting would then skip the attach, and with it the report that holds off a detach.
-Result<void> PodSource::CheckNotAttachedOtherwise(const WantedMount& mount) const {
+Result<void> PodSource::CheckNotAttachedOtherwise(const DesiredMount& mount) const {
   if (mount.request.options.attach == false) return {};
   const VolumeId& volume = mount.request.volume;
   const VolumeState state = CSI_TRY(ReadVolume(parts_.root, CSI_TRY(VolumeKey::Of(volume))));
@@ -182,50 +184,51 @@ Result<void> PodSource::CheckNotAttachedOtherwise(const WantedMount& mount) cons
       .WithHint("unmount and detach it there first");
 }
 
-void PodSource::ReportTrouble(const Json& pod, const std::vector<Wish>& wishes) {
-  for (const Wish& wish : wishes) {
-    const MountRequest& request = wish.mount.request;
+void PodSource::ReportTrouble(const Json& pod, const std::vector<DesiredEntry>& entries) {
+  for (const DesiredEntry& entry : entries) {
+    const MountRequest& request = entry.mount.request;
     const auto report = parts_.feed.Find(*VolumeKey::Of(request.volume));
     if (!report) continue;
     if (!report->problem.empty()) {
       parts_.events.Warn(pod, "VolumeUnhealthy",
                          fmt::format("{}: {}", DisplayName(request.volume), report->problem));
     }
-    if (report->last_error.empty()) continue;
+    const std::string error = report->ErrorAt(request.target);
+    if (error.empty()) continue;
     const auto target =
         std::ranges::find(report->targets, request.target.str(), &TargetReport::path);
     const bool is_published =
-        target != report->targets.end() && target->state == TargetSummary::kPublished;
-    if (wish.kind == Wish::Kind::kWithdrawn) {
-      parts_.events.Warn(pod, "FailedUnmount", report->last_error);
+        target != report->targets.end() && target->state == ListedState::kPublished;
+    if (entry.kind == DesiredEntry::Kind::kWithdrawn) {
+      parts_.events.Warn(pod, "FailedUnmount", error);
     } else if (!is_published) {
-      parts_.events.Warn(pod, "FailedMount", report->last_error);
+      parts_.events.Warn(pod, "FailedMount", error);
     }
   }
 }
 
 Result<bool> PodSource::Release(const Json* pod, const AbsolutePath& directory, const Call& call) {
   bool is_unpublished = true;
-  for (const Wish& wish : parts_.desired.Under(owner_, directory)) {
-    if (wish.kind == Wish::Kind::kWithdrawn) {
-      is_unpublished &= CSI_TRY(IsUnpublished(wish));
+  for (const DesiredEntry& entry : parts_.desired.Under(owner_, directory)) {
+    if (entry.kind == DesiredEntry::Kind::kWithdrawn) {
+      is_unpublished &= CSI_TRY(IsUnpublished(entry));
       continue;
     }
-    CSI_TRY(parts_.desired.Withdraw(owner_, wish.mount.request.target));
+    CSI_TRY(parts_.desired.Withdraw(owner_, entry.mount.request.target));
     parts_.on_withdrawn();
     is_unpublished = false;
   }
   if (!is_unpublished) return false;
-  RemoveEmptyPodDirectory(parts_.root.disk(), directory);
+  RemoveEmptyPodDirectory(parts_.root, directory.Name());
   if (pod != nullptr && parts_.node.registers() && IsBeingDeleted(*pod)) {
     CSI_TRY(FinishDeletion(*pod, call));
   }
   return true;
 }
 
-// With no record of the target a mount may be just starting, so that waits for the wish to go.
-Result<bool> PodSource::IsUnpublished(const Wish& wish) const {
-  const MountRequest& request = wish.mount.request;
+// With no record of the target a mount may be just starting, so that waits for the entry to go.
+Result<bool> PodSource::IsUnpublished(const DesiredEntry& entry) const {
+  const MountRequest& request = entry.mount.request;
   const VolumeState state = CSI_TRY(ReadVolume(parts_.root, *VolumeKey::Of(request.volume)));
   const Target* target = state.FindTarget(request.target);
   return target != nullptr && target->released;

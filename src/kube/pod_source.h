@@ -2,11 +2,11 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 #include <thread>
 
+#include "base/mutex.h"
 #include "kube/event_recorder.h"
 #include "kube/object_cache.h"
 #include "kube/volume_resolver.h"
@@ -27,7 +27,7 @@ struct PodSourceParts {
   std::function<void()> on_withdrawn;
 };
 
-// Turns the pods that are bound to this node into wanted mounts, and tells each pod how its mounts
+// Turns the pods that are bound to this node into desired mounts, and tells each pod how its mounts
 // fare. A pod is known by its uid, so a new pod with an old name is another pod. Nothing is
 // withdrawn until the server has given a whole list of pods, and withdrawing reads no other object.
 // Thread-safe.
@@ -56,23 +56,23 @@ class PodSource {
   RunOutcome Sync(const std::string& uid, std::stop_token stop);
 
   bool NeedsVolumes(const Json& pod) const;
-  bool WantVolumes(const Json& pod, const std::vector<Wish>& wishes, const Call& call);
-  Result<void> WantVolume(const Json& pod, const Json& volume, const std::vector<Wish>& wishes,
-                          const Call& call);
-  Result<void> CheckNotAttachedOtherwise(const WantedMount& mount) const;
-  void ReportTrouble(const Json& pod, const std::vector<Wish>& wishes);
+  bool WantVolumes(const Json& pod, const std::vector<DesiredEntry>& entries, const Call& call);
+  Result<void> WantVolume(const Json& pod, const Json& volume,
+                          const std::vector<DesiredEntry>& entries, const Call& call);
+  Result<void> CheckNotAttachedOtherwise(const DesiredMount& mount) const;
+  void ReportTrouble(const Json& pod, const std::vector<DesiredEntry>& entries);
 
   // False while there is more to wait for.
   Result<bool> Release(const Json* pod, const AbsolutePath& directory, const Call& call);
-  Result<bool> IsUnpublished(const Wish& wish) const;
+  Result<bool> IsUnpublished(const DesiredEntry& entry) const;
   Result<void> FinishDeletion(const Json& pod, const Call& call) const;
 
   const PodSourceParts parts_;
   // Has the node's name in it, so a daemon that is started under another name withdraws nothing.
   const std::string owner_;
 
-  std::mutex mutex_;
-  std::map<std::string, Progress> progress_;  // By uid. Guarded by mutex_.
+  Mutex mutex_;
+  std::map<std::string, Progress> progress_ CSI_GUARDED_BY(mutex_);  // By uid.
 
   ObjectCache pods_;
   WorkQueue queue_;

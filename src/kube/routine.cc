@@ -12,7 +12,7 @@ void Routine::Start() {
 }
 
 void Routine::Trigger() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   triggered_ = true;
   wake_.notify_one();
 }
@@ -32,9 +32,9 @@ void Routine::Run(std::stop_token stop) {
           result ? "it works again" : problem);
       last_problem = problem;
     }
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     wake_.wait_for(lock, stop, result ? period_ : backoff.After(failures),
-                   [&] { return triggered_; });
+                   [&]() CSI_REQUIRES(mutex_) { return triggered_; });
     triggered_ = false;
   }
 }

@@ -2,11 +2,11 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <thread>
 
 #include "base/error.h"
+#include "base/mutex.h"
 #include "base/time.h"
 
 namespace csi_shim::kube {
@@ -34,9 +34,9 @@ class Routine {
   const Duration period_;
   const Job job_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any wake_;
-  bool triggered_ = false;  // Guarded by mutex_.
+  bool triggered_ CSI_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
 

@@ -11,7 +11,7 @@
 namespace csi_shim::kube {
 
 struct ResolvedVolume {
-  WantedMount mount;   // With no owner yet.
+  DesiredMount mount;  // With no owner yet.
   std::string caveat;  // What its driver asks for and does not get, if anything.
 };
 

@@ -77,16 +77,17 @@ Result<void> UnmountVolume(const Presence& presence, const AbsolutePath& path) {
   return {};
 }
 
+// Only a publish tells a reader from a writer, so a stage leaves the files alone.
 Result<void> ApplyGroup(const Presence& presence, const AbsolutePath& staging, const Access& access,
                         const Call& call) {
-  if (!access.group || access.reader_only) return {};
+  if (!access.group) return {};
   const auto mount = CSI_TRY(presence.MountAt(staging));
   if (!mount || mount->read_only) return {};
   return GiveTreeToGroup(staging, *access.group, call);
 }
 
 Result<void> MountStaging(const Presence& presence, const AbsolutePath& staging,
-                          const Access& access, const Call& call) {
+                          const Access& access) {
   const Volume& volume = presence.volume();
   if (access.block) return HandOutRaw(volume);
   if (volume.backing() == Backing::kDirectory) {
@@ -94,7 +95,7 @@ Result<void> MountStaging(const Presence& presence, const AbsolutePath& staging,
   } else {
     CSI_TRY(MountContents(presence, staging, access));
   }
-  return ApplyGroup(presence, staging, access, call);
+  return {};
 }
 
 Result<void> MakeTarget(const AbsolutePath& target, bool block) {
@@ -143,8 +144,7 @@ Result<void> DetachUnusedReadOnlyDevice(const Presence& earlier) {
 
 }  // namespace
 
-Result<void> Stage(const Presence& presence, const AbsolutePath& staging, const Access& access,
-                   const Call& call) {
+Result<void> Stage(const Presence& presence, const AbsolutePath& staging, const Access& access) {
   const Volume& volume = presence.volume();
   const Use wanted{.path = staging,
                    .block = access.block,
@@ -158,7 +158,7 @@ Result<void> Stage(const Presence& presence, const AbsolutePath& staging, const 
         access.fs_type != mount->fs_type) {
       return Incompatible(presence, wanted);
     }
-    return ApplyGroup(presence, staging, access, call);
+    return {};
   }
 
   CSI_TRY(CheckSupported(access, volume.backing()));
@@ -168,7 +168,7 @@ Result<void> Stage(const Presence& presence, const AbsolutePath& staging, const 
   }
   CSI_TRY(CheckNothingMounted(presence, staging));
   CSI_TRY(volume.Write(wanted));
-  auto staged = MountStaging(presence, staging, access, call);
+  auto staged = MountStaging(presence, staging, access);
   if (!staged) std::ignore = Unstage(presence, staging);
   return staged;
 }
@@ -204,7 +204,7 @@ Result<void> Publish(const Presence& presence, const Publication& publication, c
   CSI_TRY(CheckNothingMounted(presence, wanted.path));
   CSI_TRY(MakeTarget(wanted.path, access.block));
   const auto publish = [&]() -> Result<void> {
-    CSI_TRY(ApplyGroup(presence, publication.staging, access, call));
+    if (!wanted.read_only) CSI_TRY(ApplyGroup(presence, publication.staging, access, call));
     CSI_TRY(volume.Write(wanted));
     return BindTarget(presence, publication, wanted.read_only);
   };

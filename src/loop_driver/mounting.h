@@ -8,8 +8,7 @@
 
 namespace csi_shim::loop {
 
-Result<void> Stage(const Presence& presence, const AbsolutePath& staging, const Access& access,
-                   const Call& call);
+Result<void> Stage(const Presence& presence, const AbsolutePath& staging, const Access& access);
 Result<void> Unstage(const Presence& presence, const AbsolutePath& staging);
 
 struct Publication {

@@ -97,10 +97,9 @@ grpc::Status NodeService::NodeStageVolume(grpc::ServerContext* context,
     const auto staging =
         CSI_TRY(RequirePath(request->staging_target_path(), "staging_target_path"));
     const Access access = CSI_TRY(RequireAccess(request->volume_capability()));
-    return WithVolume(store_, mounts_, request->volume_id(), *context,
-                      [&](const Presence& presence, const Call& call) {
-                        return Stage(presence, staging, access, call);
-                      });
+    return WithVolume(
+        store_, mounts_, request->volume_id(), *context,
+        [&](const Presence& presence, const Call&) { return Stage(presence, staging, access); });
   });
 }
 

@@ -17,6 +17,54 @@ std::string DescribeHolder(const MountNamespace& where, const MountEntry& mount)
                      where.command, mount.mount_point);
 }
 
+Result<Holders> FindForeignBind(const MounterParts& parts, const VolumeState& state) {
+  const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
+  for (const MountEntry& mount : staged) {
+    const auto table = CSI_TRY(parts.mounts.Around(mount));
+    const MountList binds = OtherMountsOf(
+        *table, mount, true, [&](const MountEntry& entry) { return IsAccountedFor(parts, entry); });
+    if (binds.empty()) continue;
+    const AbsolutePath& first = binds.front().mount_point;
+    return Holders{
+        Refused("its filesystem is also mounted at {}{}", first,
+                binds.size() > 1 ? fmt::format(" and {} more", binds.size() - 1) : "")
+            .WithHint("when nothing uses that, run: umount " + ShellQuoted(first.str()))};
+  }
+  return Holders();
+}
+
+Result<Holders> FindDeviceHolder(const MounterParts& parts, const StagingMount& staged) {
+  if (!staged.sole_device || staged.boot_id != parts.root.boot_id()) return Holders();
+  const DeviceUse use = parts.host.UseOf(*staged.sole_device);
+  if (use == DeviceUse::kFree) return Holders();
+
+  std::string holder;
+  const auto table = CSI_TRY(parts.mounts.All());
+  for (const MountEntry& mount : *table) {
+    if (mount.device != staged.device) continue;
+    // Another handle for the same device keeps it in use under that name.
+    if (IsAccountedFor(parts, mount)) return Holders();
+    holder = fmt::format("it is mounted at {}", mount.mount_point);
+  }
+  const auto others = CSI_TRY(parts.mounts.OtherNamespaces());
+  for (const MountNamespace& other : others) {
+    const auto mount = std::ranges::find(other.mounts, staged.device, &MountEntry::device);
+    if (holder.empty() && mount != other.mounts.end()) holder = DescribeHolder(other, *mount);
+  }
+  const dev_t number = staged.sole_device->number;
+  if (holder.empty() && use == DeviceUse::kUnknown) {
+    return Holders{
+        Retry("we cannot open block device {}:{} to learn whether it is still in use",
+              major(number), minor(number))
+            .WithHint("repeat this where /sys and /dev show it, or force it", {.option = "force"}),
+        /*is_certain=*/false};
+  }
+  if (holder.empty()) holder = "a process that we cannot see has it, or a file on it, open";
+  return Holders{
+      Retry("block device {}:{} is still in use: {}", major(number), minor(number), holder)
+          .WithHint("repeat this once the holder has let go; until then the volume stays in use")};
+}
+
 }  // namespace
 
 bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
@@ -26,44 +74,10 @@ bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
   return claim && *claim;
 }
 
-Result<void> CheckNoForeignBind(const MounterParts& parts, const VolumeState& state) {
-  const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
-  for (const MountEntry& mount : staged) {
-    const auto table = CSI_TRY(parts.mounts.Around(mount));
-    const MountList binds = OtherMountsOf(
-        *table, mount, true, [&](const MountEntry& entry) { return IsAccountedFor(parts, entry); });
-    if (binds.empty()) continue;
-    const AbsolutePath& first = binds.front().mount_point;
-    return Refused("its filesystem is also mounted at {}{}", first,
-                   binds.size() > 1 ? fmt::format(" and {} more", binds.size() - 1) : "")
-        .WithHint(fmt::format("when nothing uses that, run: umount {}", ShellQuoted(first.str())));
-  }
-  return {};
-}
-
-Result<void> CheckDeviceIsFree(const MounterParts& parts, const StagingLook& look) {
-  if (!look.sole_device || look.boot_id != parts.root.boot_id()) return {};
-  const DeviceUse use = parts.host.UseOf(*look.sole_device);
-  if (use == DeviceUse::kFree) return {};
-
-  std::string holder;
-  const auto table = CSI_TRY(parts.mounts.All());
-  for (const MountEntry& mount : *table) {
-    if (mount.device != look.device) continue;
-    // Another handle for the same device keeps it in use under that name.
-    if (IsAccountedFor(parts, mount)) return {};
-    holder = fmt::format("it is mounted at {}", mount.mount_point);
-  }
-  const auto others = CSI_TRY(parts.mounts.OtherNamespaces());
-  for (const MountNamespace& other : others) {
-    const auto mount = std::ranges::find(other.mounts, look.device, &MountEntry::device);
-    if (holder.empty() && mount != other.mounts.end()) holder = DescribeHolder(other, *mount);
-  }
-  if (holder.empty() && use == DeviceUse::kUnknown) return {};
-  if (holder.empty()) holder = "a process that we cannot see has it, or a file on it, open";
-  const dev_t number = look.sole_device->number;
-  return Retry("block device {}:{} is still in use: {}", major(number), minor(number), holder)
-      .WithHint("repeat this once the holder has let go; until then the volume stays in use");
+Result<Holders> FindHolders(const MounterParts& parts, const VolumeState& state, bool is_staged) {
+  if (is_staged) return FindForeignBind(parts, state);
+  const StagingMount* confirmed = state.ConfirmedMount();
+  return confirmed == nullptr ? Holders() : FindDeviceHolder(parts, *confirmed);
 }
 
 Result<void> CheckUnmountedEverywhere(const MounterParts& parts, const AbsolutePath& path) {

@@ -5,60 +5,70 @@
 #include <set>
 
 #include "base/text.h"
-#include "mounter/kernel_checks.h"
+#include "mounter/observe.h"
 #include "store/staging_record.h"
 #include "store/volume_reader.h"
-#include "volume/kubelet_layout.h"
 
 namespace csi_shim {
 namespace {
 
-TargetSummary Summarize(const MounterParts& parts, const Target& target) {
-  if (target.released) return TargetSummary::kReleased;
-  const auto lost = TargetIsLost(parts, target);
-  if (lost && *lost) return TargetSummary::kLost;
-  return lost && target.record && target.phase == Phase::kDone ? TargetSummary::kPublished
-                                                               : TargetSummary::kUncertain;
-}
-
 // A kubelet confirms nothing on disk, and records no options. The mount is all the evidence.
-TargetStatus StatusOfPodTarget(const MounterParts& parts, Target target) {
-  if (!target.record) return {std::move(target)};
-  const auto mount = parts.mounts.Find(target.record->path);
-  const auto device_is_read_only = parts.host.IsReadOnlyDevice(target.record->path);
-  if (!mount || !device_is_read_only || (!*mount && !*device_is_read_only)) {
-    return {std::move(target)};
-  }
-  target.record->options.read_only =
-      *device_is_read_only ? **device_is_read_only : (*mount)->read_only;
-  return {std::move(target), TargetSummary::kPublished};
+void TakeKernelsWord(const MounterParts& parts, TargetStatus& status) {
+  TargetRecord& record = status.target.record.value();
+  const auto mount = parts.mounts.Find(record.path);
+  const auto device_is_read_only = parts.host.IsReadOnlyDevice(record.path);
+  if (!mount || !device_is_read_only || (!*mount && !*device_is_read_only)) return;
+  record.options.read_only = *device_is_read_only ? **device_is_read_only : (*mount)->read_only;
+  status.summary = ListedState::kPublished;
 }
 
-bool ServesAPod(const TargetStatus& status) {
-  return status.target.pod && status.summary == TargetSummary::kPublished;
+TargetStatus StatusOfTarget(const MounterParts& parts, const Target& target) {
+  TargetStatus status = {target};
+  if (target.released) status.summary = ListedState::kReleased;
+  if (target.released || !target.record) return status;
+  const auto mount = StateOfTarget(parts, target.record->path, &target);
+  status.mount = mount ? *mount : MountState::kLost;
+  if (!mount) return status;
+  if (target.pod) {
+    TakeKernelsWord(parts, status);
+  } else if (*mount == MountState::kLost || target.phase == Phase::kLapsed) {
+    status.summary = ListedState::kLost;
+  } else if (target.phase == Phase::kDone) {
+    status.summary = ListedState::kPublished;
+  } else if (target.phase == Phase::kUnsent && target.record->owner != kManualOwner) {
+    status.summary = ListedState::kPending;
+  }
+  return status;
 }
 
-VolumeSummary SummarizeReadable(const MounterParts& parts, const VolumeState& state) {
-  if (!state.staging.Exists()) {
-    return state.attach == Phase::kDone && state.Users().empty() ? VolumeSummary::kAttached
-                                                                 : VolumeSummary::kUncertain;
+ListedState Summarize(const VolumeStatus& status) {
+  const VolumeState& state = status.state;
+  const auto has_target = [&](ListedState summary) {
+    return std::ranges::count(status.targets, summary, &TargetStatus::summary) > 0;
+  };
+  if (!status.problem.empty()) return ListedState::kUnreadable;
+  // A kubelet's driver may not stage, or may mount nothing when it does.
+  if (!state.own.record && (IsMounted(status.staging) || has_target(ListedState::kPublished))) {
+    return ListedState::kStaged;
   }
-  if (!state.record) {
-    // A kubelet's, which confirms nothing on disk. The mount is the best evidence there is.
-    const auto mounts = parts.mounts.AtOrUnder(state.staging_path);
-    return mounts && !mounts->empty() ? VolumeSummary::kStaged : VolumeSummary::kUncertain;
+  if (state.stage == Phase::kDone || state.stage == Phase::kSkipped) {
+    return status.staging == MountState::kLost ? ListedState::kUncertain : ListedState::kStaged;
   }
-  const auto lost = StagingIsLost(parts, state);
-  return state.stage == Phase::kDone && lost && !*lost ? VolumeSummary::kStaged
-                                                       : VolumeSummary::kUncertain;
+  if (status.in_use) return ListedState::kUncertain;
+  if (state.attach == Phase::kDone) return ListedState::kAttached;
+  return state.attach == Phase::kAbsent && has_target(ListedState::kPending)
+             ? ListedState::kPending
+             : ListedState::kUncertain;
 }
 
 // Why a staging directory is in use by something that its record does not name. Empty if it is not.
-std::string FindStagingProblem(const MounterParts& parts, VolumeState& state) {
+std::string FindStagingProblem(const MounterParts& parts, VolumeStatus& status) {
+  VolumeState& state = status.state;
+  const auto staging = StateOfStaging(parts, state);
+  status.staging = staging ? *staging : MountState::kLost;
   if (!state.staging.Exists()) {
-    const auto mounts = parts.mounts.AtOrUnder(state.staging_path);
-    if (!mounts) return mounts.error().message;
-    if (mounts->empty()) return "";
+    if (!staging) return staging.error().message;
+    if (!IsMounted(*staging)) return "";
     // A stage may have begun since we read, and its record comes before its mount.
     state.staging = ReadStagingRecord(parts.root.disk(), RecordBeside(state.staging_path));
     if (!state.staging.Exists()) return "something is mounted, and its record is gone";
@@ -72,37 +82,33 @@ std::string FindStagingProblem(const MounterParts& parts, VolumeState& state) {
 
 }  // namespace
 
-std::string_view NameOf(VolumeSummary summary) {
-  constexpr std::array<std::string_view, 5> kNames = {"attached", "staged", "uncertain",
-                                                      "unreadable", "pending"};
-  return kNames.at(static_cast<std::size_t>(summary));
+std::string_view NameOf(ListedState state) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"attached", "staged", "uncertain", "unreadable", "pending",
+                                       "published", "lost", "released"});
+  return kNames.at(static_cast<std::size_t>(state));
 }
 
-std::string_view NameOf(TargetSummary summary) {
-  constexpr std::array<std::string_view, 5> kNames = {"published", "uncertain", "lost", "released",
-                                                      "pending"};
-  return kNames.at(static_cast<std::size_t>(summary));
-}
-
-VolumeStatus StatusOf(const MounterParts& parts, VolumeState state) {
-  std::string staging_problem = FindStagingProblem(parts, state);
-  VolumeStatus status = {.state = std::move(state), .problem = std::move(staging_problem)};
-  status.volume = status.state.Identify();
-  status.unidentified = !status.problem.empty();
-  status.in_use = status.unidentified || status.state.IsRecordedInUse();
-  if (status.problem.empty()) status.problem = status.state.attachment.damage;
-  for (const Target& target : status.state.targets) {
-    status.targets.push_back(target.pod ? StatusOfPodTarget(parts, target)
-                                        : TargetStatus{target, Summarize(parts, target)});
+VolumeStatus StatusOf(const MounterParts& parts, VolumeState read) {
+  VolumeStatus status = {.state = std::move(read)};
+  const VolumeState& state = status.state;
+  status.problem = FindStagingProblem(parts, status);
+  status.volume = state.Identify();
+  status.in_use = !status.problem.empty() || state.IsRecordedInUse();
+  status.unidentified = !status.problem.empty() || (status.in_use && !status.volume);
+  if (status.problem.empty()) status.problem = state.attachment.damage;
+  if (status.problem.empty() && status.in_use) status.problem = state.own.damage;
+  const bool has_users = !state.Users().empty();
+  for (const Target& target : state.targets) {
+    // Beside other users no unmount is unfinished, so a released record would only puzzle.
+    if (target.released && has_users) continue;
+    status.targets.push_back(StatusOfTarget(parts, target));
     if (status.problem.empty()) status.problem = target.damage;
   }
-  if (status.in_use && !status.volume) status.unidentified = true;
-  status.summary =
-      status.problem.empty() ? SummarizeReadable(parts, status.state) : VolumeSummary::kUnreadable;
-  // A kubelet's driver may not stage, or may mount nothing when it does.
-  if (status.problem.empty() && !status.state.record &&
-      std::ranges::any_of(status.targets, ServesAPod)) {
-    status.summary = VolumeSummary::kStaged;
+  status.summary = Summarize(status);
+  if (status.problem.empty() && state.stage == Phase::kDone &&
+      status.staging == MountState::kLost) {
+    status.problem = "its staging mount is lost";
   }
   return status;
 }
@@ -125,7 +131,7 @@ Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
 }
 
 bool VolumeStatus::HasStagingPath() const {
-  if (state.key.driver_directory() == kUnnamedDirectory) return false;
+  if (!state.place.exists) return false;
   return state.staging.Exists() || std::ranges::none_of(state.targets, [](const Target& target) {
            return target.pod && target.pod->is_inline;
          });
@@ -160,11 +166,12 @@ Result<std::optional<std::string>> DriverOfHandle(const MounterParts& parts,
     const std::string driver = state.key.DriverName();
     if (!CheckDriverName(driver)) continue;
     leftover = driver;
-    if (state.creation || StatusOf(parts, std::move(state)).IsPresent()) drivers.push_back(driver);
+    if (state.creation.Exists() || StatusOf(parts, std::move(state)).IsPresent())
+      drivers.push_back(driver);
   }
   if (drivers.size() > 1) {
     return Usage("several drivers have a volume {}: {}", Quoted(handle), Join(drivers, ", "))
-        .WithHint("choose one with --driver");
+        .WithHint("choose one", {.option = "driver"});
   }
   return drivers.empty() ? leftover : drivers.front();
 }

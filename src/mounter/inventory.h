@@ -7,27 +7,38 @@
 #include <string_view>
 #include <vector>
 
-#include "mounter/mounter.h"
+#include "mounter/parts.h"
 #include "volume/state.h"
 
 namespace csi_shim {
 
-// kPending: the daemon is asked for it, and it has no record yet.
-enum class VolumeSummary { kAttached, kStaged, kUncertain, kUnreadable, kPending };
-enum class TargetSummary { kPublished, kUncertain, kLost, kReleased, kPending };
+// What `list` calls a volume or a target. kPending: the daemon is asked for it, and no call has
+// been sent.
+enum class ListedState {
+  kAttached,
+  kStaged,
+  kUncertain,
+  kUnreadable,
+  kPending,
+  // Of targets alone, which can also be kUncertain and kPending.
+  kPublished,
+  kLost,
+  kReleased
+};
 
-std::string_view NameOf(VolumeSummary summary);
-std::string_view NameOf(TargetSummary summary);
+std::string_view NameOf(ListedState state);
 
 struct TargetStatus {
   Target target;
-  TargetSummary summary = TargetSummary::kUncertain;
+  ListedState summary = ListedState::kUncertain;
+  MountState mount = MountState::kBare;
 };
 
 struct VolumeStatus {
   VolumeState state;
   std::optional<VolumeId> volume;  // Unset when nothing can tell.
-  VolumeSummary summary = VolumeSummary::kUncertain;
+  ListedState summary = ListedState::kUncertain;
+  MountState staging = MountState::kBare;
   bool in_use = false;
   // In use, without a staging record that says by what.
   bool unidentified = false;

@@ -1,31 +1,14 @@
+#include <tuple>
+
+#include "base/check.h"
 #include "mounter/holders.h"
-#include "mounter/kernel_checks.h"
-#include "mounter/pod_binds.h"
+#include "mounter/observe.h"
 #include "mounter/steps.h"
+#include "store/pod_release.h"
 #include "store/target_claims.h"
 
 namespace csi_shim {
 namespace {
-
-template <typename T>
-Result<T> OrRetry(Result<T> result) {
-  if (result) return result;
-  return result.error().As(ErrorCode::kRetry);
-}
-
-Error ContentInTheWay(const AbsolutePath& target) {
-  return Refused("{} is not mounted and has content, which a driver could hide or delete", target)
-      .WithHint("move that content away first");
-}
-
-// Whether the files in an unmounted target are the user's, and so must be kept from the driver.
-Result<bool> HoldsUserContent(const VolumeJob& job, const AbsolutePath& path) {
-  const Target* target = job.state().FindTarget(path);
-  if (target->record && !target->record->options.verify && target->phase != Phase::kUnsent) {
-    return false;
-  }
-  return !CSI_TRY(TargetIsOccupied(job.parts(), path)) && CSI_TRY(HasContent(job.parts(), path));
-}
 
 // They are not synced: a power cut that takes them takes the mount too.
 Result<void> MakeParents(Disk& disk, const AbsolutePath& path) {
@@ -36,151 +19,131 @@ Result<void> MakeParents(Disk& disk, const AbsolutePath& path) {
 }
 
 // The driver should have removed it. Whatever is not empty stays.
-Result<void> RemoveMountPointAndRelease(VolumeJob& job, const AbsolutePath& target) {
+Result<void> RemoveMountPoint(Job& job, const AbsolutePath& path) {
   Disk& disk = job.parts().root.disk();
-  if (CSI_TRY(HasContent(job.parts(), target))) {
-    job.outcome().notes.push_back(fmt::format("kept the files in {}", target));
-  } else if (const auto removed = CSI_TRY(disk.KindOf(target)) == FileKind::kEmptyFile
-                                      ? disk.Unlink(target)
-                                      : disk.RemoveEmptyDirectory(target);
-             !removed) {
-    job.outcome().notes.push_back(removed.error().message);
-  }
-  return job.records().ReleaseTarget(target);
-}
-
-Result<void> CallUnpublish(VolumeJob& job, const AbsolutePath& target) {
-  Driver* driver = CSI_TRY(job.FindDriver());
-  CSI_TRY(job.records().SetTargetPhase(target, Phase::kUncertain));
-  CSI_TRY(UndoPodBinds(job, target));
-  CSI_TRY(
-      PeelMounts(job, target, [&] { return driver->Unpublish(job.volume(), target, job.call()); }));
-  if (!CSI_TRY(TargetIsOccupied(job.parts(), target))) return {};
-  return Retry("the driver answered OK, but the device is still at {}", target)
-      .WithHint("the volume stays in use; remove that file, then repeat this");
-}
-
-Result<void> CheckStillWritable(const VolumeJob& job, const TargetRecord& target) {
-  const VolumeState& state = job.state();
-  if (target.options.read_only || !state.record || !state.record->look ||
-      state.record->look->read_only) {
+  if (CSI_TRY(HasContent(job.parts(), path))) {
+    job.Note(fmt::format("kept the files in {}", path));
     return {};
   }
-  const auto staged = CSI_TRY(job.parts().mounts.Find(state.staging_path));
-  if (!staged || !staged->read_only) return {};
-  return Refused("its filesystem has gone read-only since it was staged, and needs a restage")
-      .WithHint("unmount its targets, unstage it and mount it again; or ask for --read-only");
+  const bool is_file = CSI_TRY(disk.KindOf(path)) == FileKind::kEmptyFile;
+  const auto removed = is_file ? disk.Unlink(path) : disk.RemoveEmptyDirectory(path);
+  if (!removed) job.Note(removed.error().message);
+  return {};
 }
 
-// kFailed if the kernel belies the driver's OK, and kRetry if it cannot be asked.
-Result<void> CheckPublished(const VolumeJob& job, const TargetRecord& target) {
+// Fails with kFailed if the kernel belies the driver's OK, and with kRetry if it cannot be asked.
+Result<void> VerifyPublish(const Job& job, const TargetRecord& target) {
   if (!target.options.verify) return {};
-  const auto mount = CSI_TRY(OrRetry(job.parts().mounts.Find(target.path)));
-  const auto device_is_read_only = CSI_TRY(OrRetry(job.parts().host.IsReadOnlyDevice(target.path)));
-  if (!mount && !device_is_read_only) {
+  const auto mount = job.parts().mounts.Find(target.path);
+  const auto device_is_read_only = job.parts().host.IsReadOnlyDevice(target.path);
+  if (!mount) return mount.error().As(ErrorCode::kRetry);
+  if (!device_is_read_only) return device_is_read_only.error().As(ErrorCode::kRetry);
+  if (!*mount && !*device_is_read_only) {
     return Failed("the driver answered OK, but nothing is mounted at {}", target.path)
         .WithHint(
-            "the driver and csi-shim must see the root and the target at the same paths, "
-            "with shared mount propagation; if this driver never mounts, use --no-verify");
+            "the driver and csi-shim must see the root and the target at the same paths, with "
+            "shared mount propagation; if this driver never mounts, do not verify",
+            {.option = "verify"});
   }
   // A read-only bind of a device file can still be written through.
-  const bool is_read_only = device_is_read_only ? *device_is_read_only : mount->read_only;
+  const bool is_read_only = *device_is_read_only ? **device_is_read_only : (*mount)->read_only;
   if (target.options.read_only && !is_read_only) {
     return Failed("the driver was asked for read-only, and made {} writable", target.path)
-        .WithHint("use a driver that honours read-only, or leave out --read-only");
+        .WithHint("use a driver that honours read-only, or leave it out", {.option = "readOnly"});
   }
   return {};
 }
 
 // For a driver that cannot apply a group itself.
-Result<void> ApplyGroup(VolumeJob& job, const TargetRecord& target, const VolumeRequest& request) {
-  const auto group = job.settings().options.fs_group;
+Result<void> ApplyGroup(Job& job, const AbsolutePath& path, const VolumeRequest& request) {
+  const auto group = job.driver().settings().options.fs_group;
   if (!group || request.mount_group || request.block || request.read_only) return {};
-  const auto mount = CSI_TRY(job.parts().mounts.Find(target.path));
+  const auto mount = CSI_TRY(job.parts().mounts.Find(path));
   if (mount && mount->read_only) return {};
-  return job.parts().host.GiveToGroup(target.path, *group, job.call());
+  return job.parts().host.GiveToGroup(path, *group, job.call());
 }
 
-Result<void> RunPublish(VolumeJob& job, const AbsolutePath& path) {
-  const TargetRecord target = job.state().FindTarget(path)->record.value();
-  const bool is_first = job.state().FindTarget(path)->phase == Phase::kUnsent;
-  Driver* driver = CSI_TRY(job.FindDriver());
-  VolumeRequest request = CSI_TRY(job.BuildRequest(SecretsUse::kPublish));
-  request.read_only = target.options.read_only;
-  for (const auto& [key, value] : target.options.context) request.context[key] = value;
-  VolumePaths paths = {.path = path};
-  if (driver->traits().stages) paths.staging = job.state().staging_path;
-
-  // The steps before this one took time, so look again.
-  if (CSI_TRY(HoldsUserContent(job, path))) return ContentInTheWay(path);
-  CSI_TRY(CheckStillWritable(job, target));
-  CSI_TRY(MakeParents(job.parts().root.disk(), path));
-  const bool was_missing = CSI_TRY(job.parts().root.disk().KindOf(path)) == FileKind::kMissing;
-  CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
-
-  if (const auto published = driver->Publish(request, paths, job.call()); !published) {
-    const bool is_certain = is_first && published.error().code != ErrorCode::kRetry &&
-                            !CSI_TRY(TargetIsOccupied(job.parts(), path)) &&
-                            CSI_TRY(job.parts().mounts.AtOrUnder(path)).empty();
-    if (!is_certain) return LeftUncertain(job, published.error(), UmountCommand(path));
-    // No OK of the driver's covers this rmdir, and a directory that was there is the user's.
-    const bool may_remove = was_missing && CheckUnmountedEverywhere(job.parts(), path);
-    CSI_TRY(may_remove ? RemoveMountPointAndRelease(job, path) : job.records().ReleaseTarget(path));
-    return job.Redact(published.error());
+Error AfterFailedPublish(Job& job, const Error& error, bool is_first, bool was_missing) {
+  const AbsolutePath& path = job.goal().target;
+  const auto state = StateOfTarget(job.parts(), path, nullptr);
+  const auto below = job.parts().mounts.AtOrUnder(path);
+  const bool is_mounted = !state || IsMounted(*state) || !below || !below->empty();
+  const Aftermath aftermath = AfterFailedCall(error, is_first, is_mounted);
+  std::ignore = job.records().SetTargetPhase(path, aftermath.phase);
+  // No OK of the driver's covers this rmdir, and a directory that was there is the user's.
+  if (aftermath.phase == Phase::kUnsent && was_missing &&
+      CheckUnmountedEverywhere(job.parts(), path)) {
+    std::ignore = RemoveMountPoint(job, path);
   }
-  if (auto checked = CheckPublished(job, target); !checked) {
-    if (checked.error().code == ErrorCode::kRetry) return checked;
-    // The target was empty a moment ago, so any files in it now are the driver's.
-    if (const auto undone = CallUnpublish(job, path); !undone) {
-      return undone.error().While(checked.error().message + "; undoing that");
-    }
-    CSI_TRY(RemoveMountPointAndRelease(job, path));
-    return checked;
-  }
-  if (const auto walked = ApplyGroup(job, target, request); !walked) {
-    return LeftUncertain(job, walked.error(), UmountCommand(path));
-  }
-  const auto confirmed = job.records().SetTargetPhase(path, Phase::kDone);
-  return confirmed ? confirmed : LeftUncertain(job, confirmed.error(), UmountCommand(path));
-}
-
-Result<void> CheckMayUnpublish(const VolumeJob& job, const AbsolutePath& path) {
-  if (const Target* target = job.state().FindTarget(path); !target->record) {
-    return Refused("its record is unreadable: {}", target->damage)
-        .WithHint(target->pod ? "csi-shim doctor says how to mend it"
-                              : "if the target is yours, add --force");
-  }
-  if (!CSI_TRY(HoldsUserContent(job, path))) return {};
-  return ContentInTheWay(path).WithHint(
-      "move that content away, or add --force to keep it and drop the record without a call");
+  return aftermath.is_final ? error : LeftUncertain(job, error);
 }
 
 }  // namespace
 
-Result<void> PublishStep(VolumeJob& job, const AbsolutePath& target) {
-  return job.Take(Step::kPublish, [&] { return RunPublish(job, target); });
-}
+Result<void> TakePublish(Job& job) {
+  const VolumeState& state = job.state();
+  const AbsolutePath& path = job.goal().target;
+  CSI_CHECK(state.staging.record && state.FindUser(path) != nullptr);
+  const TargetRecord target = state.FindUser(path)->record.value();
+  const Phase before = state.FindUser(path)->phase;
+  Driver* driver = CSI_TRY(job.driver().FindDriver());
+  VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kPublish));
+  request.read_only = target.options.read_only;
+  for (const auto& [key, value] : target.options.context) request.context[key] = value;
+  VolumePaths paths = {.path = path};
+  if (driver->traits().stages) paths.staging = state.staging_path;
 
-Result<void> ClearTarget(VolumeJob& job, const AbsolutePath& target) {
-  if (CSI_TRY(HoldsUserContent(job, target))) return ContentInTheWay(target);
-  return CallUnpublish(job, target);
-}
-
-Result<void> UnpublishStep(VolumeJob& job, const AbsolutePath& target) {
-  // The driver never heard of it, so whatever is at the path is not its doing, nor ours.
-  if (job.state().FindTarget(target)->phase == Phase::kUnsent) {
-    return job.operation().dry_run ? Result<void>() : job.records().ReleaseTarget(target);
+  CSI_TRY(MakeParents(job.parts().root.disk(), path));
+  const bool was_missing = CSI_TRY(job.parts().root.disk().KindOf(path)) == FileKind::kMissing;
+  if (MayHaveActed(before)) job.records().NoteRepublish(path);
+  CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
+  const auto published = job.driver().Send(
+      "publish", [&](const Call& call) { return driver->Publish(request, paths, call); });
+  if (!published) {
+    return AfterFailedPublish(job, published.error(), before == Phase::kUnsent, was_missing);
   }
-  if (!job.operation().force) CSI_TRY(CheckMayUnpublish(job, target));
-  return job.Take(Step::kUnpublish, [&]() -> Result<void> {
-    CSI_TRY(CallOrForce(
-        job, [&] { return ClearTarget(job, target); },
-        [&]() -> Result<void> {
-          CSI_TRY(CheckPodBindsAreGone(job, target));
-          return CheckUnmountedEverywhere(job.parts(), target);
-        }));
-    return RemoveMountPointAndRelease(job, target);
-  });
+  Result<void> confirmed = VerifyPublish(job, target);
+  if (!confirmed && confirmed.error().code == ErrorCode::kFailed) {
+    job.RejectPublish();
+    return confirmed;
+  }
+  if (confirmed) confirmed = ApplyGroup(job, path, request);
+  if (confirmed) confirmed = job.records().SetTargetPhase(path, Phase::kDone);
+  return confirmed ? confirmed : LeftUncertain(job, confirmed.error());
+}
+
+Result<void> TakeUnpublish(Job& job, const AbsolutePath& path) {
+  const MounterParts& parts = job.parts();
+  const Target& target = *job.state().FindTarget(path);
+  Driver* driver = CSI_TRY(job.driver().FindDriver());
+  const auto unpublish = [&] {
+    return job.driver().Send("unpublish", [&](const Call& call) {
+      return driver->Unpublish(job.driver().volume(), path, call);
+    });
+  };
+  if (target.released) {
+    // The path is no longer ours, so its lock must keep another volume from taking it meanwhile.
+    const auto lock = CSI_TRY(LockTargetPath(parts.root, path, job.call()));
+    return CSI_TRY(IsVacant(parts.root, path)) ? PeelMounts(job, path, unpublish) : Result<void>();
+  }
+  CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
+  if (target.pod) {
+    CSI_TRY(UnmountPodBinds(parts.mounts, *target.pod, job.call()));
+    CSI_TRY(CheckUnmountedEverywhere(parts, target.pod->binds));
+    CSI_TRY(RemovePodBindMountPoints(parts.root.disk(), *target.pod));
+  }
+  CSI_TRY(PeelMounts(job, path, unpublish));
+  if (CSI_TRY(parts.host.IsReadOnlyDevice(path))) {
+    return Retry("the driver answered OK, but the device is still at {}", path)
+        .WithHint("the volume stays in use; remove that file, then repeat this");
+  }
+  return job.records().SetTargetPhase(path, Phase::kUndone);
+}
+
+Result<void> ReleaseTarget(Job& job, const AbsolutePath& path) {
+  // If the driver never heard of it, whatever is at the path is not its doing, nor ours.
+  if (job.state().FindUser(path)->phase != Phase::kUnsent) CSI_TRY(RemoveMountPoint(job, path));
+  return job.records().ReleaseTarget(path);
 }
 
 }  // namespace csi_shim

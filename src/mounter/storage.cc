@@ -1,5 +1,6 @@
 // Mounter's operations on the storage itself: create, delete, expand and stats.
-#include "mounter/kernel_checks.h"
+#include "mounter/mounter.h"
+#include "mounter/observe.h"
 #include "mounter/steps.h"
 #include "volume/options.h"
 
@@ -8,51 +9,41 @@ namespace {
 
 constexpr int kFailedPrecondition = 9;  // The gRPC status.
 
-Result<std::shared_ptr<Provisioner>> RequireProvisioner(VolumeJob& job) {
-  auto provisioner = CSI_TRY(job.FindProvisioner());
+Result<std::shared_ptr<Provisioner>> RequireProvisioner(Job& job) {
+  auto provisioner = CSI_TRY(job.driver().FindProvisioner());
   if (provisioner) return provisioner;
   return Failed("the driver's socket has no controller service")
-      .WithHint("name the controller's socket with --controller-endpoint");
+      .WithHint("name the controller's socket", {.option = "controllerEndpoint"});
 }
 
 // Where the driver can be asked about a volume: at a target if there is one, else at its staging
 // path. Nothing if it is not on this node for certain.
-Result<std::optional<VolumePaths>> LivePathsOf(VolumeJob& job) {
+Result<std::optional<VolumePaths>> LivePathsOf(Job& job) {
   const VolumeState& state = job.state();
   if (!state.staging.record) return std::nullopt;
   std::optional<AbsolutePath> staging;
-  if (CSI_TRY(job.FindDriver())->traits().stages) staging = state.staging_path;
+  if (CSI_TRY(job.driver().FindDriver())->traits().stages) staging = state.staging_path;
 
   std::optional<VolumePaths> paths;
-  const bool is_staged = state.record ? state.stage == Phase::kDone : true;
-  if (staging && is_staged && !CSI_TRY(StagingIsLost(job.parts(), state)))
+  const bool is_staged =
+      !state.own.record || state.stage == Phase::kDone || state.stage == Phase::kSkipped;
+  if (staging && is_staged && CSI_TRY(StateOfStaging(job.parts(), state)) != MountState::kLost) {
     paths = {*staging, staging};
+  }
   for (const Target* user : state.Users()) {
     if (user->phase != Phase::kDone || !user->record) continue;
-    if (CSI_TRY(TargetIsLost(job.parts(), *user))) continue;
+    const AbsolutePath& path = user->record->path;
+    if (CSI_TRY(StateOfTarget(job.parts(), path, user)) == MountState::kLost) continue;
     // A filesystem cannot be grown through a read-only mount.
-    if (!user->record->options.read_only) return VolumePaths{user->record->path, staging};
-    if (!paths || job.settings().options.block == true) paths = {user->record->path, staging};
+    if (!user->record->options.read_only) return VolumePaths{path, staging};
+    if (!paths || job.driver().settings().options.block == true) paths = {path, staging};
   }
   return paths;
 }
 
-// False if it has to wait for the next stage.
-Result<bool> GrowFilesystem(VolumeJob& job, std::int64_t bytes) {
-  const auto paths = CSI_TRY(LivePathsOf(job));
-  if (!paths) return false;
-  const VolumeRequest request = CSI_TRY(job.BuildRequest(SecretsUse::kNodeExpand));
-  const auto grown =
-      CSI_TRY(job.FindDriver())->ExpandFilesystem(request, *paths, bytes, job.call());
-  if (!grown && grown.error().grpc_status == kFailedPrecondition) return false;
-  if (!grown) return job.Redact(grown.error());
-  CSI_TRY(job.records().SavePendingSize(std::nullopt));
-  return true;
-}
-
 // A repeated create keeps what it leaves out. Where it differs, the driver has just agreed to that.
-Result<void> RememberCreation(VolumeJob& job, Settings settings) {
-  if (const auto& earlier = job.state().creation) {
+Result<void> RememberCreation(Job& job, Settings settings) {
+  if (const auto& earlier = job.state().creation.record) {
     const auto merged = Inherit(earlier->options, Commitment::kCreated, settings.options,
                                 /*driver_has_multi_writer=*/false);
     if (merged) settings.options = *merged;
@@ -60,19 +51,20 @@ Result<void> RememberCreation(VolumeJob& job, Settings settings) {
   return job.records().SaveCreation(settings);
 }
 
-Result<void> RunExpand(VolumeJob& job, ExpandOutcome& expansion) {
-  const bool node_expands = CSI_TRY(job.FindDriver())->traits().expands;
+Result<void> RunExpand(Job& job, ExpandOutcome& expansion) {
+  DriverSession& driver = job.driver();
+  const bool node_expands = CSI_TRY(driver.FindDriver())->traits().expands;
   std::optional<Growth> growth;
-  if (const auto provisioner = CSI_TRY(job.FindProvisioner())) {
-    const VolumeRequest request = CSI_TRY(job.BuildRequest(SecretsUse::kController));
-    const auto grown = provisioner->ExpandStorage(request, expansion.bytes, job.call());
-    if (!grown) return job.Redact(grown.error());
-    growth = *grown;
+  if (const auto provisioner = CSI_TRY(driver.FindProvisioner())) {
+    const VolumeRequest request = CSI_TRY(driver.BuildRequest(SecretsUse::kController));
+    growth = CSI_TRY(driver.Send("expand", [&](const Call& call) {
+      return provisioner->ExpandStorage(request, expansion.bytes, call);
+    }));
   }
   if (!growth && !node_expands) return Failed("the driver does not expand volumes");
   if (growth) expansion.bytes = std::max(expansion.bytes, growth->bytes);
   if (!node_expands || (growth && !growth->needs_node_expansion)) return {};
-  if (!growth && !job.state().HasRecords() && !job.state().creation) {
+  if (!growth && !job.state().HasRecords() && !job.state().creation.Exists()) {
     return Refused("the driver grows only a volume that is on this node")
         .WithHint("mount it first");
   }
@@ -83,31 +75,36 @@ Result<void> RunExpand(VolumeJob& job, ExpandOutcome& expansion) {
 
 }  // namespace
 
-void FinishExpansion(VolumeJob& job) {
-  const auto bytes = job.state().pending_size;
-  if (!bytes) return;
-  if (const auto grown = GrowFilesystem(job, *bytes); !grown) {
-    job.outcome().notes.push_back("its filesystem is yet to grow: " + grown.error().message);
-  }
+Result<bool> GrowFilesystem(Job& job, std::int64_t bytes) {
+  const auto paths = CSI_TRY(LivePathsOf(job));
+  if (!paths) return false;
+  Driver* driver = CSI_TRY(job.driver().FindDriver());
+  const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kNodeExpand));
+  const auto grown = job.driver().Send("grow", [&](const Call& call) {
+    return driver->ExpandFilesystem(request, *paths, bytes, call);
+  });
+  if (!grown && grown.error().grpc_status == kFailedPrecondition) return false;
+  CSI_TRY(grown);
+  CSI_TRY(job.records().SavePendingSize(std::nullopt));
+  return true;
 }
 
 Result<NewVolume> Mounter::Create(const VolumeId& named, std::optional<std::int64_t> bytes,
                                   const StringMap& parameters, const VolumeOptions& options,
                                   const Operation& operation) const {
-  CSI_TRY(CheckOptions(options));
   CSI_TRY(CheckOptions(VolumeOptions{.context = parameters}));
   NewVolume created;
   Settings settings;
   // A name is no handle yet, though most often the same text, so its lock is as good as any.
-  CSI_TRY(RunJob(parts_, operation, "creating", named, [&](VolumeJob& job) -> Result<void> {
-    CSI_TRY(job.Settle(options));
+  CSI_TRY(RunLocked("creating", {named, options}, operation, [&](Job& job) -> Result<void> {
+    CSI_TRY(job.driver().ResolveOptions(options));
     const auto provisioner = CSI_TRY(RequireProvisioner(job));
-    const VolumeRequest request = CSI_TRY(job.BuildRequest(SecretsUse::kController));
+    const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kController));
     if (operation.dry_run) return {};
-    auto reply = provisioner->Create(request, bytes, parameters, job.call());
-    if (!reply) return job.Redact(reply.error());
-    created = std::move(*reply);
-    settings = {{named.driver, created.handle}, options, job.settings().endpoints};
+    created = CSI_TRY(job.driver().Send("create", [&](const Call& call) {
+      return provisioner->Create(request, bytes, parameters, call);
+    }));
+    settings = {{named.driver, created.handle}, options, job.driver().settings().endpoints};
     created.context = Seal(created.context, request.secrets);
     created.context.merge(options.context.value_or(StringMap()));
     if (!created.context.empty()) settings.options.context = created.context;
@@ -117,25 +114,25 @@ Result<NewVolume> Mounter::Create(const VolumeId& named, std::optional<std::int6
   if (const auto valid = CheckHandle(created.handle); !valid) {
     return Failed("creating {}: the driver's reply: {}", DisplayName(named), valid.error().message);
   }
-  const auto saved = RunJob(parts_, operation, "remembering the new volume", settings.volume,
-                            [&](VolumeJob& job) { return RememberCreation(job, settings); });
-  if (!saved) return saved.error().As(ErrorCode::kRetry).WithHint("it exists; repeat this");
-  return created;
+  const auto saved = RunLocked("remembering the new volume", {settings.volume}, operation,
+                               [&](Job& job) { return RememberCreation(job, settings); });
+  if (saved) return created;
+  return saved.error()
+      .As(ErrorCode::kRetry)
+      .WithHint("it exists; repeat this, or delete it",
+                {.operation = "delete", .volume = settings.volume});
 }
 
 Result<void> Mounter::Delete(const VolumeId& volume, const VolumeOptions& options,
                              const Operation& operation) const {
-  CSI_TRY(RunJob(parts_, operation, "deleting", volume, [&](VolumeJob& job) -> Result<void> {
-    CSI_TRY(CheckNotInUse(job));
-    if (job.state().attachment.Exists()) {
-      return Refused("it is attached").WithHint("first run: " + job.CommandFor("detach"));
-    }
-    CSI_TRY(job.Settle(options));
+  CSI_TRY(RunLocked("deleting", {volume, options}, operation, [&](Job& job) -> Result<void> {
+    CSI_TRY(job.Run({Goal::Kind::kDelete}));
+    job.driver().ResolveSecrets(options);
     const auto provisioner = CSI_TRY(RequireProvisioner(job));
-    const Secrets secrets = CSI_TRY(job.ReadSecrets(SecretsUse::kController));
+    const Secrets secrets = CSI_TRY(job.driver().ReadSecrets(SecretsUse::kController));
     if (operation.dry_run) return {};
-    const auto deleted = provisioner->Delete(volume, secrets, job.call());
-    if (!deleted) return job.Redact(deleted.error());
+    CSI_TRY(job.driver().Send(
+        "delete", [&](const Call& call) { return provisioner->Delete(volume, secrets, call); }));
     return job.records().ForgetCreation();
   }));
   return {};
@@ -145,26 +142,25 @@ Result<ExpandOutcome> Mounter::Expand(const VolumeId& volume, std::int64_t bytes
                                       const VolumeOptions& options,
                                       const Operation& operation) const {
   ExpandOutcome expansion = {.bytes = bytes};
-  CSI_TRY(RunJob(parts_, operation, "expanding", volume, [&](VolumeJob& job) -> Result<void> {
-    CSI_TRY(job.Settle(options));
+  CSI_TRY(RunLocked("expanding", {volume, options}, operation, [&](Job& job) -> Result<void> {
+    CSI_TRY(job.driver().ResolveOptions(options));
     return operation.dry_run ? Result<void>() : RunExpand(job, expansion);
   }));
   return expansion;
 }
 
 Result<VolumeStats> Mounter::Stats(const VolumeId& volume, const Operation& operation) const {
-  Operation looking = operation;
-  looking.dry_run = true;
+  Operation reading = operation;
+  reading.dry_run = true;
   VolumeStats stats;
-  CSI_TRY(RunJob(parts_, looking, "measuring", volume, [&](VolumeJob& job) -> Result<void> {
+  CSI_TRY(RunLocked("measuring", {volume}, reading, [&](Job& job) -> Result<void> {
     const auto paths = CSI_TRY(LivePathsOf(job));
     if (!paths) return Refused("it is not staged or published").WithHint("mount it first");
-    Driver* driver = CSI_TRY(job.FindDriver());
+    Driver* driver = CSI_TRY(job.driver().FindDriver());
     if (!driver->traits().reports_stats) return Failed("the driver does not report usage");
-    auto reply = driver->Stats(volume, *paths, job.call());
-    if (!reply) return job.Redact(reply.error());
-    stats = std::move(*reply);
-    if (stats.condition) stats.condition->message = job.Redact(stats.condition->message);
+    stats = CSI_TRY(job.driver().Send(
+        "stats", [&](const Call& call) { return driver->Stats(volume, *paths, call); }));
+    if (stats.condition) stats.condition->message = job.driver().Redact(stats.condition->message);
     return {};
   }));
   return stats;

@@ -15,6 +15,5 @@ target_sources(csi_shim PUBLIC FILE_SET HEADERS
         ${csi_shim_SOURCE_DIR}/include/csi_shim/result.h
         ${csi_shim_SOURCE_DIR}/include/csi_shim/volume.h)
 set_target_properties(csi_shim PROPERTIES
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}
+  SOVERSION 1  # Raise it when a type in include/csi_shim changes its layout.
   EXPORT_COMPILE_COMMANDS OFF)

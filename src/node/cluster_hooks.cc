@@ -5,7 +5,7 @@ namespace {
 
 Error NeedsCluster(std::string_view what) {
   return Refused("{} from a Kubernetes cluster, which this process has not joined", what)
-      .WithHint("run csi-shim serve with --kubeconfig and --node-name");
+      .WithHint("leave it to the daemon that has joined it");
 }
 
 class OutsideCluster final : public Attacher {

@@ -32,7 +32,7 @@ std::string DriverDirectory::ControllerEndpointOf(const DriverQuery& query) cons
 }
 
 Result<CsiPlugin> DriverDirectory::Connect(const std::string& endpoint, const Call& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   auto& entry = by_endpoint_[endpoint];
   if (!entry) entry = std::make_shared<SharedFetch<CsiPlugin>>();
   const auto connection = entry;
@@ -45,7 +45,7 @@ Result<CsiPlugin> DriverDirectory::Connect(const std::string& endpoint, const Ca
     }
     if (!hosts_loop_driver()) {
       return Retry("this program does not host the built-in driver")
-          .WithHint("serve it with csi-shim loop-driver");
+          .WithHint("run csi-shim's loop-driver, and name its socket", {.option = "endpoint"});
     }
     return CsiPlugin::Adopt(options_.host_loop_driver(), endpoint, options_.on_aborted, call);
   };
@@ -63,12 +63,12 @@ Result<CsiPlugin> DriverDirectory::ConnectTo(const std::string& name, const std:
   CsiPlugin plugin = CSI_TRY(Connect(endpoint, call));
   if (plugin.name() == name) return plugin;
   return Refused("the driver at {} is {}, not {}", endpoint, plugin.name(), name)
-      .WithHint("name the right socket with --endpoint");
+      .WithHint("name the right socket", {.option = "endpoint"});
 }
 
 std::optional<CsiPlugin> DriverDirectory::FindRegistered(const std::string& name,
                                                          const Call& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (const auto known = found_by_scan_.find(name); known != found_by_scan_.end()) {
     if (known->second.IsUsable()) return known->second;
     found_by_scan_.erase(known);
@@ -126,7 +126,7 @@ Result<CsiPlugin> DriverDirectory::Search(const DriverQuery& query, const Call& 
   if (first_error) return *first_error;
   return Retry("no driver named {} is registered or listening under {}", query.name,
                root_.layout().root())
-      .WithHint("start the driver, or name its socket with --endpoint");
+      .WithHint("start the driver, or name its socket", {.option = "endpoint"});
 }
 
 Result<CsiPlugin> DriverDirectory::FindPlugin(const DriverQuery& query, const Call& call) {

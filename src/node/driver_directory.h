@@ -3,8 +3,8 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/shared_fetch.h"
 #include "csi/plugin.h"
 #include "discovery/registration_scan.h"
@@ -62,10 +62,11 @@ class DriverDirectory final : public DriverSource {
   const StateRoot& root_;
   DirectoryOptions options_;
 
-  std::mutex mutex_;
-  // Both guarded by mutex_. An entry is shared, so that connecting holds up no other socket.
-  std::map<std::string, std::shared_ptr<SharedFetch<CsiPlugin>>> by_endpoint_;
-  std::map<std::string, CsiPlugin> found_by_scan_;
+  Mutex mutex_;
+  // An entry is shared, so that connecting holds up no other socket.
+  std::map<std::string, std::shared_ptr<SharedFetch<CsiPlugin>>> by_endpoint_
+      CSI_GUARDED_BY(mutex_);
+  std::map<std::string, CsiPlugin> found_by_scan_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim

@@ -34,7 +34,7 @@ Result<void> Engine::CheckNoKubeletRuns() const {
   if (!AcceptsConnections(layout().KubeletSocket())) return {};
   return Refused("a kubelet is running on {}, and we cannot see what it is about to do",
                  layout().root())
-      .WithHint("stop it first, or add --ignore-kubelet");
+      .WithHint("stop it first, or ignore it", {.option = "ignoreKubelet"});
 }
 
 Result<AbsolutePath> Engine::ResolveStagingPath(std::string_view text) const {

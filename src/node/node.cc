@@ -1,7 +1,7 @@
 #include "csi_shim/node.h"
 
+#include "mounter/admission.h"
 #include "mounter/inventory.h"
-#include "mounter/target_checks.h"
 #include "node/engine.h"
 #include "node/user_input.h"
 

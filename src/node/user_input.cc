@@ -40,8 +40,10 @@ Result<std::string> NormalizeSecretsPath(const std::string& path) {
 }
 
 Result<VolumeOptions> Normalize(VolumeOptions options) {
-  for (auto* path : {&options.secrets_path, &options.controller_secrets_path}) {
-    if (*path) *path = CSI_TRY(NormalizeSecretsPath(**path));
+  for (const VolumeOption& option : kVolumeOptions) {
+    if (!option.IsPath()) continue;
+    auto& path = options.*std::get<VolumeOption::Member<std::string>>(option.member);
+    if (path) path = CSI_TRY(NormalizeSecretsPath(*path));
   }
   if (options.fs_type == "") options.fs_type.reset();
   CSI_TRY(CheckOptions(options));

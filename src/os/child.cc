@@ -7,6 +7,7 @@
 
 #include <climits>
 #include <csignal>
+#include <system_error>
 #include <thread>
 
 namespace csi_shim {
@@ -15,7 +16,12 @@ namespace {
 void KillAndReapLater(pid_t pid) {
   kill(-pid, SIGKILL);
   kill(pid, SIGKILL);
-  std::thread([pid] { TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0)); }).detach();
+  try {
+    std::thread([pid] { TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0)); }).detach();
+  } catch (const std::system_error&) {
+    // With no room for a thread, a zombie is better than an abort.
+    waitpid(pid, nullptr, WNOHANG);
+  }
 }
 
 }  // namespace

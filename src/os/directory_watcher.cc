@@ -29,7 +29,7 @@ DirectoryWatcher::DirectoryWatcher(AbsolutePath directory, Duration resync_perio
 
 std::shared_ptr<const AbsolutePath> DirectoryWatcher::AlsoWatch(const AbsolutePath& path) {
   auto destination = std::make_shared<const AbsolutePath>(path);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   destinations_.push_back(destination);
   WatchWayTo(path);
   return destination;
@@ -39,7 +39,7 @@ void DirectoryWatcher::Run(std::stop_token stop) {
   TimePoint next_rescan = std::chrono::steady_clock::now();
   std::string last_problem;
   while (!stop.stop_requested()) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     DirectoryChanges changes = ReadChanges();
     const TimePoint now = std::chrono::steady_clock::now();
     changes.rescan |= now >= next_rescan;
@@ -119,9 +119,11 @@ void DirectoryWatcher::Rewatch() {
   }
   Watch(*directory_, kTreeEvents);
   // The listener meets the same error when it looks, and reports it.
-  (void)WalkTree(*directory_, [&](const AbsolutePath& path, const TreeEntry& entry) {
-    if (entry.type == S_IFDIR && !entry.is_mount) Watch(path, kTreeEvents | IN_DONT_FOLLOW);
-  });
+  (void)WalkTree(*directory_,
+                 [&](const AbsolutePath& path, const TreeEntry& entry) CSI_REQUIRES(mutex_) {
+                   if (entry.type == S_IFDIR && !entry.is_mount)
+                     Watch(path, kTreeEvents | IN_DONT_FOLLOW);
+                 });
   for (const auto& [number, paths] : before) {
     if (!watches_.contains(number)) inotify_rm_watch(inotify_.get(), number);
   }

@@ -4,12 +4,12 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <stop_token>
 #include <thread>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/path.h"
 #include "base/time.h"
 #include "base/unique_fd.h"
@@ -43,22 +43,24 @@ class DirectoryWatcher {
   using Watches = std::map<int, std::set<AbsolutePath>>;
 
   void Run(std::stop_token stop);
-  DirectoryChanges ReadChanges();
+  DirectoryChanges ReadChanges() CSI_REQUIRES(mutex_);
   // Whether the event may have changed which directories need a watch.
-  bool Interpret(const AbsolutePath& path, std::uint32_t mask, DirectoryChanges& changes);
-  void Rewatch();
-  void WatchWayTo(const AbsolutePath& path);
-  void Watch(const AbsolutePath& directory, std::uint32_t mask);
+  bool Interpret(const AbsolutePath& path, std::uint32_t mask, DirectoryChanges& changes)
+      CSI_REQUIRES(mutex_);
+  void Rewatch() CSI_REQUIRES(mutex_);
+  void WatchWayTo(const AbsolutePath& path) CSI_REQUIRES(mutex_);
+  void Watch(const AbsolutePath& directory, std::uint32_t mask) CSI_REQUIRES(mutex_);
 
   const std::shared_ptr<const AbsolutePath> directory_;
   const Duration resync_period_;
   const Listener listener_;
 
-  std::mutex mutex_;  // Guards the four below. Only the thread changes inotify_.
-  UniqueFd inotify_;
-  Watches watches_;
-  std::vector<std::weak_ptr<const AbsolutePath>> destinations_;  // directory_, and AlsoWatch's.
-  int exhausted_ = 0;                                            // The errno of a missing watch.
+  Mutex mutex_;
+  UniqueFd inotify_;  // Only the thread changes it, under mutex_.
+  Watches watches_ CSI_GUARDED_BY(mutex_);
+  std::vector<std::weak_ptr<const AbsolutePath>> destinations_
+      CSI_GUARDED_BY(mutex_);                 // directory_, and AlsoWatch's.
+  int exhausted_ CSI_GUARDED_BY(mutex_) = 0;  // The errno of a missing watch.
 
   std::jthread thread_;
 };

@@ -86,7 +86,7 @@ struct KernelMounts::Snapshot {
 };
 
 Result<std::shared_ptr<const KernelMounts::Snapshot>> KernelMounts::Current() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!changes_) changes_.Reset(open(kOwnTable, O_RDONLY | O_CLOEXEC));
   pollfd changed = {.fd = changes_.get(), .events = POLLPRI};
   if (!changes_ || poll(&changed, 1, 0) != 0) snapshot_.reset();
@@ -99,7 +99,7 @@ Result<std::shared_ptr<const KernelMounts::Snapshot>> KernelMounts::Current() co
 }
 
 MountTracker* KernelMounts::Tracker() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (parses_left_ > 0) return nullptr;
   if (!tracker_) {
     auto events = MountEvents::Open();

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "base/mutex.h"
 #include "base/unique_fd.h"
 #include "volume/mount_table.h"
 
@@ -30,11 +29,12 @@ class KernelMounts final : public MountTable {
   // Null until it has begun, or if it cannot.
   MountTracker* Tracker() const;
 
-  mutable std::mutex mutex_;  // Guards all below.
-  mutable UniqueFd changes_;
-  mutable std::shared_ptr<const Snapshot> snapshot_;
-  mutable int parses_left_ = 8;
-  mutable std::optional<std::shared_ptr<MountTracker>> tracker_;  // Set once it has been tried.
+  mutable Mutex mutex_;
+  mutable UniqueFd changes_ CSI_GUARDED_BY(mutex_);
+  mutable std::shared_ptr<const Snapshot> snapshot_ CSI_GUARDED_BY(mutex_);
+  mutable int parses_left_ CSI_GUARDED_BY(mutex_) = 8;
+  mutable std::optional<std::shared_ptr<MountTracker>> tracker_
+      CSI_GUARDED_BY(mutex_);  // Set once it has been tried.
 };
 
 }  // namespace csi_shim

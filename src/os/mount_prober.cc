@@ -12,6 +12,7 @@
 #include <span>
 
 #include "os/forked_task.h"
+#include "os/system_clock.h"
 
 namespace csi_shim {
 namespace {
@@ -69,9 +70,10 @@ void ProbeFreeSlots(const std::vector<AbsolutePath>& paths, std::span<ProbeSlot>
   }
 }
 
-// Returns when every slot is answered, or the last one taken has had its time.
+// Returns when every slot is answered, or the last one that a child could take has had its time.
 Result<std::list<Child>> RunProbes(const std::vector<AbsolutePath>& paths,
-                                   std::span<ProbeSlot> slots, const Call& call) {
+                                   std::span<ProbeSlot> slots, std::size_t most_children,
+                                   const Call& call) {
   constexpr Duration kPatience{50};
   std::list<Child> workers;
   TimePoint give_up = DeadlineOf(call);
@@ -81,62 +83,89 @@ Result<std::list<Child>> RunProbes(const std::vector<AbsolutePath>& paths,
     const TimePoint now = std::chrono::steady_clock::now();
     const auto free = std::ranges::count_if(slots, [](auto& slot) { return slot.taken_by == 0; });
     if (free != last_free) give_up = DeadlineOf(call);
-    if (free == 0 && now >= give_up) return workers;
-    if (free > 0 && (free == last_free || workers.empty())) {
+    const bool may_fork = free > 0 && workers.size() < most_children;
+    if (!may_fork && now >= give_up) return workers;
+    if (may_fork && (free == last_free || workers.empty())) {
       auto task = Fork([&](int) { ProbeFreeSlots(paths, slots); });
-      if (!task) return task.error().While("probing mounts").As(ErrorCode::kRetry);
-      workers.push_back(std::move(task->child));
+      if (!task && workers.empty())
+        return task.error().While("probing mounts").As(ErrorCode::kRetry);
+      if (task) workers.push_back(std::move(task->child));
+      if (!task) most_children = workers.size();
     }
     last_free = free;
     std::vector<int> exits;
     for (Child& worker : workers) {
       if (!worker.Wait(now)) exits.push_back(worker.exit_fd());
     }
+    // With no child left, only one that was killed can have left a slot unanswered.
+    if (exits.empty() && !may_fork) return workers;
     if (!exits.empty()) WaitUntilReadable(exits, now + kPatience, call.stop);
   }
 }
 
 }  // namespace
 
-bool MountProber::HasStuckProbe(const AbsolutePath& mount_point) {
-  const std::lock_guard lock(mutex_);
+std::size_t MountProber::CountStuck() {
+  const MutexLock lock(mutex_);
   for (auto probe = stuck_.begin(); probe != stuck_.end();) {
     probe = probe->second.Wait(TimePoint()) ? stuck_.erase(probe) : std::next(probe);
   }
+  return stuck_.size();
+}
+
+bool MountProber::HasStuckProbe(const AbsolutePath& mount_point) {
+  const MutexLock lock(mutex_);
   return !stuck_.empty() && stuck_.contains(MountIdOf(mount_point));
 }
 
-Result<std::vector<MountHealth>> MountProber::Probe(const std::vector<AbsolutePath>& mount_points,
-                                                    const Call& call) {
-  std::vector<MountHealth> health(mount_points.size(), {.state = MountHealth::State::kHung});
+Result<std::vector<std::size_t>> MountProber::ProbeWave(
+    const std::vector<AbsolutePath>& mount_points, const std::vector<std::size_t>& wave,
+    const Call& call, std::vector<MountHealth>& health) {
   std::vector<AbsolutePath> paths;
-  std::vector<std::size_t> positions;
-  for (std::size_t i = 0; i < mount_points.size(); ++i) {
-    if (HasStuckProbe(mount_points[i])) continue;
-    paths.push_back(mount_points[i]);
-    positions.push_back(i);
-  }
-  if (paths.empty()) return health;
-
+  paths.reserve(wave.size());
+  for (const std::size_t position : wave) paths.push_back(mount_points[position]);
   const SharedSlots slots(paths.size());
   if (!slots) return OsError("mapping", "memory for a probe").As(ErrorCode::kRetry);
-  std::list<Child> workers = CSI_TRY(RunProbes(paths, slots.all(), call));
+  const std::size_t room = kMostChildren - std::min(CountStuck(), kMostChildren - 1);
+  std::list<Child> workers = CSI_TRY(RunProbes(paths, slots.all(), room, call));
 
-  const std::lock_guard lock(mutex_);
+  std::vector<std::size_t> left;
+  const MutexLock lock(mutex_);
   for (std::size_t i = 0; i < paths.size(); ++i) {
     const ProbeSlot& slot = slots.all()[i];
-    if (slot.answered) {
-      const auto state =
-          slot.os_error == 0 ? MountHealth::State::kHealthy : MountHealth::State::kBroken;
-      health[positions[i]] = {state, slot.os_error};
-      continue;
-    }
+    if (slot.answered && slot.os_error != 0) health[wave[i]] = {MountState::kBroken, slot.os_error};
+    if (slot.taken_by == 0) left.push_back(wave[i]);
     const auto worker = std::ranges::find(workers, slot.taken_by.load(), &Child::pid);
-    if (worker == workers.end()) continue;
+    if (slot.answered || worker == workers.end()) continue;
+    health[wave[i]] = {MountState::kHung};
     // Where the kernel lets it die, it then no longer keeps the mount busy.
     worker->Signal(SIGKILL);
     stuck_.emplace(MountIdOf(paths[i]), std::move(*worker));
     workers.erase(worker);
+  }
+  return left;
+}
+
+Result<std::vector<MountHealth>> MountProber::Probe(const std::vector<AbsolutePath>& mount_points,
+                                                    const Call& call) {
+  std::vector<MountHealth> health(mount_points.size());
+  std::vector<std::size_t> wave;
+  CountStuck();
+  for (std::size_t i = 0; i < mount_points.size(); ++i) {
+    if (HasStuckProbe(mount_points[i])) {
+      health[i] = {MountState::kHung};
+    } else {
+      wave.push_back(i);
+    }
+  }
+  while (!wave.empty()) {
+    const std::size_t before = wave.size();
+    wave = CSI_TRY(ProbeWave(mount_points, wave, call, health));
+    if (wave.empty() || wave.size() == before) break;
+    // The children that were just killed make room if they can die.
+    constexpr Duration kTimeToDie{50};
+    SystemClock().Sleep(kTimeToDie, call.stop);
+    if (CountStuck() >= kMostChildren) break;
   }
   return health;
 }

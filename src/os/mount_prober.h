@@ -2,27 +2,38 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.h"
 #include "os/child.h"
 #include "volume/host.h"
 
 namespace csi_shim {
 
 // Asks mounted filesystems whether they still answer. One child serves a whole batch, and another
-// takes over the rest whenever one stalls. A mount never has two probes stuck in it. Thread-safe.
+// takes over the rest whenever one stalls. A mount never has two probes stuck in it.
+// Thread-safe.
 class MountProber {
  public:
+  // With that many children stuck, a batch gets only one more, and what it does not reach passes
+  // for healthy until the next.
+  static constexpr std::size_t kMostChildren = 64;
+
   Result<std::vector<MountHealth>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call);
 
  private:
   bool HasStuckProbe(const AbsolutePath& mount_point);
+  // Gives the positions in `wave` that no child was left for.
+  Result<std::vector<std::size_t>> ProbeWave(const std::vector<AbsolutePath>& mount_points,
+                                             const std::vector<std::size_t>& wave, const Call& call,
+                                             std::vector<MountHealth>& health);
+  // Forgets those that have ended.
+  std::size_t CountStuck();
 
-  std::mutex mutex_;
-  // By mount id, which is not reused while a probe is inside. Guarded by mutex_.
-  std::map<std::uint64_t, Child> stuck_;
+  Mutex mutex_;
+  // By mount id, which is not reused while a probe is inside.
+  std::map<std::uint64_t, Child> stuck_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim

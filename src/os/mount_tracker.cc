@@ -87,14 +87,14 @@ Result<MountEntry> MountTracker::ReadWithId(int id, Found& found) {
 }
 
 Result<MountEntry> MountTracker::WithId(int id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   CSI_TRY(CatchUp());
   Found found;
   return ReadWithId(id, found);
 }
 
 Result<MountList> MountTracker::AtOrUnder(const AbsolutePath& path) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   CSI_TRY(CatchUp());
   Found found;
   CSI_TRY(ReadAtOrUnder(by_mount_point_, path, found));
@@ -103,7 +103,7 @@ Result<MountList> MountTracker::AtOrUnder(const AbsolutePath& path) {
 }
 
 Result<MountList> MountTracker::Around(const MountEntry& mount) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   CSI_TRY(CatchUp());
   Found found;
   if (FilingOf(CSI_TRY(ReadWithId(mount.id, found))) != FilingOf(mount)) return OutOfStep();

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <set>
 #include <unordered_map>
 
+#include "base/mutex.h"
 #include "os/mount_syscalls.h"
 
 namespace csi_shim {
@@ -40,20 +40,21 @@ class MountTracker {
 
   static Filing FilingOf(const MountEntry& mount);
 
-  // All need mutex_.
-  Result<void> CatchUp();
-  Result<void> Refile(UniqueMountId id);
-  Result<void> Read(UniqueMountId id, Found& found);
-  Result<void> ReadAtOrUnder(const ByPath& index, const AbsolutePath& path, Found& found);
-  Result<MountEntry> ReadWithId(int id, Found& found);
+  Result<void> CatchUp() CSI_REQUIRES(mutex_);
+  Result<void> Refile(UniqueMountId id) CSI_REQUIRES(mutex_);
+  Result<void> Read(UniqueMountId id, Found& found) CSI_REQUIRES(mutex_);
+  Result<void> ReadAtOrUnder(const ByPath& index, const AbsolutePath& path, Found& found)
+      CSI_REQUIRES(mutex_);
+  Result<MountEntry> ReadWithId(int id, Found& found) CSI_REQUIRES(mutex_);
 
-  std::mutex mutex_;  // Guards all below.
-  MountEvents events_;
-  bool is_whole_ = false;
-  std::unordered_map<UniqueMountId, Filing> filings_;  // The ByPaths point into these.
-  std::unordered_map<int, UniqueMountId> by_id_;
-  ByPath by_mount_point_;
-  std::unordered_map<dev_t, ByPath> by_root_;
+  Mutex mutex_;
+  MountEvents events_ CSI_GUARDED_BY(mutex_);
+  bool is_whole_ CSI_GUARDED_BY(mutex_) = false;
+  std::unordered_map<UniqueMountId, Filing> filings_
+      CSI_GUARDED_BY(mutex_);  // The ByPaths point into these.
+  std::unordered_map<int, UniqueMountId> by_id_ CSI_GUARDED_BY(mutex_);
+  ByPath by_mount_point_ CSI_GUARDED_BY(mutex_);
+  std::unordered_map<dev_t, ByPath> by_root_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "mounter/driver_session.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -22,7 +23,7 @@ std::map<Route, std::vector<VolumeRequest>> AttachedVolumes(const ReconcileParts
   std::map<Route, std::vector<VolumeRequest>> routes;
   for (const auto& report : parts.feed.All()) {
     if (report->attached != true || report->key.DriverName() != driver) continue;
-    const auto stored = ReadAttachment(parts.mounter.parts().root, report->key);
+    const auto stored = ReadAttachment(parts.mounter.root, report->key);
     if (!stored.record) continue;
     const AttachmentRecord& record = *stored.record;
     const auto& [volume, options, endpoints] = record.settings;
@@ -33,6 +34,13 @@ std::map<Route, std::vector<VolumeRequest>> AttachedVolumes(const ReconcileParts
          .context = options.context.value_or(StringMap())});
   }
   return routes;
+}
+
+// The driver's own words stay out, since nothing here knows every volume's secrets.
+std::string WithoutDriversWords(const Error& error) {
+  const int status = error.grpc_status;
+  return "the driver gave no answer" +
+         (status == 0 ? "" : fmt::format(" (gRPC status {})", status));
 }
 
 }  // namespace
@@ -52,16 +60,17 @@ Result<std::vector<VolumeKey>> CheckAttachments(const ReconcileParts& parts,
   std::vector<VolumeKey> keys;
   std::optional<Error> problem;
   for (const auto& [route, volumes] : AttachedVolumes(parts, driver)) {
-    const auto attacher = parts.mounter.parts().drivers.FindAttacher(
+    const auto attacher = parts.mounter.drivers.FindAttacher(
         {.name = driver, .recorded = {route.node_endpoint, route.controller_endpoint}}, call);
     if (attacher && !*attacher) continue;
+    const auto ask = [&](const Call& limits) {
+      return (*attacher)->AreAttached(volumes, route.node_id, limits);
+    };
     const auto verdicts =
-        attacher ? (*attacher)->AreAttached(volumes, route.node_id, call) : attacher.error();
+        attacher ? CallDriver(parts.mounter, driver, "verify", call, ask, WithoutDriversWords)
+                 : attacher.error();
     if (!verdicts) {
-      // The driver's own words stay out, since nothing here knows every volume's secrets.
-      const int status = verdicts.error().grpc_status;
-      const std::string detail = status == 0 ? "" : fmt::format(" (gRPC status {})", status);
-      problem = attacher ? Retry("the driver gave no answer{}", detail) : attacher.error();
+      problem = verdicts.error();
       continue;
     }
     for (const VolumeRequest& request : volumes) {

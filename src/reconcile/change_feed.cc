@@ -18,7 +18,7 @@ void ChangeFeed::Append(FeedEvent::Type type, std::shared_ptr<const VolumeReport
 }
 
 void ChangeFeed::Put(VolumeReport report) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto known = latest_.find(report.key);
   if (known != latest_.end() && *known->second.volume == report) return;
   Append(FeedEvent::Type::kChanged, std::make_shared<const VolumeReport>(std::move(report)));
@@ -26,7 +26,7 @@ void ChangeFeed::Put(VolumeReport report) {
 }
 
 void ChangeFeed::Remove(const VolumeKey& key) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto known = latest_.find(key);
   if (known == latest_.end()) return;
   const VolumeReport& last = *known->second.volume;
@@ -39,13 +39,13 @@ void ChangeFeed::Remove(const VolumeKey& key) {
 }
 
 std::shared_ptr<const VolumeReport> ChangeFeed::Find(const VolumeKey& key) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto known = latest_.find(key);
   return known == latest_.end() ? nullptr : known->second.volume;
 }
 
 std::vector<std::shared_ptr<const VolumeReport>> ChangeFeed::All() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<std::shared_ptr<const VolumeReport>> reports;
   reports.reserve(latest_.size());
   for (const auto& [key, event] : latest_) reports.push_back(event.volume);
@@ -64,13 +64,14 @@ void ChangeFeed::AppendSnapshotTo(std::vector<FeedEvent>& events) const {
 
 std::vector<FeedEvent> ChangeFeed::After(std::optional<std::uint64_t> revision,
                                          const Call& call) const {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::vector<FeedEvent> events;
   if (!revision) {
     AppendSnapshotTo(events);
     return events;
   }
-  changed_.wait_until(lock, call.stop, DeadlineOf(call), [&] { return revision_ != *revision; });
+  changed_.wait_until(lock, call.stop, DeadlineOf(call),
+                      [&]() CSI_REQUIRES(mutex_) { return revision_ != *revision; });
   if (*revision > revision_ || revision_ - *revision > history_.size()) {
     events.push_back({revision_, FeedEvent::Type::kReset});
     AppendSnapshotTo(events);

@@ -5,10 +5,10 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/mutex.h"
 #include "reconcile/volume_report.h"
 
 namespace csi_shim {
@@ -51,16 +51,16 @@ class ChangeFeed {
   std::vector<FeedEvent> After(std::optional<std::uint64_t> revision, const Call& call) const;
 
  private:
-  void Append(FeedEvent::Type type, std::shared_ptr<const VolumeReport> volume);
-  void AppendSnapshotTo(std::vector<FeedEvent>& events) const;
+  void Append(FeedEvent::Type type, std::shared_ptr<const VolumeReport> volume)
+      CSI_REQUIRES(mutex_);
+  void AppendSnapshotTo(std::vector<FeedEvent>& events) const CSI_REQUIRES(mutex_);
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::condition_variable_any changed_;
-  // All guarded by mutex_.
-  std::uint64_t revision_;
-  std::size_t history_limit_;
-  std::map<VolumeKey, FeedEvent> latest_;
-  std::deque<FeedEvent> history_;
+  std::uint64_t revision_ CSI_GUARDED_BY(mutex_);
+  const std::size_t history_limit_;
+  std::map<VolumeKey, FeedEvent> latest_ CSI_GUARDED_BY(mutex_);
+  std::deque<FeedEvent> history_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace csi_shim

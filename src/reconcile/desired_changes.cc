@@ -2,8 +2,8 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "reconcile/desired_rules.h"
 #include "reconcile/desired_state.h"
-#include "reconcile/wish_rules.h"
 #include "store/target_claims.h"
 #include "store/volume_reader.h"
 
@@ -19,27 +19,27 @@ Result<std::optional<Target>> ReadLiveTarget(const StateRoot& root, const Absolu
   const auto key = CSI_TRY(ReadLiveClaim(root, path));
   if (!key) return std::nullopt;
   const VolumeState state = CSI_TRY(ReadVolume(root, *key));
-  const Target* target = state.FindTarget(path);
-  if (target == nullptr || target->released) return std::nullopt;
-  return *target;
+  const Target* target = state.FindUser(path);
+  return target == nullptr ? std::nullopt : std::optional(*target);
 }
 
 Result<void> CheckNotManual(const StateRoot& root, const AbsolutePath& path) {
   const auto target = CSI_TRY(ReadLiveTarget(root, path));
   if (!target || !target->record || target->record->owner != kManualOwner) return {};
-  return BelongsTo(path, kManualOwner).WithHint("first run: " + UmountCommand(path));
+  return BelongsTo(path, kManualOwner)
+      .WithHint("unmount it first", {.operation = "umount", .subject = path.str()});
 }
 
 }  // namespace
 
-Result<void> DesiredState::CheckPlaces(const std::vector<WantedMount>& mounts,
+Result<void> DesiredState::CheckPlaces(const std::vector<DesiredMount>& mounts,
                                        const std::set<AbsolutePath>& leaving) const {
   const auto stays = [&](const AbsolutePath& path) {
     return holders_.contains(path) && !leaving.contains(path);
   };
-  for (const WantedMount& mount : mounts) {
+  for (const DesiredMount& mount : mounts) {
     const AbsolutePath& target = mount.request.target;
-    if (const Wish* holder = Holder(target)) {
+    if (const DesiredEntry* holder = Holder(target)) {
       if (holder->mount.owner != mount.owner) return BelongsTo(target, holder->mount.owner);
       continue;
     }
@@ -56,18 +56,18 @@ Result<void> DesiredState::CheckPlaces(const std::vector<WantedMount>& mounts,
   return {};
 }
 
-Result<void> DesiredState::CheckNothingIsLost(const std::vector<WantedMount>& mounts,
+Result<void> DesiredState::CheckNothingIsLost(const std::vector<DesiredMount>& mounts,
                                               const std::set<AbsolutePath>& leaving) const {
   std::vector<std::string> lost;
   lost.reserve(leaving.size());
   for (const AbsolutePath& target : leaving) lost.push_back(target.str());
-  for (const WantedMount& mount : mounts) {
+  for (const DesiredMount& mount : mounts) {
     const AbsolutePath& path = mount.request.target;
-    const Wish* holder = Holder(path);
+    const DesiredEntry* holder = Holder(path);
     if (holder == nullptr) continue;
     if (holder->mount.request.volume != mount.request.volume) {
       lost.push_back(fmt::format("{} (for another volume)", path));
-    } else if (holder->kind == Wish::Kind::kWanted && !IsSameMount(holder->mount, mount)) {
+    } else if (holder->kind == DesiredEntry::Kind::kDesired && !IsSameMount(holder->mount, mount)) {
       // Correcting a request that has never worked takes nothing from anyone.
       const auto target = CSI_TRY(ReadLiveTarget(root_, path));
       if (target && (target->phase == Phase::kDone || target->phase == Phase::kLapsed)) {
@@ -85,125 +85,119 @@ Result<void> DesiredState::CheckNothingIsLost(const std::vector<WantedMount>& mo
   return Refused("this would unmount {}", Join(lost, ", "));
 }
 
-WishChanges DesiredState::PlanChanges(const std::vector<WantedMount>& mounts,
-                                      const std::set<AbsolutePath>& leaving) const {
-  WishChanges changes;
-  const auto withdraw = [&](const Wish& wish) {
-    if (wish.kind == Wish::Kind::kUndeclared) {
-      changes.disowned.push_back(wish.mount);
-    } else if (Find(SlotOf(wish.mount, true)) != nullptr) {
+DesiredFileChanges DesiredState::PlanChanges(const std::vector<DesiredMount>& mounts,
+                                             const std::set<AbsolutePath>& leaving) const {
+  DesiredFileChanges changes;
+  const auto withdraw = [&](const DesiredEntry& entry) {
+    if (entry.kind == DesiredEntry::Kind::kUndeclared) {
+      changes.disowned.push_back(entry.mount);
+    } else if (Find(SlotOf(entry.mount, true)) != nullptr) {
       // It was waiting for that earlier withdrawal, which is all there is to undo.
-      changes.abandoned.push_back(wish.mount.request.target);
+      changes.abandoned.push_back(entry.mount.request.target);
     } else {
-      changes.withdrawn.push_back(wish.mount);
+      changes.withdrawn.push_back(entry.mount);
     }
   };
   for (const AbsolutePath& target : leaving) withdraw(*Holder(target));
-  for (const WantedMount& mount : mounts) {
-    if (const Wish* holder = Holder(mount.request.target)) {
-      const bool is_declared = holder->kind == Wish::Kind::kWanted;
+  for (const DesiredMount& mount : mounts) {
+    if (const DesiredEntry* holder = Holder(mount.request.target)) {
+      const bool is_declared = holder->kind == DesiredEntry::Kind::kDesired;
       if (is_declared && holder->mount == mount) continue;
       const bool continues = is_declared ? IsSameMount(holder->mount, mount)
                                          : holder->mount.request.volume == mount.request.volume;
       if (!continues) withdraw(*holder);
     }
-    changes.wanted.push_back(mount);
-    const Wish* withdrawn = Find(SlotOf(mount, true));
+    changes.desired.push_back(mount);
+    const DesiredEntry* withdrawn = Find(SlotOf(mount, true));
     if (withdrawn != nullptr && IsSameMount(withdrawn->mount, mount))
       changes.reprieved.push_back(mount);
   }
   return changes;
 }
 
-Result<DesiredState::Looks> DesiredState::Commit(const std::vector<WantedMount>& mounts,
-                                                 const std::set<AbsolutePath>& leaving) {
-  const WishChanges changes = PlanChanges(mounts, leaving);
-  if (const auto saved = SaveWishes(root_, changes); !saved) {
-    std::ignore = Reload();  // Some of it may have reached the disk, and the disk is the truth.
-    return saved.error();
+Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
+  std::set<AbsolutePath> leaving = change.leaving;
+  std::erase_if(leaving, [&](const AbsolutePath& target) { return Holder(target) == nullptr; });
+  const DesiredFileChanges changes = PlanChanges(change.mounts, leaving);
+  if (auto saved = SaveDesired(root_, changes); !saved) {
+    // Some of it may have reached the disk, and the disk is the truth.
+    std::ignore = Reload(marks);
+    return saved;
   }
-  Looks looks;
-  const std::lock_guard lock(mutex_);
-  const auto remove = [&](const Slot& slot) {
+  const MutexLock lock(mutex_);
+  const auto remove = [&](const Slot& slot) CSI_REQUIRES(mutex_) {
     Erase(slot);
-    looks[slot.key] = OnBackoff::kReset;
+    marks[slot.key] = OnBackoff::kReset;
   };
   for (const AbsolutePath& target : changes.abandoned) remove({holders_.at(target), target});
   for (const auto* list : {&changes.withdrawn, &changes.disowned}) {
-    for (const WantedMount& mount : *list) {
+    for (const DesiredMount& mount : *list) {
       remove(SlotOf(mount, false));
-      Insert(mount, Wish::Kind::kWithdrawn);
+      Insert(mount, DesiredEntry::Kind::kWithdrawn);
     }
   }
-  for (const WantedMount& mount : changes.reprieved) remove(SlotOf(mount, true));
-  for (const WantedMount& mount : changes.wanted) {
+  for (const DesiredMount& mount : changes.reprieved) remove(SlotOf(mount, true));
+  for (const DesiredMount& mount : changes.desired) {
     remove(SlotOf(mount, false));
-    Insert(mount, Wish::Kind::kWanted);
+    Insert(mount, DesiredEntry::Kind::kDesired);
   }
-  // Even what is unchanged gets a fresh look before anyone is told that it is mounted.
-  for (const WantedMount& mount : mounts) {
+  // Even what is unchanged is checked again before anyone is told that it is mounted.
+  for (const DesiredMount& mount : change.mounts) {
     const Slot slot = SlotOf(mount, false);
-    wishes_.at(slot).asking = ++counter_;
-    unsettled_[mount.owner].insert(slot);
-    looks.emplace(slot.key, OnBackoff::kRespect);
+    entries_.at(slot).asking = ++counter_;
+    unconverged_[mount.owner].insert(slot);
+    marks.emplace(slot.key, OnBackoff::kRespect);
   }
-  return looks;
-}
-
-Result<void> DesiredState::Change(const std::function<Result<Looks>()>& change) {
-  auto changing = LockForChange();
-  const Looks looks = CSI_TRY(change());
-  changing.unlock();
-  for (const auto& [key, on_backoff] : looks) listener_(key, on_backoff);
   return {};
 }
 
-Result<void> DesiredState::Apply(const std::string& owner, const std::vector<WantedMount>& mounts,
-                                 bool prune) {
-  CSI_TRY(CheckOwnerName(owner));
-  CSI_TRY(CheckMountSet(root_.layout(), mounts));
-  return Change([&]() -> Result<Looks> {
-    std::set<AbsolutePath> leaving;
-    for (const auto& [slot, wish] : wishes_) {
-      if (!slot.withdrawn && wish.mount.owner == owner) leaving.insert(slot.target);
+Result<DesiredChange> DesiredState::Change(
+    DesiredChange change, const std::function<Result<void>(DesiredChange&)>& check) {
+  CSI_TRY(CheckOwnerName(change.owner));
+  CSI_TRY(CheckMountSet(root_.layout(), change.mounts));
+  auto changing = LockForChange();
+  CSI_TRY(check(change));
+  Marks marks;
+  const Result<void> committed = Commit(change, marks);
+  changing.unlock();
+  for (const auto& [key, on_backoff] : marks) listener_(key, on_backoff);
+  CSI_TRY(committed);
+  return change;
+}
+
+Result<DesiredChange> DesiredState::Apply(const std::string& owner,
+                                          const std::vector<DesiredMount>& mounts, bool prune) {
+  return Change({.owner = owner, .mounts = mounts}, [&](DesiredChange& change) -> Result<void> {
+    for (const auto& [slot, entry] : entries_) {
+      if (!slot.withdrawn && entry.mount.owner == owner) change.leaving.insert(slot.target);
     }
-    for (const WantedMount& mount : mounts) {
-      if (mount.owner != owner)
-        return Usage("the mount at {} has another owner", mount.request.target);
-      leaving.erase(mount.request.target);
+    for (const DesiredMount& mount : mounts) {
+      const AbsolutePath& target = mount.request.target;
+      if (mount.owner != owner) return Usage("the mount at {} has another owner", target);
+      change.leaving.erase(target);
     }
-    CSI_TRY(CheckPlaces(mounts, leaving));
-    if (const auto harmless = prune ? Result<void>() : CheckNothingIsLost(mounts, leaving);
-        !harmless) {
-      return harmless.error().WithHint("nothing was changed; if you mean that, add --prune");
-    }
-    return Commit(mounts, leaving);
+    CSI_TRY(CheckPlaces(mounts, change.leaving));
+    const auto harmless = prune ? Result<void>() : CheckNothingIsLost(mounts, change.leaving);
+    if (harmless) return {};
+    return harmless.error().WithHint("nothing was changed; if you mean that, prune",
+                                     {.option = "prune"});
   });
 }
 
-Result<void> DesiredState::Add(const WantedMount& mount) {
-  const std::vector<WantedMount> mounts = {mount};
-  CSI_TRY(CheckOwnerName(mount.owner));
-  CSI_TRY(CheckMountSet(root_.layout(), mounts));
-  return Change([&]() -> Result<Looks> {
-    CSI_TRY(CheckPlaces(mounts, {}));
-    if (const auto harmless = CheckNothingIsLost(mounts, {}); !harmless) {
-      return harmless.error().WithHint("withdraw the target first");
-    }
-    return Commit(mounts, {});
+Result<DesiredChange> DesiredState::Add(const DesiredMount& mount) {
+  return Change({mount.owner, mount.request.target, {mount}}, [&](DesiredChange& change) {
+    if (auto placed = CheckPlaces(change.mounts, {}); !placed) return placed;
+    const auto harmless = CheckNothingIsLost(change.mounts, {});
+    return harmless ? harmless : harmless.error().WithHint("withdraw the target first");
   });
 }
 
-Result<void> DesiredState::Withdraw(const std::string& owner, const AbsolutePath& target) {
-  CSI_TRY(CheckOwnerName(owner));
-  return Change([&]() -> Result<Looks> {
-    const Wish* holder = Holder(target);
-    if (holder == nullptr) {
-      CSI_TRY(CheckNotManual(root_, target));
-      return Looks();
-    }
+Result<DesiredChange> DesiredState::Withdraw(const std::string& owner, const AbsolutePath& target) {
+  return Change({owner, target, {}, {target}}, [&](DesiredChange&) -> Result<void> {
+    const DesiredEntry* holder = Holder(target);
+    if (holder == nullptr) return CheckNotManual(root_, target);
     if (holder->mount.owner != owner) return BelongsTo(target, holder->mount.owner);
-    return Commit({}, {target});
+    return {};
   });
 }
 

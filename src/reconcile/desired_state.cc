@@ -4,143 +4,181 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "reconcile/wish_rules.h"
+#include "reconcile/desired_rules.h"
 
 namespace csi_shim {
 
-DesiredState::Slot DesiredState::SlotOf(const WantedMount& mount, bool withdrawn) {
+DesiredState::Slot DesiredState::SlotOf(const DesiredMount& mount, bool withdrawn) {
   return {*VolumeKey::Of(mount.request.volume), mount.request.target, withdrawn};
 }
 
-const Wish* DesiredState::Find(const Slot& slot) const {
-  const auto found = wishes_.find(slot);
-  return found == wishes_.end() ? nullptr : &found->second;
+const DesiredEntry* DesiredState::Find(const Slot& slot) const {
+  const auto found = entries_.find(slot);
+  return found == entries_.end() ? nullptr : &found->second;
 }
 
-const Wish* DesiredState::Holder(const AbsolutePath& target) const {
+const DesiredEntry* DesiredState::Holder(const AbsolutePath& target) const {
   const auto found = holders_.find(target);
   return found == holders_.end() ? nullptr : Find({found->second, target});
 }
 
-void DesiredState::Insert(const WantedMount& mount, Wish::Kind kind) {
-  const Slot slot = SlotOf(mount, kind == Wish::Kind::kWithdrawn);
+void DesiredState::Insert(const DesiredMount& mount, DesiredEntry::Kind kind) {
+  const Slot slot = SlotOf(mount, kind == DesiredEntry::Kind::kWithdrawn);
   Erase(slot);
   ++counter_;
-  wishes_.emplace(slot, Wish{mount, kind, counter_, counter_});
+  entries_.emplace(slot, DesiredEntry{mount, kind, counter_, counter_});
   if (!slot.withdrawn) holders_.insert_or_assign(slot.target, slot.key);
-  if (kind != Wish::Kind::kUndeclared) unsettled_[mount.owner].insert(slot);
+  if (kind != DesiredEntry::Kind::kUndeclared) unconverged_[mount.owner].insert(slot);
+  converged_.notify_all();
 }
 
 void DesiredState::Erase(const Slot& slot) {
-  const auto found = wishes_.find(slot);
-  if (found == wishes_.end()) return;
-  MarkSettled(found->second.mount.owner, slot);
+  const auto found = entries_.find(slot);
+  if (found == entries_.end()) return;
+  MarkConverged(found->second.mount.owner, slot);
   if (!slot.withdrawn) holders_.erase(slot.target);
-  wishes_.erase(found);
+  entries_.erase(found);
+  if (!slot.withdrawn) ++counter_;
+  converged_.notify_all();
 }
 
-void DesiredState::MarkSettled(const std::string& owner, const Slot& slot) {
-  const auto open = unsettled_.find(owner);
-  if (open == unsettled_.end() || open->second.erase(slot) == 0) return;
-  if (open->second.empty()) unsettled_.erase(open);
-  settled_.notify_all();
+void DesiredState::MarkConverged(const std::string& owner, const Slot& slot) {
+  const auto open = unconverged_.find(owner);
+  if (open == unconverged_.end() || open->second.erase(slot) == 0) return;
+  if (open->second.empty()) unconverged_.erase(open);
+  converged_.notify_all();
 }
 
 std::unique_lock<std::shared_mutex> DesiredState::LockForChange() {
-  const std::lock_guard turn(turnstile_);
+  const MutexLock turn(turnstile_);
   return std::unique_lock(changing_);
 }
 
 Result<void> DesiredState::Load() {
   const auto changing = LockForChange();
-  return Reload();
+  Marks unused;
+  return Reload(unused);
 }
 
-Result<void> DesiredState::Reload() {
-  CSI_TRY(RemoveUnfinishedWishes(root_));
-  std::vector<StoredWish> stored = CSI_TRY(ReadWishes(root_));
+// An entry that the disk still has stays as it is, with whoever waits for it or works on it.
+Result<void> DesiredState::Reload(Marks& marks) {
+  CSI_TRY(RemoveUnfinishedWrites(root_));
+  std::vector<StoredDesired> stored = CSI_TRY(ReadDesired(root_));
   // A predecessor may have died short of its sync, and a repeated request would change nothing.
   if (CSI_TRY(root_.disk().KindOf(root_.layout().Wanted())) != FileKind::kMissing) {
     CSI_TRY(root_.disk().Sync(root_.layout().Wanted()));
   }
-  std::ranges::stable_sort(stored, {}, &StoredWish::withdrawn);
-  const std::lock_guard lock(mutex_);
-  wishes_.clear();
-  holders_.clear();
-  unsettled_.clear();
-  for (const StoredWish& wish : stored) {
-    if (!wish.record) {
-      Log(LogLevel::kWarning, "a wanted mount is unreadable, and is left as it is: {}",
-          wish.damage);
+  std::ranges::stable_sort(stored, {}, &StoredDesired::withdrawn);
+  std::map<Slot, const DesiredMount*> on_disk;
+  for (const StoredDesired& file : stored) {
+    if (!file.record) {
+      Log(LogLevel::kWarning, "a desired mount is unreadable, and is left as it is: {}",
+          file.damage);
       continue;
     }
-    // A crash while a withdrawn mount was wanted again leaves both files.
-    const Wish* wanted = Holder(wish.record->request.target);
-    if (wish.withdrawn && wanted != nullptr && IsSameMount(wanted->mount, *wish.record)) {
-      CSI_TRY(RemoveWithdrawn(root_, *wish.record));
-      continue;
+    // A crash while a withdrawn mount was desired again leaves both files.
+    const auto desired = on_disk.find(SlotOf(*file.record, false));
+    if (file.withdrawn && desired != on_disk.end() && IsSameMount(*desired->second, *file.record)) {
+      CSI_TRY(RemoveWithdrawn(root_, *file.record));
+    } else {
+      on_disk.emplace(SlotOf(*file.record, file.withdrawn), &*file.record);
     }
-    Insert(*wish.record, wish.withdrawn ? Wish::Kind::kWithdrawn : Wish::Kind::kWanted);
+  }
+  const MutexLock lock(mutex_);
+  std::vector<Slot> outdated;
+  for (const auto& [slot, entry] : entries_) {
+    const auto file = on_disk.find(slot);
+    const bool is_undeclared = entry.kind == DesiredEntry::Kind::kUndeclared;
+    if (file != on_disk.end() && *file->second == entry.mount && !is_undeclared) {
+      on_disk.erase(file);
+    } else {
+      outdated.push_back(slot);
+    }
+  }
+  for (const Slot& slot : outdated) {
+    // A file that is merely missing withdraws nothing.
+    const bool was_replaced =
+        on_disk.contains(slot) || on_disk.contains({slot.key, slot.target, true});
+    if (!slot.withdrawn && !was_replaced) continue;
+    Erase(slot);
+    marks[slot.key] = OnBackoff::kReset;
+  }
+  for (const auto& [slot, mount] : on_disk) {
+    const DesiredEntry* holder = slot.withdrawn ? nullptr : Holder(slot.target);
+    if (holder != nullptr) Erase(SlotOf(holder->mount, false));
+    Insert(*mount, slot.withdrawn ? DesiredEntry::Kind::kWithdrawn : DesiredEntry::Kind::kDesired);
+    marks[slot.key] = OnBackoff::kReset;
   }
   return {};
 }
 
-std::vector<Wish> DesiredState::Of(const VolumeKey& key) const {
-  const std::lock_guard lock(mutex_);
-  std::vector<Wish> found;
-  for (auto entry = wishes_.lower_bound({key}); entry != wishes_.end() && entry->first.key == key;
+std::vector<DesiredEntry> DesiredState::Of(const VolumeKey& key) const {
+  const MutexLock lock(mutex_);
+  std::vector<DesiredEntry> found;
+  for (auto entry = entries_.lower_bound({key}); entry != entries_.end() && entry->first.key == key;
        ++entry) {
     found.push_back(entry->second);
   }
   return found;
 }
 
-std::vector<Wish> DesiredState::Under(std::string_view owner, const AbsolutePath& directory) const {
-  const std::lock_guard lock(mutex_);
-  std::vector<Wish> found;
-  for (const auto& [slot, wish] : wishes_) {
-    if (slot.target.IsAtOrUnder(directory) && wish.mount.owner == owner) found.push_back(wish);
+std::vector<DesiredEntry> DesiredState::Under(std::string_view owner,
+                                              const AbsolutePath& directory) const {
+  const MutexLock lock(mutex_);
+  std::vector<DesiredEntry> found;
+  for (const auto& [slot, entry] : entries_) {
+    if (slot.target.IsAtOrUnder(directory) && entry.mount.owner == owner) found.push_back(entry);
   }
   return found;
 }
 
 std::vector<VolumeKey> DesiredState::Keys() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::vector<VolumeKey> keys;
-  for (const auto& [slot, wish] : wishes_) {
+  for (const auto& [slot, entry] : entries_) {
     if (keys.empty() || keys.back() != slot.key) keys.push_back(slot.key);
   }
   return keys;
 }
 
-bool DesiredState::IsCurrent(const VolumeKey& key, const Wish& wish) const {
-  const std::lock_guard lock(mutex_);
-  const Wish* now = Find({key, wish.mount.request.target, wish.kind == Wish::Kind::kWithdrawn});
-  return now != nullptr && now->serial == wish.serial;
+std::vector<VolumeKey> DesiredState::UnconvergedKeys() const {
+  const MutexLock lock(mutex_);
+  std::vector<VolumeKey> keys;
+  for (const auto& [owner, slots] : unconverged_) {
+    for (const Slot& slot : slots) keys.push_back(slot.key);
+  }
+  return keys;
 }
 
-void DesiredState::MarkMounted(const VolumeKey& key, const Wish& wish) {
-  const Slot slot = {key, wish.mount.request.target};
-  const std::lock_guard lock(mutex_);
-  const Wish* now = Find(slot);
-  if (now != nullptr && now->asking == wish.asking) MarkSettled(wish.mount.owner, slot);
+bool DesiredState::IsCurrent(const VolumeKey& key, const DesiredEntry& entry) const {
+  const MutexLock lock(mutex_);
+  const DesiredEntry* now =
+      Find({key, entry.mount.request.target, entry.kind == DesiredEntry::Kind::kWithdrawn});
+  return now != nullptr && now->serial == entry.serial;
 }
 
-Result<void> DesiredState::MarkReleased(const VolumeKey& key, const Wish& wish) {
+void DesiredState::MarkMounted(const VolumeKey& key, const DesiredEntry& entry) {
+  const Slot slot = {key, entry.mount.request.target};
+  const MutexLock lock(mutex_);
+  const DesiredEntry* now = Find(slot);
+  if (now != nullptr && now->asking == entry.asking) MarkConverged(entry.mount.owner, slot);
+}
+
+Result<void> DesiredState::MarkReleased(const VolumeKey& key, const DesiredEntry& entry) {
   std::optional<VolumeKey> next;
   {
-    std::unique_lock turn(turnstile_);
+    MutexLock turn(turnstile_);
     const std::shared_lock changing(changing_);
     turn.unlock();
-    if (!IsCurrent(key, wish)) return {};
-    const AbsolutePath& target = wish.mount.request.target;
-    CSI_TRY(RemoveWithdrawn(root_, wish.mount));
+    if (!IsCurrent(key, entry)) return {};
+    const AbsolutePath& target = entry.mount.request.target;
+    CSI_TRY(RemoveWithdrawn(root_, entry.mount));
     if (const auto holder = holders_.find(target); holder != holders_.end()) {
       // A power cut must not bring it back to take away a later mount of the same volume there.
       CSI_TRY(root_.disk().Sync(root_.layout().Wanted()));
       next = holder->second;
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Erase({key, target, true});
   }
   if (next) listener_(*next, OnBackoff::kReset);
@@ -149,7 +187,7 @@ Result<void> DesiredState::MarkReleased(const VolumeKey& key, const Wish& wish) 
 
 void DesiredState::NoteRecords(const VolumeState& state) {
   const auto differences = [&] {
-    std::pair<std::vector<WantedMount>, std::vector<Slot>> added_and_gone;
+    std::pair<std::vector<DesiredMount>, std::vector<Slot>> added_and_gone;
     for (const Target* user : state.Users()) {
       const auto& record = user->record;
       if (!record || record->owner == kManualOwner || Find({state.key, record->path}) ||
@@ -159,10 +197,10 @@ void DesiredState::NoteRecords(const VolumeState& state) {
       added_and_gone.first.push_back(
           {{record->volume, record->path, {}, record->options}, {}, record->owner});
     }
-    for (auto entry = wishes_.lower_bound({state.key});
-         entry != wishes_.end() && entry->first.key == state.key; ++entry) {
+    for (auto entry = entries_.lower_bound({state.key});
+         entry != entries_.end() && entry->first.key == state.key; ++entry) {
       const Target* target = state.FindTarget(entry->first.target);
-      if (entry->second.kind == Wish::Kind::kUndeclared &&
+      if (entry->second.kind == DesiredEntry::Kind::kUndeclared &&
           (target == nullptr || target->released)) {
         added_and_gone.second.push_back(entry->first);
       }
@@ -170,31 +208,51 @@ void DesiredState::NoteRecords(const VolumeState& state) {
     return added_and_gone;
   };
   // Nearly always there are none, and then no writer need be waited for.
-  if (const std::lock_guard lock(mutex_); differences() == decltype(differences())()) return;
+  if (const MutexLock lock(mutex_); differences() == decltype(differences())()) return;
   const auto changing = LockForChange();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto [added, gone] = differences();
   for (const Slot& slot : gone) Erase(slot);
-  for (const WantedMount& mount : added) {
+  for (const DesiredMount& mount : added) {
     if (Holder(mount.request.target) != nullptr) continue;
     Log(LogLevel::kWarning,
-        "{} is mounted for owner {}, whose wish is lost; it stays until withdrawn",
+        "{} is mounted for owner {}, whose entry is lost; it stays until withdrawn",
         mount.request.target, mount.owner);
-    Insert(mount, Wish::Kind::kUndeclared);
+    Insert(mount, DesiredEntry::Kind::kUndeclared);
   }
 }
 
-std::vector<Wish> DesiredState::AwaitSettled(const std::string& owner,
-                                             const std::optional<AbsolutePath>& target,
-                                             const Call& call) {
-  const auto matters = [&](const Slot& slot) { return !target || slot.target == *target; };
-  std::unique_lock lock(mutex_);
-  settled_.wait_until(lock, call.stop, DeadlineOf(call), [&] {
-    const auto open = unsettled_.find(owner);
-    return open == unsettled_.end() || std::ranges::none_of(open->second, matters);
+Result<void> DesiredState::CheckStillDesired(const DesiredChange& change) const {
+  for (const DesiredMount& mount : change.mounts) {
+    const DesiredEntry* holder = Holder(mount.request.target);
+    if (holder != nullptr && IsSameMount(holder->mount, mount)) continue;
+    return Refused("a later request withdrew or replaced the mount at {}", mount.request.target);
+  }
+  for (const AbsolutePath& target : change.leaving) {
+    const DesiredEntry* holder = Holder(target);
+    if (holder == nullptr || holder->mount.owner != change.owner) continue;
+    return Refused("a later request asked for {} again", target);
+  }
+  return {};
+}
+
+Result<std::vector<DesiredEntry>> DesiredState::AwaitConverged(const DesiredChange& change,
+                                                               const Call& call) {
+  const auto matters = [&](const Slot& slot) {
+    return !change.target || slot.target == change.target;
+  };
+  Result<void> still_desired;
+  std::uint64_t checked_at = 0;
+  MutexLock lock(mutex_);
+  converged_.wait_until(lock, call.stop, DeadlineOf(call), [&]() CSI_REQUIRES(mutex_) {
+    if (std::exchange(checked_at, counter_) != counter_) still_desired = CheckStillDesired(change);
+    const auto open = unconverged_.find(change.owner);
+    return !still_desired || open == unconverged_.end() ||
+           std::ranges::none_of(open->second, matters);
   });
-  std::vector<Wish> left;
-  if (const auto open = unsettled_.find(owner); open != unsettled_.end()) {
+  CSI_TRY(still_desired);
+  std::vector<DesiredEntry> left;
+  if (const auto open = unconverged_.find(change.owner); open != unconverged_.end()) {
     for (const Slot& slot : open->second) {
       if (matters(slot)) left.push_back(*Find(slot));
     }

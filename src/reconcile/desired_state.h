@@ -10,29 +10,38 @@
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "reconcile/scheduler.h"
-#include "store/wanted_mounts.h"
+#include "store/desired_mounts.h"
 
 namespace csi_shim {
 
-struct Wish {
+struct DesiredEntry {
   enum class Kind {
-    kWanted,
+    kDesired,
     kWithdrawn,
-    kUndeclared,  // Mounted for an owner whose wish cannot be found. Left exactly as it is.
+    kUndeclared,  // Mounted for an owner whose entry cannot be found. Left exactly as it is.
   };
 
-  WantedMount mount;
-  Kind kind = Kind::kWanted;
-  std::uint64_t serial = 0;  // Changes when the wish does.
+  DesiredMount mount;
+  Kind kind = Kind::kDesired;
+  std::uint64_t serial = 0;  // Changes when the entry does.
   std::uint64_t asking = 0;  // Changes whenever it is asked for, even unchanged.
+};
+
+// One accepted request, for its caller to wait on.
+struct DesiredChange {
+  std::string owner;
+  std::optional<AbsolutePath> target;  // Unset: all of the owner's.
+  std::vector<DesiredMount> mounts;
+  std::set<AbsolutePath> leaving;
 };
 
 // What the daemon's users want, kept on the disk and indexed in memory. A change is checked whole,
 // and is durable before it returns. Thread-safe.
 class DesiredState {
  public:
-  // Told, with no lock held, of each volume that needs a look.
+  // Told, with no lock held, of each volume that needs a Reconcile.
   using Listener = std::function<void(const VolumeKey&, OnBackoff)>;
 
   DesiredState(StateRoot& root, Listener listener) : root_(root), listener_(std::move(listener)) {}
@@ -42,31 +51,32 @@ class DesiredState {
 
   // Makes `mounts` the whole set of `owner`. Refuses to take a mount away unless `prune` is set.
   // Targets are resolved already, and options and endpoints normalized.
-  Result<void> Apply(const std::string& owner, const std::vector<WantedMount>& mounts, bool prune);
+  Result<DesiredChange> Apply(const std::string& owner, const std::vector<DesiredMount>& mounts,
+                              bool prune);
   // Refuses to replace a mount.
-  Result<void> Add(const WantedMount& mount);
-  // One that was never wanted is fine.
-  Result<void> Withdraw(const std::string& owner, const AbsolutePath& target);
+  Result<DesiredChange> Add(const DesiredMount& mount);
+  // One that was never desired is fine.
+  Result<DesiredChange> Withdraw(const std::string& owner, const AbsolutePath& target);
 
-  // Waits until all that `owner` has asked for, or just `target`, is mounted or released. Gives the
-  // wishes that still are not when the call ends.
-  std::vector<Wish> AwaitSettled(const std::string& owner,
-                                 const std::optional<AbsolutePath>& target, const Call& call);
+  // Waits until the change is carried out, and gives the entries that still are not when the call
+  // ends. An error if a later request has taken any of it back.
+  Result<std::vector<DesiredEntry>> AwaitConverged(const DesiredChange& change, const Call& call);
 
-  std::vector<Wish> Of(const VolumeKey& key) const;
+  std::vector<DesiredEntry> Of(const VolumeKey& key) const;
   // Those of `owner` whose targets are in `directory`.
-  std::vector<Wish> Under(std::string_view owner, const AbsolutePath& directory) const;
+  std::vector<DesiredEntry> Under(std::string_view owner, const AbsolutePath& directory) const;
   std::vector<VolumeKey> Keys() const;
-  bool IsCurrent(const VolumeKey& key, const Wish& wish) const;
+  std::vector<VolumeKey> UnconvergedKeys() const;
+  bool IsCurrent(const VolumeKey& key, const DesiredEntry& entry) const;
 
-  // The reconciler's reports. Each is ignored if the wish has changed since it was read.
-  void MarkMounted(const VolumeKey& key, const Wish& wish);
-  Result<void> MarkReleased(const VolumeKey& key, const Wish& wish);
+  // The reconciler's reports. Each is ignored if the entry has changed since it was read.
+  void MarkMounted(const VolumeKey& key, const DesiredEntry& entry);
+  Result<void> MarkReleased(const VolumeKey& key, const DesiredEntry& entry);
   // Brings the undeclared targets of a volume into line with its records.
   void NoteRecords(const VolumeState& state);
 
  private:
-  // A volume and a target have at most one withdrawn wish, and one of the other kinds.
+  // A volume and a target have at most one withdrawn entry, and one of the other kinds.
   struct Slot {
     VolumeKey key;
     AbsolutePath target;
@@ -74,47 +84,49 @@ class DesiredState {
 
     friend std::strong_ordering operator<=>(const Slot&, const Slot&) = default;
   };
-  using Looks = std::map<VolumeKey, OnBackoff>;
+  using Marks = std::map<VolumeKey, OnBackoff>;
 
-  static Slot SlotOf(const WantedMount& mount, bool withdrawn);
+  static Slot SlotOf(const DesiredMount& mount, bool withdrawn);
 
   // These need changing_ to themselves, or else mutex_.
-  const Wish* Find(const Slot& slot) const;
-  const Wish* Holder(const AbsolutePath& target) const;
+  const DesiredEntry* Find(const Slot& slot) const;
+  const DesiredEntry* Holder(const AbsolutePath& target) const;
+  Result<void> CheckStillDesired(const DesiredChange& change) const;
 
   // These need changing_.
-  Result<void> CheckPlaces(const std::vector<WantedMount>& mounts,
+  Result<void> CheckPlaces(const std::vector<DesiredMount>& mounts,
                            const std::set<AbsolutePath>& leaving) const;
-  Result<void> CheckNothingIsLost(const std::vector<WantedMount>& mounts,
+  Result<void> CheckNothingIsLost(const std::vector<DesiredMount>& mounts,
                                   const std::set<AbsolutePath>& leaving) const;
-  WishChanges PlanChanges(const std::vector<WantedMount>& mounts,
-                          const std::set<AbsolutePath>& leaving) const;
-  Result<Looks> Commit(const std::vector<WantedMount>& mounts,
-                       const std::set<AbsolutePath>& leaving);
-  Result<void> Reload();
+  DesiredFileChanges PlanChanges(const std::vector<DesiredMount>& mounts,
+                                 const std::set<AbsolutePath>& leaving) const;
+  Result<void> Commit(const DesiredChange& change, Marks& marks);
+  Result<void> Reload(Marks& marks);
 
   // These need both.
-  void Insert(const WantedMount& mount, Wish::Kind kind);
-  void Erase(const Slot& slot);
-  void MarkSettled(const std::string& owner, const Slot& slot);
+  void Insert(const DesiredMount& mount, DesiredEntry::Kind kind) CSI_REQUIRES(mutex_);
+  void Erase(const Slot& slot) CSI_REQUIRES(mutex_);
+  void MarkConverged(const std::string& owner, const Slot& slot) CSI_REQUIRES(mutex_);
 
   std::unique_lock<std::shared_mutex> LockForChange();
-  Result<void> Change(const std::function<Result<Looks>()>& change);
+  // `check` runs under changing_, and may complete the change.
+  Result<DesiredChange> Change(DesiredChange change,
+                               const std::function<Result<void>(DesiredChange&)>& check);
 
   StateRoot& root_;
   Listener listener_;
 
   // Writers hold changing_ across the disk's work, and mutex_ only to touch memory, so readers
-  // never wait for a sync. Releases share changing_, since each touches only its own wish. All
+  // never wait for a sync. Releases share changing_, since each touches only its own entry. All
   // queue for it at turnstile_, so that a stream of releases cannot keep a change waiting.
-  std::mutex turnstile_;
+  Mutex turnstile_;
   std::shared_mutex changing_;
-  mutable std::mutex mutex_;
-  std::map<Slot, Wish> wishes_;
-  std::map<AbsolutePath, VolumeKey> holders_;        // Of the wishes that are not withdrawn.
-  std::map<std::string, std::set<Slot>> unsettled_;  // By owner. Guarded by mutex_ alone.
-  std::condition_variable_any settled_;
-  std::uint64_t counter_ = 0;
+  mutable Mutex mutex_;
+  std::map<Slot, DesiredEntry> entries_;
+  std::map<AbsolutePath, VolumeKey> holders_;  // Of the entries that are not withdrawn.
+  std::map<std::string, std::set<Slot>> unconverged_ CSI_GUARDED_BY(mutex_);  // By owner.
+  std::condition_variable_any converged_;
+  std::uint64_t counter_ CSI_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace csi_shim

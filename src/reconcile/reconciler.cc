@@ -2,41 +2,74 @@
 
 #include <algorithm>
 #include <set>
-#include <tuple>
 
 #include "base/log.h"
-#include "base/text.h"
-#include "reconcile/repair_rules.h"
-#include "store/locked_volume.h"
-#include "store/target_claims.h"
+#include "mounter/job.h"
+#include "mounter/observe.h"
 #include "store/volume_reader.h"
+#include "volume/options.h"
 
 namespace csi_shim {
 namespace {
 
-// An attachment that a one-shot command made is that owner's to repair.
-bool MayAttachAgain(const VolumeState& state, const std::vector<Wish>& wishes) {
-  return state.attach == Phase::kDone && !state.attachment.record->tenure.pinned &&
-         std::ranges::count(wishes, Wish::Kind::kWanted, &Wish::kind) > 0;
+using EntryKind = DesiredEntry::Kind;
+
+// A volume's goals in the order in which they are pursued: teardowns first.
+std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const VolumeState& state,
+                                                   std::vector<DesiredEntry> entries) {
+  std::set<AbsolutePath> desired;
+  std::set<AbsolutePath> withdrawn;
+  std::erase_if(entries, [](const auto& entry) { return entry.kind == EntryKind::kUndeclared; });
+  for (const DesiredEntry& entry : entries) {
+    (entry.kind == EntryKind::kDesired ? desired : withdrawn).insert(entry.mount.request.target);
+  }
+  bool is_wholly_declared = !state.StageIsPinned();
+  for (const Target& target : state.targets) {
+    const auto& record = target.record;
+    const bool is_ours = record && record->owner != kManualOwner;
+    if (!target.released) {
+      is_wholly_declared &= is_ours && desired.contains(record->path);
+    } else if (is_ours && !desired.contains(record->path) && !withdrawn.contains(record->path)) {
+      // A teardown that a crash cut short.
+      entries.push_back(
+          {{{record->volume, record->path}, {}, record->owner}, EntryKind::kUndeclared});
+    }
+  }
+  std::ranges::stable_sort(entries, std::greater(), &DesiredEntry::kind);
+  std::vector<std::pair<DesiredEntry, Goal>> goals;
+  for (DesiredEntry& entry : entries) {
+    const MountRequest& request = entry.mount.request;
+    const bool mounts = entry.kind == EntryKind::kDesired;
+    // The end of the earlier mount at this target brings the volume back to the queue.
+    if (mounts && withdrawn.contains(request.target)) continue;
+    Goal goal = {.kind = mounts ? Goal::Kind::kMount : Goal::Kind::kUnmount,
+                 .target = request.target,
+                 .owner = entry.mount.owner,
+                 .read_only = request.target_options.read_only,
+                 .is_declared = true,
+                 .may_interrupt_others = is_wholly_declared};
+    goals.emplace_back(std::move(entry), std::move(goal));
+  }
+  return goals;
 }
 
 }  // namespace
 
-Result<VolumeStatus> Reconciler::Read(const VolumeKey& key) const {
-  const MounterParts& parts = parts_.mounter.parts();
-  return StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)));
-}
+// What came of one Reconcile's goals.
+struct Reconciler::Round {
+  std::vector<DesiredEntry> reached;
+  std::map<std::string, std::string> errors;  // By target.
+};
 
 std::optional<VolumeReport> Reconciler::Describe(VolumeStatus status) const {
-  const Observed observed = parts_.observations.Of(status.state.key);
-  status.problem = DescribeTrouble(status, observed);
-  status.last_error = observed.last_error;
-  for (const Wish& wish : parts_.desired.Of(status.state.key)) {
-    if (wish.kind == Wish::Kind::kWanted) AddWanted(status, wish.mount);
+  for (const DesiredEntry& entry : parts_.desired.Of(status.state.key)) {
+    if (entry.kind == EntryKind::kDesired) AddDesired(status, entry.mount);
   }
   if (!status.IsPresent() && status.targets.empty()) return std::nullopt;
-  return ReportOf(status);
+  return ReportOf(status, parts_.observations.Of(status.state.key));
 }
+
+void Reconciler::Report(const VolumeState& state) { Report(StatusOf(parts_.mounter, state)); }
 
 void Reconciler::Report(VolumeStatus status) {
   const VolumeKey key = status.state.key;
@@ -48,7 +81,7 @@ void Reconciler::Report(VolumeStatus status) {
     Log(LogLevel::kWarning, "{}: {}", name, report->problem);
   }
   for (const TargetReport& target : report->targets) {
-    if (target.state != TargetSummary::kLost) continue;
+    if (target.state != ListedState::kLost) continue;
     if (earlier && std::ranges::count(earlier->targets, target) > 0) continue;
     Log(LogLevel::kWarning, "{}: the mount at {} is lost", name, target.path);
   }
@@ -56,20 +89,18 @@ void Reconciler::Report(VolumeStatus status) {
 }
 
 MounterHooks Reconciler::HooksFor(const std::function<Reconciler&()>& self) {
-  return {
-      .on_in_use =
-          [self](const VolumeId&, const VolumeState& state) {
-            self().OnUseChanged(state);
-            return Result<void>();
-          },
-      .on_free = [self](const VolumeId&, const VolumeState& state) { self().OnUseChanged(state); },
-      .on_step = [self](const VolumeId& volume, Step step, std::chrono::nanoseconds,
-                        const Result<void>&) { self().OnStep(volume, step); }};
+  return {.on_in_use =
+              [self](const VolumeId&, const VolumeState& state) {
+                self().Report(state);
+                return Result<void>();
+              },
+          .on_free = [self](const VolumeId&, const VolumeState& state) { self().Report(state); },
+          .on_step = [self](const VolumeKey& key, Step step) { self().OnStep(key, step); }};
 }
 
-void Reconciler::OnStep(const VolumeId& volume, Step step) {
+void Reconciler::OnStep(const VolumeKey& key, Step step) {
   const TimePoint now = parts_.clock.Now();
-  parts_.observations.Update(*VolumeKey::Of(volume), [&](Observed& observed) {
+  parts_.observations.Update(key, [&](Observed& observed) {
     if (step == Step::kAttach || step == Step::kDetach) {
       observed.attachment_changed = now;
       observed.seems_detached = false;
@@ -80,195 +111,134 @@ void Reconciler::OnStep(const VolumeId& volume, Step step) {
   });
 }
 
-void Reconciler::OnUseChanged(const VolumeState& state) {
-  Report(StatusOf(parts_.mounter.parts(), state));
-}
-
-Operation Reconciler::OperationFor(const VolumeKey& key, const Wish& wish,
-                                   std::stop_token stop) const {
+Result<bool> Reconciler::Pursue(LockedVolume& records, const DesiredEntry& entry, const Goal& goal,
+                                std::stop_token stop) {
+  const VolumeState& state = records.state();
+  const MountRequest& request = entry.mount.request;
   Operation operation = {.call = {.timeout = parts_.call_timeout, .stop = std::move(stop)},
-                         .endpoints = wish.mount.endpoints,
-                         .owner = wish.mount.owner};
-  if (wish.kind != Wish::Kind::kUndeclared) {
-    operation.is_still_wanted = [this, key, &wish] { return parts_.desired.IsCurrent(key, wish); };
+                         .endpoints = entry.mount.endpoints,
+                         .suspicions = parts_.observations.Of(state.key)};
+  if (entry.kind != EntryKind::kUndeclared) {
+    operation.is_still_desired = [&] { return parts_.desired.IsCurrent(state.key, entry); };
   }
-  return operation;
+  if (std::string path = SecretsPathFor(request.options, SecretsUse::kController);
+      !goal.IsForward() && !path.empty()) {
+    operation.detach_secrets_path = std::move(path);
+  }
+  Job job(parts_.mounter, operation, records,
+          {request.volume, request.options, request.target_options});
+  const auto outcome = job.Finish(job.Run(goal));
+  if (!outcome) {
+    return outcome.error().While(
+        goal.IsForward()
+            ? "mounting " + DisplayName(request.volume)
+            : fmt::format("unmounting {}: volume {}", goal.target, DisplayName(request.volume)));
+  }
+  if (!outcome->steps.empty()) {
+    Log(LogLevel::kInfo, "{} {} {} {}", goal.IsForward() ? "mounted" : "unmounted",
+        DisplayName(request.volume), goal.IsForward() ? "at" : "from", goal.target);
+  }
+  if (goal.IsForward() && job.has_begun()) {
+    parts_.observations.Update(state.key, [&](Observed& observed) {
+      // The job has probed both itself.
+      observed.sick_mounts.erase(goal.target);
+      observed.sick_mounts.erase(state.staging_path);
+      if (!outcome->notes.empty()) observed.notice = outcome->notes.back();
+    });
+  }
+  return !outcome->is_waiting;
 }
 
-Result<void> Reconciler::Release(const VolumeState& state, const Wish& wish, std::stop_token stop) {
-  const VolumeKey& key = state.key;
-  const MountRequest& request = wish.mount.request;
-  StateRoot& root = parts_.mounter.parts().root;
-  Operation operation = OperationFor(key, wish, std::move(stop));
-  operation.detach_secrets_path = request.options.controller_secrets_path
-                                      ? request.options.controller_secrets_path
-                                      : request.options.secrets_path;
-  const Target* target = state.FindTarget(request.target);
-  if (target != nullptr && (!target->record || target->record->owner == wish.mount.owner)) {
-    CSI_TRY(parts_.mounter.Unmount(request.target, operation, key));
-    Log(LogLevel::kInfo, "unmounted {} from {}", DisplayName(request.volume), request.target);
-    return {};
+// One goal that fails does not hold up the others. Gives the records as they are afterwards.
+Result<VolumeState> Reconciler::Converge(const VolumeKey& key, Round& round, std::stop_token stop) {
+  StateRoot& root = parts_.mounter.root;
+  if (parts_.desired.Of(key).empty()) {
+    // A volume that is not ours is only reported, which must not wait for its owner's lock.
+    VolumeState state = CSI_TRY(ReadVolume(root, key));
+    if (GoalsOf(state, {}).empty()) return state;
   }
-  // It has no record of its own: it never started, or a crash or a person removed that.
-  if (target == nullptr && CSI_TRY(ReadClaim(root, request.target)) == key &&
-      CSI_TRY(parts_.mounter.parts().mounts.Find(request.target))) {
-    return Refused("{} is mounted but its record is gone, so the volume stays in use",
-                   request.target)
-        .WithHint("when nothing uses it, run: umount " + ShellQuoted(request.target.str()));
-  }
-  if (state.targets.empty()) {
-    const auto is_ours = [](const Tenure& tenure) { return tenure.owner != kManualOwner; };
-    const bool staged_by_us =
-        state.staging.Exists() && state.record && is_ours(state.record->tenure);
-    if (staged_by_us) CSI_TRY(parts_.mounter.Unstage(request.volume, operation));
-    if ((staged_by_us || !state.staging.Exists()) && state.attachment.record &&
-        is_ours(state.attachment.record->tenure)) {
-      CSI_TRY(parts_.mounter.Detach(request.volume, operation));
-    }
-  }
-  LockedVolume records = CSI_TRY(LockedVolume::Open(root, key, operation.call));
-  if (records.state().FindTarget(request.target) != nullptr) return {};
-  if (!records.state().staging.Exists()) {
-    std::ignore = root.disk().RemoveEmptyDirectory(records.state().staging_path.Parent());
-  }
-  return records.RemoveTarget(request.target, operation.call);
-}
-
-// An attachment that is uncertain is made again by the next mount, and is never detached for that.
-Result<void> Reconciler::DoubtAttachment(const VolumeStatus& status, std::stop_token stop) {
-  const Call call = {.timeout = parts_.call_timeout, .stop = std::move(stop)};
   LockedVolume records =
-      CSI_TRY(LockedVolume::Open(parts_.mounter.parts().root, status.state.key, call));
-  if (records.state().attach != Phase::kDone) return {};
-  return records.SetAttachPhase(Phase::kUncertain);
-}
-
-Result<void> Reconciler::MountOrRepair(const VolumeStatus& status, const Wish& wish,
-                                       const std::vector<Wish>& wishes, std::stop_token stop) {
-  const VolumeKey& key = status.state.key;
-  const MountRequest& request = wish.mount.request;
-  Operation operation = OperationFor(key, wish, std::move(stop));
-  operation.may_interrupt_others = IsWhollyDeclared(status.state, wishes);
-  const Outcome outcome = CSI_TRY(parts_.mounter.Mount(request, operation));
-  Log(LogLevel::kInfo, "mounted {} at {}", DisplayName(request.volume), request.target);
-  parts_.observations.Update(key, [&](Observed& observed) {
-    // Mount has looked into both itself.
-    observed.sick_mounts.erase(request.target);
-    observed.sick_mounts.erase(status.state.staging_path);
-    if (!outcome.notes.empty()) observed.notice = outcome.notes.back();
-  });
-  return {};
-}
-
-// One wish that fails does not hold up the others. Gives the first error.
-Result<void> Reconciler::Converge(const VolumeKey& key, std::vector<Wish>& mounted,
-                                  std::vector<Wish>& released, std::stop_token stop) {
-  Result<void> result;
-  const auto attempt = [&](const Result<void>& outcome, const Wish& wish) {
-    // A wish that changed meanwhile has marked the key again, and its failure means nothing.
-    const bool counts = wish.kind == Wish::Kind::kUndeclared || parts_.desired.IsCurrent(key, wish);
-    if (!outcome && result && counts) result = outcome;
-    return static_cast<bool>(outcome);
-  };
-  const std::vector<Wish> wishes = parts_.desired.Of(key);
-  VolumeStatus status = CSI_TRY(Read(key));
-  Report(status);
-  bool is_stale = false;
-  const auto release = [&](const Wish& wish) -> Result<void> {
-    if (std::exchange(is_stale, true)) status = CSI_TRY(Read(key));
-    return Release(status.state, wish, stop);
-  };
-  for (const Wish& wish : UnfinishedTeardowns(status.state, wishes)) attempt(release(wish), wish);
-  for (const Wish& wish : wishes) {
-    if (wish.kind == Wish::Kind::kWithdrawn && attempt(release(wish), wish))
-      released.push_back(wish);
-  }
-
-  if (parts_.observations.Of(key).seems_detached && MayAttachAgain(status.state, wishes)) {
-    CSI_TRY(DoubtAttachment(status, stop));
-    is_stale = true;
-  }
-  for (const Wish& wish : wishes) {
-    if (wish.kind != Wish::Kind::kWanted) continue;
-    if (std::exchange(is_stale, false)) status = CSI_TRY(Read(key));
-    const Verdict verdict = Judge(status, parts_.observations.Of(key), wish, wishes);
-    is_stale = verdict == Verdict::kMount;
-    if (verdict == Verdict::kNotAllOurs) {
-      attempt(Refused("{} needs a restage, and the volume has users that are not declared",
-                      wish.mount.request.target)
-                  .WithHint("unmount those by hand"),
-              wish);
-    } else if (verdict == Verdict::kSound ||
-               (is_stale && attempt(MountOrRepair(status, wish, wishes, stop), wish))) {
-      mounted.push_back(wish);
+      CSI_TRY(LockedVolume::Open(root, key, {.timeout = parts_.call_timeout, .stop = stop}));
+  Report(records.state());
+  for (const auto& [entry, goal] : GoalsOf(records.state(), parts_.desired.Of(key))) {
+    const Result<bool> is_reached = Pursue(records, entry, goal, stop);
+    if (is_reached && *is_reached) round.reached.push_back(entry);
+    // An entry that changed meanwhile has marked the key again, and its failure means nothing.
+    if (is_reached ||
+        (entry.kind != EntryKind::kUndeclared && !parts_.desired.IsCurrent(key, entry))) {
+      continue;
     }
+    round.errors[goal.target.str()] = is_reached.error().message;
+    if (!stop.stop_requested()) Log(LogLevel::kError, "{}", csi_shim::Describe(is_reached.error()));
   }
-  return result;
+  return records.state();
 }
 
 RunOutcome Reconciler::Reconcile(const VolumeKey& key, std::stop_token stop) {
-  std::vector<Wish> mounted;
-  std::vector<Wish> released;
-  Result<void> result = Converge(key, mounted, released, stop);
-  if (!result && !stop.stop_requested())
-    Log(LogLevel::kError, "{}", csi_shim::Describe(result.error()));
-  parts_.observations.Update(
-      key, [&](Observed& observed) { observed.last_error = result ? "" : result.error().message; });
-
-  // Watchers learn of it before a waiting request returns.
-  const auto status = Read(key);
-  if (!status) return RunOutcome::kFailed;
-  parts_.desired.NoteRecords(status->state);
+  Round round;
+  auto state = Converge(key, round, stop);
+  if (!state) {
+    if (!stop.stop_requested()) Log(LogLevel::kError, "{}", csi_shim::Describe(state.error()));
+    round.errors[""] = state.error().message;
+    state = ReadVolume(parts_.mounter.root, key);
+  }
   parts_.observations.Update(key, [&](Observed& observed) {
+    observed.errors = round.errors;
     std::erase_if(observed.sick_mounts, [&](const auto& sick) {
-      return sick.first == status->state.staging_path
-                 ? !status->in_use
-                 : status->state.FindTarget(sick.first) == nullptr;
+      return state && (sick.first == state->staging_path ? !state->staging.Exists()
+                                                         : !state->FindUser(sick.first));
     });
   });
-  Report(*status);
-  if (!parts_.feed.Find(key)) parts_.observations.Forget(key);
+  if (!state) return RunOutcome::kFailed;
 
-  bool is_done = static_cast<bool>(result);
-  for (const Wish& wish : released)
-    is_done &= static_cast<bool>(parts_.desired.MarkReleased(key, wish));
-  for (const Wish& wish : mounted) {
-    // A later wish's restage unpublishes the earlier ones.
-    const Target* target = status->state.FindTarget(wish.mount.request.target);
-    const bool stands = target != nullptr && !target->released && target->phase == Phase::kDone;
-    if (stands) parts_.desired.MarkMounted(key, wish);
-    is_done &= stands;
+  // Watchers learn of it before a waiting request returns.
+  parts_.desired.NoteRecords(*state);
+  Report(*state);
+  if (!parts_.feed.Find(key)) parts_.observations.Forget(key);
+  bool is_done = round.errors.empty();
+  for (const DesiredEntry& entry : round.reached) {
+    if (entry.kind == EntryKind::kWithdrawn) {
+      is_done &= static_cast<bool>(parts_.desired.MarkReleased(key, entry));
+    } else if (entry.kind == EntryKind::kDesired) {
+      // A later goal's restage unpublishes the earlier ones.
+      const Target* target = state->FindUser(entry.mount.request.target);
+      const bool stands = target != nullptr && target->phase == Phase::kDone;
+      if (stands) parts_.desired.MarkMounted(key, entry);
+      is_done &= stands;
+    }
   }
   return is_done ? RunOutcome::kDone : RunOutcome::kFailed;
 }
 
-bool Reconciler::NeedsLook(const VolumeStatus& status) const {
+bool Reconciler::NeedsReconcile(const VolumeStatus& status) const {
   const VolumeKey& key = status.state.key;
   const auto reported = parts_.feed.Find(key);
   const auto report = Describe(status);
   if (reported ? report != *reported : report.has_value()) return true;
-  const std::vector<Wish> wishes = parts_.desired.Of(key);
   const Observed observed = parts_.observations.Of(key);
-  return !UnfinishedTeardowns(status.state, wishes).empty() ||
-         std::ranges::any_of(wishes, [&](const Wish& wish) {
-           return wish.kind == Wish::Kind::kWithdrawn ||
-                  (wish.kind == Wish::Kind::kWanted &&
-                   Judge(status, observed, wish, wishes) == Verdict::kMount);
-         });
+  std::map<AbsolutePath, MountState> mounts;
+  for (const TargetStatus& target : status.targets) {
+    if (target.target.record) mounts[target.target.record->path] = target.mount;
+  }
+  return std::ranges::any_of(GoalsOf(status.state, parts_.desired.Of(key)), [&](const auto& pair) {
+    const Goal& goal = pair.second;
+    const auto next =
+        NextStep(FactsOf(status.state, goal, status.staging, mounts[goal.target], observed), goal);
+    return !next || next->step < Step::kDone;
+  });
 }
 
 Result<std::vector<VolumeKey>> Reconciler::Recover() {
-  const MounterParts& parts = parts_.mounter.parts();
-  const std::vector<VolumeKey> wished = parts_.desired.Keys();
-  std::set<VolumeKey> keys(wished.begin(), wished.end());
-  std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(parts));
+  const std::vector<VolumeKey> desired = parts_.desired.Keys();
+  std::set<VolumeKey> keys(desired.begin(), desired.end());
+  std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(parts_.mounter));
   for (VolumeStatus& status : volumes) {
     keys.insert(status.state.key);
     parts_.desired.NoteRecords(status.state);
     Report(std::move(status));
   }
-  for (const VolumeKey& key : wished) {
-    if (!parts_.feed.Find(key)) Report({.state = {key, parts.root.layout().StagingPath(key)}});
+  for (const VolumeKey& key : desired) {
+    if (!parts_.feed.Find(key)) Report(VolumeStatus{EmptyState(parts_.mounter.root.layout(), key)});
   }
   return std::vector(keys.begin(), keys.end());
 }

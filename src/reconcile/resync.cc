@@ -18,7 +18,7 @@ std::vector<AbsolutePath> MountPointsOf(const VolumeReport& report) {
   };
   add(report.staging_path);
   for (const TargetReport& target : report.targets) {
-    if (target.state != TargetSummary::kPending && target.state != TargetSummary::kReleased)
+    if (target.state != ListedState::kPending && target.state != ListedState::kReleased)
       add(target.path);
   }
   return found;
@@ -26,13 +26,13 @@ std::vector<AbsolutePath> MountPointsOf(const VolumeReport& report) {
 
 // Phases are symlinks, so a change of one is a change of the directory.
 std::optional<std::uint64_t> StampOfVolume(const StateRoot& root, const VolumeReport& report) {
-  if (report.state != VolumeSummary::kStaged || !report.problem.empty()) return std::nullopt;
+  if (report.state != ListedState::kStaged || !report.problem.empty()) return std::nullopt;
   const AbsolutePath own = root.layout().VolumeDirectory(report.key);
   std::vector<AbsolutePath> paths = MountPointsOf(report);
   paths.insert(paths.end(), {RecordBeside(paths.front()), own, own / volume_files::kRecord});
   if (report.attached != false) paths.push_back(own / volume_files::kAttachment);
   for (const TargetReport& target : report.targets) {
-    if (target.state != TargetSummary::kPublished) return std::nullopt;
+    if (target.state != ListedState::kPublished) return std::nullopt;
     paths.push_back(own / Sha256Hex(target.path).append(volume_files::kTargetSuffix));
   }
   std::uint64_t sum = 0;
@@ -46,8 +46,8 @@ std::optional<std::uint64_t> StampOfVolume(const StateRoot& root, const VolumeRe
 
 // A stamp covers neither a kubelet's records nor mounts below the staging path.
 bool StampCovers(const VolumeState& state) {
-  return state.record &&
-         (!state.record->look || state.record->look->shape != StagingShape::kBelow) &&
+  const StagingMount* mount = state.ConfirmedMount();
+  return state.own.record && (mount == nullptr || mount->shape != StagingShape::kBelow) &&
          std::ranges::none_of(state.targets,
                               [](const Target& target) { return target.pod.has_value(); });
 }
@@ -56,10 +56,10 @@ bool StampCovers(const VolumeState& state) {
 
 Result<std::vector<VolumeKey>> Resync(const ReconcileParts& parts, const Reconciler& reconciler,
                                       SoundVolumes& sound, std::stop_token stop) {
-  const MounterParts& node = parts.mounter.parts();
-  // What is wanted or reported, and has no records, always needs a look.
-  const std::vector<VolumeKey> wished = parts.desired.Keys();
-  std::set<VolumeKey> keys(wished.begin(), wished.end());
+  const MounterParts& node = parts.mounter;
+  // What is desired or reported, and has no records, always needs a Reconcile.
+  const std::vector<VolumeKey> desired = parts.desired.Keys();
+  std::set<VolumeKey> keys(desired.begin(), desired.end());
 
   // Stamps come before reading, so that a change between the two shows next time.
   const SoundVolumes earlier = std::exchange(sound, {});
@@ -82,7 +82,7 @@ Result<std::vector<VolumeKey>> Resync(const ReconcileParts& parts, const Reconci
   for (const VolumeStatus& status : volumes) {
     if (stop.stop_requested()) break;
     const VolumeKey& key = status.state.key;
-    if (reconciler.NeedsLook(status)) {
+    if (reconciler.NeedsReconcile(status)) {
       keys.insert(key);
       sound.erase(key);
     } else {
@@ -90,11 +90,13 @@ Result<std::vector<VolumeKey>> Resync(const ReconcileParts& parts, const Reconci
       if (stamps.contains(key) && StampCovers(status.state)) sound[key] = stamps[key];
     }
   }
+  // No file of the volume shows that its desired state has changed.
+  for (const VolumeKey& key : parts.desired.UnconvergedKeys()) keys.insert(key);
   return std::vector(keys.begin(), keys.end());
 }
 
 Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::stop_token stop) {
-  const MounterParts& node = parts.mounter.parts();
+  const MounterParts& node = parts.mounter;
   const TimePoint asked = parts.clock.Now();
   const auto reports = parts.feed.All();
   std::vector<AbsolutePath> paths;
@@ -110,7 +112,7 @@ Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::sto
       CSI_TRY(node.host.Probe(paths, {.timeout = kHungAfter, .stop = std::move(stop)}));
   std::map<VolumeKey, std::map<AbsolutePath, MountHealth>> sick;
   for (std::size_t i = 0; i < paths.size(); ++i) {
-    if (health[i].state == MountHealth::State::kHealthy) continue;
+    if (health[i].state == MountState::kMounted) continue;
     // Where nothing is mounted, the ailment is that of the filesystem around it.
     const auto mount = node.mounts.Find(paths[i]);
     if (mount && *mount) sick[*owners[i]][paths[i]] = health[i];

@@ -11,7 +11,7 @@ namespace csi_shim {
 // For each volume that a resync found sound, a number that sums up its files and its mount points.
 using SoundVolumes = std::map<VolumeKey, std::uint64_t>;
 
-// A look at every record and at whether every mount is there. It changes nothing on the node and
+// Reads every record, and checks that every mount is there. It changes nothing on the node and
 // reports nothing itself: all that it gives is the keys that need a Reconcile. A volume is not read
 // again while its number in `sound`, which the last resync left there, still holds.
 Result<std::vector<VolumeKey>> Resync(const ReconcileParts& parts, const Reconciler& reconciler,

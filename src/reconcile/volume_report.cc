@@ -1,24 +1,51 @@
 #include "reconcile/volume_report.h"
 
 #include <map>
+#include <system_error>
 
-#include "store/wanted_mounts.h"
+#include "base/text.h"
+#include "store/desired_mounts.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim {
+namespace {
 
-VolumeReport ReportOf(const VolumeStatus& status) {
+std::string DescribeTrouble(const VolumeStatus& status, const Observed& observed) {
+  std::vector<std::string> troubles;
+  if (!status.problem.empty()) troubles.push_back(status.problem);
+  for (const auto& [path, health] : observed.sick_mounts) {
+    troubles.push_back(health.state == MountState::kHung
+                           ? fmt::format("the mount at {} is hung", path)
+                           : fmt::format("the mount at {} is broken: {}", path,
+                                         std::generic_category().message(health.os_error)));
+  }
+  if (observed.seems_detached) troubles.emplace_back("the driver says that it is not attached");
+  if (!observed.notice.empty()) troubles.push_back(observed.notice);
+  return Join(troubles, "; ");
+}
+
+}  // namespace
+
+std::string VolumeReport::ErrorAt(const AbsolutePath& target) const {
+  const auto found = errors.find(errors.contains("") ? "" : target.str());
+  return found == errors.end() ? "" : found->second;
+}
+
+VolumeReport ReportOf(const VolumeStatus& status, const Observed& observed) {
   const VolumeState& state = status.state;
+  const auto& errors = observed.errors;
   VolumeReport report = {.key = state.key,
                          .volume = status.volume,
                          .staging_path = state.staging_path.str(),
                          .state = status.summary,
                          .in_use = status.in_use,
-                         .problem = status.problem,
-                         .last_error = status.last_error};
+                         .problem = DescribeTrouble(status, observed),
+                         .last_error = errors.empty() ? status.last_error : errors.begin()->second,
+                         .errors = errors};
   if (state.attach == Phase::kDone || state.attach == Phase::kAbsent) {
     report.attached = state.attach == Phase::kDone;
   }
-  for (const auto& [target, summary] : status.targets) {
+  for (const auto& [target, summary, mount] : status.targets) {
     report.targets.push_back({.state = summary});
     if (const auto& record = target.record) {
       report.targets.back() = {record->path.str(), summary, record->options.read_only,
@@ -28,25 +55,26 @@ VolumeReport ReportOf(const VolumeStatus& status) {
   return report;
 }
 
-void AddWanted(VolumeStatus& status, const WantedMount& mount) {
+void AddDesired(VolumeStatus& status, const DesiredMount& mount) {
   const MountRequest& request = mount.request;
   status.volume = request.volume;
-  if (!status.IsPresent()) status.summary = VolumeSummary::kPending;
-  if (status.state.FindTarget(request.target) != nullptr) return;
+  if (!status.IsPresent()) status.summary = ListedState::kPending;
+  const Target* known = status.state.FindTarget(request.target);
+  if (known != nullptr && (!known->released || status.state.Users().empty())) return;
   const TargetRecord record = {request.volume, request.target, mount.owner, request.target_options};
-  status.targets.push_back({{{.record = record}}, TargetSummary::kPending});
+  status.targets.push_back({{{.record = record}}, ListedState::kPending});
 }
 
-Result<void> AddAllWanted(const StateRoot& root, std::vector<VolumeStatus>& volumes) {
-  const std::vector<StoredWish> wishes = CSI_TRY(ReadWishes(root));
+Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& volumes) {
+  const std::vector<StoredDesired> entries = CSI_TRY(ReadDesired(root));
   std::map<VolumeKey, std::size_t> positions;
   for (std::size_t i = 0; i < volumes.size(); ++i) positions.emplace(volumes[i].state.key, i);
-  for (const StoredWish& wish : wishes) {
-    if (!wish.record || wish.withdrawn) continue;
-    const VolumeKey key = CSI_TRY(VolumeKey::Of(wish.record->request.volume));
+  for (const StoredDesired& entry : entries) {
+    if (!entry.record || entry.withdrawn) continue;
+    const VolumeKey key = CSI_TRY(VolumeKey::Of(entry.record->request.volume));
     const auto [position, is_new] = positions.emplace(key, volumes.size());
-    if (is_new) volumes.push_back({.state = {key, root.layout().StagingPath(key)}});
-    AddWanted(volumes[position->second], *wish.record);
+    if (is_new) volumes.push_back({EmptyState(root.layout(), key)});
+    AddDesired(volumes[position->second], *entry.record);
   }
   return {};
 }

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "mounter/inventory.h"
+#include "reconcile/observations.h"
 
 namespace csi_shim {
 
 struct TargetReport {
   std::string path;  // Empty if its record is damaged.
-  TargetSummary state = TargetSummary::kUncertain;
+  ListedState state = ListedState::kUncertain;
   bool read_only = false;
   std::string owner;
 
@@ -22,22 +23,26 @@ struct VolumeReport {
   VolumeKey key;
   std::optional<VolumeId> volume;
   std::string staging_path;
-  VolumeSummary state = VolumeSummary::kUncertain;
+  ListedState state = ListedState::kUncertain;
   std::optional<bool> attached;
   bool in_use = false;
   std::vector<TargetReport> targets;
   std::string problem;     // A damaged record, or a mount that is lost, broken or hung.
   std::string last_error;  // Of the daemon's latest attempt.
+  std::map<std::string, std::string> errors;  // As Observed has them. The API leaves these out.
+
+  // Why the daemon's latest attempt at that target failed. Empty if it did not.
+  std::string ErrorAt(const AbsolutePath& target) const;
 
   friend bool operator==(const VolumeReport&, const VolumeReport&) = default;
 };
 
-VolumeReport ReportOf(const VolumeStatus& status);
+VolumeReport ReportOf(const VolumeStatus& status, const Observed& observed = {});
 
 // Shows a mount that is asked for, as pending if it has no record yet.
-void AddWanted(VolumeStatus& status, const WantedMount& mount);
+void AddDesired(VolumeStatus& status, const DesiredMount& mount);
 
 // The same for all that the root's files ask for, whether or not a daemon runs.
-Result<void> AddAllWanted(const StateRoot& root, std::vector<VolumeStatus>& volumes);
+Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& volumes);
 
 }  // namespace csi_shim

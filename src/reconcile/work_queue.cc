@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "base/mutex.h"
 
 namespace csi_shim {
 
@@ -23,26 +24,26 @@ class WorkQueue::Pool : public std::enable_shared_from_this<Pool> {
   void Start() { dispatcher_ = std::thread(&Pool::Dispatch, this); }
 
   void Change(const std::function<void(Scheduler&)>& change) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto due_before = scheduler_.NextDue();
     change(scheduler_);
     if (scheduler_.NextDue() != due_before) changed_.notify_all();
   }
 
   std::optional<TimePoint> NextAttempt(const std::string& key) const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return scheduler_.NextAttempt(key);
   }
 
   QueueDepth Depth() const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return {scheduler_.waiting(), scheduler_.running(), workers_.size()};
   }
 
   bool Stop(TimePoint deadline) {
     std::call_once(stopped_, [&] {
       stop_.request_stop();
-      std::unique_lock lock(mutex_);
+      MutexLock lock(mutex_);
       changed_.notify_all();
       key_handed_.notify_all();
       lock.unlock();
@@ -50,10 +51,10 @@ class WorkQueue::Pool : public std::enable_shared_from_this<Pool> {
 
       lock.lock();
       // Idle workers leave at once, and a deadline that has passed is no reason to abandon them.
-      changed_.wait(lock, [&] { return idle_ == 0; });
-      changed_.wait_until(lock, deadline, [&] { return workers_.empty(); });
+      changed_.wait(lock, [&]() CSI_REQUIRES(mutex_) { return idle_ == 0; });
+      changed_.wait_until(lock, deadline, [&]() CSI_REQUIRES(mutex_) { return workers_.empty(); });
       for (std::thread& stuck : workers_) stuck.detach();
-      JoinRetired(lock);
+      JoinRetired();
     });
     return Depth().workers == 0;
   }
@@ -62,7 +63,7 @@ class WorkQueue::Pool : public std::enable_shared_from_this<Pool> {
   using Threads = std::list<std::thread>;
 
   void Dispatch() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (!stop_.stop_requested()) {
       const TimePoint now = std::chrono::steady_clock::now();
       while (auto key = scheduler_.Take(now)) {
@@ -74,12 +75,12 @@ class WorkQueue::Pool : public std::enable_shared_from_this<Pool> {
       if (retired_.empty()) {
         changed_.wait_until(lock, next);
       } else {
-        JoinRetired(lock);
+        JoinRetired();
       }
     }
   }
 
-  bool HireWorkers() {
+  bool HireWorkers() CSI_REQUIRES(mutex_) {
     for (; idle_ < handed_.size(); ++idle_) {
       const auto worker = workers_.emplace(workers_.end());
       try {
@@ -94,8 +95,10 @@ class WorkQueue::Pool : public std::enable_shared_from_this<Pool> {
   }
 
   void Work(Threads::iterator self) {
-    std::unique_lock lock(mutex_);
-    const auto is_needed = [&] { return !handed_.empty() || stop_.stop_requested(); };
+    MutexLock lock(mutex_);
+    const auto is_needed = [&]() CSI_REQUIRES(mutex_) {
+      return !handed_.empty() || stop_.stop_requested();
+    };
     while (key_handed_.wait_for(lock, idle_time_, is_needed) && !stop_.stop_requested()) {
       const std::string key = std::move(handed_.front());
       handed_.pop_front();
@@ -112,11 +115,11 @@ class WorkQueue::Pool : public std::enable_shared_from_this<Pool> {
     changed_.notify_all();
   }
 
-  void JoinRetired(std::unique_lock<std::mutex>& lock) {
+  void JoinRetired() CSI_REQUIRES(mutex_) {
     Threads retired = std::exchange(retired_, {});
-    lock.unlock();
+    mutex_.unlock();
     for (std::thread& worker : retired) worker.join();
-    lock.lock();
+    mutex_.lock();
   }
 
   const Handler handler_;
@@ -125,14 +128,14 @@ class WorkQueue::Pool : public std::enable_shared_from_this<Pool> {
   std::once_flag stopped_;
   std::thread dispatcher_;
 
-  mutable std::mutex mutex_;  // Guards all below.
-  std::condition_variable changed_;
-  std::condition_variable key_handed_;
-  Scheduler scheduler_;
-  std::deque<std::string> handed_;  // Taken, and waiting for a worker.
-  Threads workers_;
-  Threads retired_;
-  std::size_t idle_ = 0;
+  mutable Mutex mutex_;
+  std::condition_variable_any changed_;
+  std::condition_variable_any key_handed_;
+  Scheduler scheduler_ CSI_GUARDED_BY(mutex_);
+  std::deque<std::string> handed_ CSI_GUARDED_BY(mutex_);  // Taken, and waiting for a worker.
+  Threads workers_ CSI_GUARDED_BY(mutex_);
+  Threads retired_ CSI_GUARDED_BY(mutex_);
+  std::size_t idle_ CSI_GUARDED_BY(mutex_) = 0;
 };
 
 WorkQueue::WorkQueue(Handler handler, const WorkQueueOptions& options)

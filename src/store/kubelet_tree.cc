@@ -4,10 +4,9 @@
 #include <set>
 
 #include "base/encoding.h"
-#include "base/text.h"
+#include "store/kubelet_layout.h"
 #include "store/staging_record.h"
 #include "store/target_claims.h"
-#include "volume/kubelet_layout.h"
 
 namespace csi_shim {
 namespace {
@@ -102,10 +101,10 @@ Result<void> VisitUses(const StateRoot& root, const UseVisitor& visit) {
 
 // Whether one of kubelet's other volume plugins, such as NFS, has a volume of that name in the pod.
 bool IsOtherPluginsVolume(const StateRoot& root, const PodUse& use) {
-  const AbsolutePath volumes = root.layout().Pods() / use.pod_uid / "volumes";
-  const auto plugins = root.disk().List(volumes);
+  const AbsolutePath ours = use.target.Parent().Parent();
+  const auto plugins = root.disk().List(ours.Parent());
   return plugins && std::ranges::any_of(*plugins, [&](const std::string& plugin) {
-           return plugin != kPodPluginDirectory && MayExist(root, volumes / plugin / use.name);
+           return plugin != ours.Name() && MayExist(root, ours.Parent() / plugin / use.name);
          });
 }
 
@@ -182,8 +181,7 @@ bool IsRecordedPodMount(const StateRoot& root, const AbsolutePath& mount_point) 
     return ReadRecordOf(root, *use).record || IsOurs(root, *use) ||
            (mount_point.IsAtOrUnder(use->binds) && IsOtherPluginsVolume(root, *use));
   }
-  const auto names = Split(mount_point.RelativeTo(layout.Pods()), '/');
-  return names.size() >= 4 && names[1] == "volumes";
+  return IsInPodVolume(layout, mount_point);
 }
 
 }  // namespace csi_shim

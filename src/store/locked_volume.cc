@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
+#include "base/check.h"
 #include "base/encoding.h"
+#include "base/units.h"
 #include "os/atomic_file.h"
+#include "store/kubelet_layout.h"
 #include "store/record_codec.h"
 #include "store/staging_record.h"
 #include "store/target_claims.h"
 #include "store/volume_files.h"
 #include "store/volume_reader.h"
-#include "volume/kubelet_layout.h"
 
 namespace csi_shim {
 namespace {
@@ -25,6 +28,9 @@ Result<void> SyncIfPresent(Disk& disk, const AbsolutePath& directory) {
   auto synced = disk.Sync(directory);
   return !synced && synced.error().os_error == ENOENT ? Result<void>() : synced;
 }
+
+// That the driver holds nothing is true for this process even if the disk cannot be told.
+Phase PhaseWhileWriting(Phase phase) { return MayHaveActed(phase) ? Phase::kUncertain : phase; }
 
 }  // namespace
 
@@ -66,6 +72,10 @@ Result<void> LockedVolume::MakeOwnDirectory() {
 }
 
 Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view content, mode_t mode) {
+  CSI_CHECK(lock_ != nullptr);
+  if (content.size() > kLargestRecord) {
+    return CannotRecord(Failed("{} would be over {}", file.Name(), FormatSize(kLargestRecord)));
+  }
   std::optional<AbsolutePath> unsynced;
   if (!has_own_directory_) {
     CSI_TRY(Recording(root_->MakeUnsyncedDirectory(Own(""))));
@@ -79,21 +89,27 @@ Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view conte
 }
 
 Result<void> LockedVolume::WritePhase(const AbsolutePath& link, Phase phase) {
+  CSI_CHECK(lock_ != nullptr);
+  if (phase == Phase::kUndone) return {};
   CSI_TRY(disk().Unlink(link));
-  if (phase == Phase::kUncertain) return {};
-  return Recording(disk().MakeLink(link, volume_files::EncodePhase(phase, root_->boot_id())));
+  const std::string text = volume_files::EncodePhase(phase, root_->boot_id());
+  return text.empty() ? Result<void>() : Recording(disk().MakeLink(link, text));
 }
 
 Result<void> LockedVolume::SaveRecord(const VolumeRecord& record) {
-  if (state_.record == record) return {};
+  if (state_.own.record == record && state_.own.damage.empty()) return {};
   CSI_TRY(Save(Own(volume_files::kRecord), EncodeRecord(record)));
-  state_.record = record;
+  state_.own = {.record = record};
   return {};
+}
+
+void LockedVolume::SaveRecordIfPossible(const VolumeRecord& record) {
+  if (!SaveRecord(record)) state_.own.record = record;
 }
 
 Result<void> LockedVolume::SaveCreation(const Settings& settings) {
   CSI_TRY(Save(Own(volume_files::kCreation), EncodeRecord(settings)));
-  state_.creation = settings;
+  state_.creation = {.record = settings};
   return {};
 }
 
@@ -110,7 +126,7 @@ Result<void> LockedVolume::SavePendingSize(std::optional<std::int64_t> bytes) {
 Result<void> LockedVolume::ForgetCreation() {
   CSI_TRY(SavePendingSize(std::nullopt));
   CSI_TRY(disk().Unlink(Own(volume_files::kCreation)));
-  state_.creation.reset();
+  state_.creation = {};
   return SyncIfPresent(disk(), Own(""));
 }
 
@@ -127,6 +143,7 @@ Result<void> LockedVolume::SaveAttachment(const AttachmentRecord& record) {
 }
 
 Result<void> LockedVolume::SetAttachPhase(Phase phase) {
+  state_.attach = PhaseWhileWriting(phase);
   CSI_TRY(WritePhase(Own(volume_files::kAttachPhase), phase));
   state_.attach = phase;
   return {};
@@ -159,6 +176,7 @@ Result<void> LockedVolume::SaveStaging(const VolumeId& volume) {
 }
 
 Result<void> LockedVolume::SetStagePhase(Phase phase) {
+  state_.stage = PhaseWhileWriting(phase);
   CSI_TRY(WritePhase(Own(volume_files::kStagePhase), phase));
   state_.stage = phase;
   return {};
@@ -206,10 +224,18 @@ Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRec
   return CheckNotNested(*root_, record.path);
 }
 
+void LockedVolume::NoteRepublish(const AbsolutePath& path) {
+  Target& target = *FindTarget(path);
+  if (target.pod || std::exchange(target.record.value().republished, true) == true) return;
+  std::ignore =
+      Save(Own(target.path_hash, volume_files::kTargetSuffix), EncodeRecord(*target.record));
+}
+
 Result<void> LockedVolume::SetTargetPhase(const AbsolutePath& path, Phase phase) {
   Target& target = *FindTarget(path);
-  if (target.pod) return {};  // A kubelet's record has no phase, and so is always uncertain.
-  CSI_TRY(WritePhase(Own(target.path_hash, volume_files::kPhaseSuffix), phase));
+  target.phase = PhaseWhileWriting(phase);
+  // A kubelet's record has no phase, and so is always uncertain.
+  if (!target.pod) CSI_TRY(WritePhase(Own(target.path_hash, volume_files::kPhaseSuffix), phase));
   target.phase = phase;
   return {};
 }
@@ -253,20 +279,28 @@ Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& ca
   return RemoveClaim(*root_, path, state_.key);
 }
 
+// A released record lets a repeated unmount finish. That of a republished target also lets the
+// last unmount of the volume send its unpublish again.
+bool LockedVolume::NeedsReleased(const Target& target) const {
+  if (target.record && target.record->republished == true && state_.staging.Exists()) return true;
+  const auto& attachment = state_.attachment;
+  return state_.Users().empty() &&
+         ((state_.staging.Exists() && !state_.StageIsPinned()) || !attachment.damage.empty() ||
+          (attachment.record && !attachment.record->ownership.pinned));
+}
+
 Result<void> LockedVolume::Tidy(const Call& call) {
-  const bool attachment_is_pinned =
-      state_.attachment.record && state_.attachment.record->tenure.pinned;
-  const bool unmount_is_unfinished =
-      state_.Users().empty() && ((state_.staging.Exists() && !state_.StageIsPinned()) ||
-                                 (state_.attachment.Exists() && !attachment_is_pinned));
-  for (const Target& target : std::vector(state_.targets)) {
-    if (!target.released || unmount_is_unfinished) continue;
+  std::vector<Target> finished;
+  for (const Target& target : state_.targets) {
+    if (target.released && !NeedsReleased(target)) finished.push_back(target);
+  }
+  for (const Target& target : finished) {
     CSI_TRY(target.record ? RemoveTarget(target.record->path, call)
                           : RemoveTargetFiles(target.path_hash));
   }
   if (state_.staging.Exists() || !state_.targets.empty()) return {};
 
-  state_.record.reset();
+  state_.own = {};
   const auto names = CSI_TRY(disk().List(Own("")));
   for (const std::string& name : names) {
     const bool is_in_use = name == volume_files::kAttachPhase && state_.attachment.Exists();

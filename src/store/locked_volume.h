@@ -26,6 +26,8 @@ class LockedVolume {
   const VolumeState& state() const { return state_; }
 
   Result<void> SaveRecord(const VolumeRecord& record);
+  // For a teardown, which a full disk must not stop: if it cannot be saved, only state() has it.
+  void SaveRecordIfPossible(const VolumeRecord& record);
   Result<void> SaveCreation(const Settings& settings);
   Result<void> SavePendingSize(std::optional<std::int64_t> bytes);
   Result<void> ForgetCreation();
@@ -45,6 +47,8 @@ class LockedVolume {
   Result<std::unique_ptr<FileLock>> ClaimTarget(const AbsolutePath& path, const Call& call);
   // Records the target as unsent.
   Result<void> SaveTarget(const FileLock& claim, const TargetRecord& record);
+  // Likewise only if possible.
+  void NoteRepublish(const AbsolutePath& path);
   Result<void> SetTargetPhase(const AbsolutePath& path, Phase phase);
   Result<void> ReleaseTarget(const AbsolutePath& path);
   // Removes a released target, or a claim whose record a crash has prevented.
@@ -66,6 +70,7 @@ class LockedVolume {
   Result<void> MakeOwnDirectory();
   Result<void> Save(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
   Result<void> WritePhase(const AbsolutePath& link, Phase phase);
+  bool NeedsReleased(const Target& target) const;
   Result<void> RemoveTargetFiles(std::string path_hash);
   Result<void> ReleasePodTarget(Target& target);
   Result<void> RememberReleased(const Target& target);

@@ -22,16 +22,9 @@ void Fields(auto& field, VolumeId& volume) {
 }
 
 void Fields(auto& field, VolumeOptions& options) {
-  field("block", options.block);
-  field("fsType", options.fs_type);
-  field("mountFlags", options.mount_flags);
-  field("accessMode", options.access_mode);
-  field("fsGroup", options.fs_group);
-  field("context", options.context);
-  field("publishContext", options.publish_context);
-  field("attach", options.attach);
-  field("secrets", options.secrets_path);
-  field("controllerSecrets", options.controller_secrets_path);
+  for (const VolumeOption& option : kVolumeOptions) {
+    std::visit([&](auto member) { field(option.key, options.*member); }, option.member);
+  }
 }
 
 void Fields(auto& field, Settings& settings) {
@@ -41,9 +34,9 @@ void Fields(auto& field, Settings& settings) {
   field("controllerEndpoint", settings.endpoints.controller);
 }
 
-void Fields(auto& field, Tenure& tenure) {
-  field("owner", tenure.owner);
-  field("pinned", tenure.pinned);
+void Fields(auto& field, Ownership& ownership) {
+  field("owner", ownership.owner);
+  field("pinned", ownership.pinned);
 }
 
 void Fields(auto& field, BlockDevice& device) {
@@ -51,31 +44,30 @@ void Fields(auto& field, BlockDevice& device) {
   field("sequence", device.sequence);
 }
 
-void Fields(auto& field, StagingLook& look) {
-  field("mount", look.shape);
-  field("readOnly", look.read_only);
-  field("bootId", look.boot_id);
-  field("device", look.device);
-  field("soleDevice", look.sole_device);
+void Fields(auto& field, StagingMount& mount) {
+  field("mount", mount.shape);
+  field("readOnly", mount.read_only);
+  field("bootId", mount.boot_id);
+  field("device", mount.device);
+  field("soleDevice", mount.sole_device);
 }
 
 void Fields(auto& field, VolumeRecord& record) {
   Fields(field, record.settings);
-  Fields(field, record.tenure);
-  field("staging", record.look);
+  Fields(field, record.ownership);
+  field("staging", record.staging_mount);
 }
 
 void Fields(auto& field, AttachmentRecord& record) {
   Fields(field, record.settings);
-  Fields(field, record.tenure);
+  Fields(field, record.ownership);
   field("nodeId", record.node_id);
   field("readOnly", record.read_only);
   field("publishContext", record.publish_context);
 }
 
 void Fields(auto& field, TargetOptions& options) {
-  field("readOnly", options.read_only);
-  field("verify", options.verify);
+  for (const TargetOption& option : kTargetOptions) field(option.key, options.*option.member);
   field("context", options.context);
 }
 
@@ -84,9 +76,10 @@ void Fields(auto& field, TargetRecord& record) {
   field("path", record.path);
   field("owner", record.owner);
   Fields(field, record.options);
+  field("republished", record.republished);
 }
 
-void Fields(auto& field, WantedMount& mount) {
+void Fields(auto& field, DesiredMount& mount) {
   field("volume", mount.request.volume);
   field("path", mount.request.target);
   field("owner", mount.owner);
@@ -118,11 +111,11 @@ class FieldWriter {
   static Json Write(StagingShape& shape) { return kShapeNames.at(static_cast<std::size_t>(shape)); }
 
   template <typename T>
-  void operator()(const char* key, T& value) {
+  void operator()(std::string_view key, T& value) {
     object_[key] = Write(value);
   }
   template <typename T>
-  void operator()(const char* key, std::optional<T>& value) {
+  void operator()(std::string_view key, std::optional<T>& value) {
     if (value) object_[key] = Write(*value);
   }
 
@@ -162,11 +155,11 @@ class FieldReader {
   }
 
   template <typename T>
-  void operator()(const char* key, T& value) {
+  void operator()(std::string_view key, T& value) {
     Read(object_.at(key), value);
   }
   template <typename T>
-  void operator()(const char* key, std::optional<T>& value) {
+  void operator()(std::string_view key, std::optional<T>& value) {
     if (object_.contains(key)) Read(object_.at(key), value.emplace());
   }
 
@@ -201,8 +194,8 @@ template std::string EncodeRecord(const Settings&);
 template std::string EncodeRecord(const VolumeRecord&);
 template std::string EncodeRecord(const AttachmentRecord&);
 template std::string EncodeRecord(const TargetRecord&);
-template std::string EncodeRecord(const WantedMount&);
-template Result<WantedMount> DecodeRecord(std::string_view);
+template std::string EncodeRecord(const DesiredMount&);
+template Result<DesiredMount> DecodeRecord(std::string_view);
 template Result<Settings> DecodeRecord(std::string_view);
 template Result<VolumeRecord> DecodeRecord(std::string_view);
 template Result<AttachmentRecord> DecodeRecord(std::string_view);

@@ -9,7 +9,10 @@
 
 namespace csi_shim {
 
-// For Settings, VolumeRecord, AttachmentRecord, TargetRecord and WantedMount.
+// We write no record that is larger, so that we can always read it back.
+inline constexpr std::size_t kLargestRecord = std::size_t{8} << 20U;
+
+// For Settings, VolumeRecord, AttachmentRecord, TargetRecord and DesiredMount.
 template <typename Record>
 std::string EncodeRecord(const Record& record);
 
@@ -18,8 +21,9 @@ Result<Record> DecodeRecord(std::string_view bytes);
 
 template <typename Record>
 Stored<Record> ReadRecord(const Disk& disk, const AbsolutePath& file) {
-  constexpr std::size_t kLargest = std::size_t{8} << 20U;
-  const auto bytes = disk.Read(file, kLargest);
+  // Version 0.1.0 wrote whatever context a driver's reply could hold.
+  constexpr std::size_t kLargestEverWritten = std::size_t{320} << 20U;
+  const auto bytes = disk.Read(file, kLargestEverWritten);
   if (!bytes) return {.damage = bytes.error().message};
   if (!*bytes) return {};
   auto record = DecodeRecord<Record>(**bytes);

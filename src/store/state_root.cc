@@ -88,7 +88,7 @@ Result<void> StateRoot::MakeUnsyncedDirectory(const AbsolutePath& directory) {
   const AbsolutePath parent = directory.Parent();
   CSI_TRY(MakeDirectories(disk_, parent, ModeOf(parent)));
   // Whoever made a parent may have died, or still be running, short of syncing it.
-  if (std::unique_lock lock(mutex_); !synced_.contains(parent)) {
+  if (MutexLock lock(mutex_); !synced_.contains(parent)) {
     lock.unlock();
     for (AbsolutePath made = parent; !layout_.root().IsAtOrUnder(made); made = made.Parent()) {
       CSI_TRY(disk_.Sync(made.Parent()));

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <string_view>
 
+#include "base/mutex.h"
 #include "volume/clock.h"
 #include "volume/disk.h"
 #include "volume/layout.h"
@@ -51,8 +51,9 @@ class StateRoot {
   std::string boot_id_;
   bool assumes_no_pod_records_ = false;
 
-  std::mutex mutex_;
-  std::set<AbsolutePath> synced_;  // Directories whose whole path is durable. Guarded by mutex_.
+  Mutex mutex_;
+  std::set<AbsolutePath> synced_
+      CSI_GUARDED_BY(mutex_);  // Directories whose whole path is durable.
 };
 
 // A failure to write a record, as the refusal that it is.

@@ -22,10 +22,6 @@ std::string Claimant(const StateRoot& root, const VolumeKey& key, const Absolute
 
 }  // namespace
 
-std::string UmountCommand(const AbsolutePath& target) {
-  return "csi-shim umount " + ShellQuoted(target.str());
-}
-
 Result<std::optional<VolumeKey>> ReadClaim(const StateRoot& root, const AbsolutePath& target) {
   const auto text = CSI_TRY(root.disk().ReadLink(root.layout().Claim(target)));
   if (!text) return std::nullopt;
@@ -41,6 +37,11 @@ Result<std::optional<VolumeKey>> ReadLiveClaim(const StateRoot& root, const Abso
     return std::nullopt;
   }
   return key;
+}
+
+Result<bool> IsVacant(const StateRoot& root, const AbsolutePath& target) {
+  return !CSI_TRY(ReadLiveClaim(root, target)) && CheckNotNested(root, target) &&
+         CSI_TRY(root.disk().KindOf(target)) == FileKind::kMissing;
 }
 
 Result<void> CheckNotNested(const StateRoot& root, const AbsolutePath& target) {
@@ -66,7 +67,8 @@ Result<void> CheckClaimable(const StateRoot& root, const AbsolutePath& target,
   const auto holder = CSI_TRY(ReadLiveClaim(root, target));
   if (holder && *holder != key) {
     return Refused("it is already a target of {}", Claimant(root, *holder, target))
-        .WithHint("choose another path, or run: " + UmountCommand(target));
+        .WithHint("choose another path, or unmount that first",
+                  {.operation = "umount", .subject = target.str()});
   }
   return CheckNotNested(root, target);
 }

@@ -9,14 +9,14 @@
 
 namespace csi_shim {
 
-// The command that gives a target back, for messages.
-std::string UmountCommand(const AbsolutePath& target);
-
 // The volume that claimed `target`. Its record there may be released, or lost in a crash.
 Result<std::optional<VolumeKey>> ReadClaim(const StateRoot& root, const AbsolutePath& target);
 
 // The same, only while that volume's record of the target is live.
 Result<std::optional<VolumeKey>> ReadLiveClaim(const StateRoot& root, const AbsolutePath& target);
+
+// Whether the path does not exist, and no volume is about to be published there.
+Result<bool> IsVacant(const StateRoot& root, const AbsolutePath& target);
 
 // Refuses a path that lies inside a live target, or has one directly inside it. Any deeper one
 // gives the directory content, which is refused anyway.

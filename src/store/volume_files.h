@@ -24,12 +24,17 @@ inline constexpr std::string_view kPhaseSuffix = ".phase";
 inline constexpr std::string_view kAttachPhase = "attach.phase";
 inline constexpr std::string_view kStagePhase = "stage.phase";
 
+// Empty for the phases that have no link.
 inline std::string EncodePhase(Phase phase, std::string_view boot_id) {
-  return fmt::format("{} {}", phase == Phase::kDone ? "confirmed" : "unsent", boot_id);
+  const std::string_view word = phase == Phase::kDone      ? "confirmed"
+                                : phase == Phase::kSkipped ? "skipped"
+                                : phase == Phase::kUnsent  ? "unsent"
+                                                           : "";
+  return word.empty() ? "" : fmt::format("{} {}", word, boot_id);
 }
 
 inline Phase DecodePhase(std::string_view text, std::string_view boot_id) {
-  for (const Phase phase : {Phase::kDone, Phase::kUnsent}) {
+  for (const Phase phase : {Phase::kDone, Phase::kSkipped, Phase::kUnsent}) {
     if (text == EncodePhase(phase, boot_id)) return phase;
   }
   return text.starts_with(EncodePhase(Phase::kDone, "")) ? Phase::kLapsed : Phase::kUncertain;

@@ -5,6 +5,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "store/kubelet_layout.h"
 #include "store/record_codec.h"
 #include "store/staging_record.h"
 #include "store/volume_files.h"
@@ -50,14 +51,33 @@ void ReadTarget(const StateRoot& root, const std::string& name, VolumeState& sta
   }
 }
 
+Phase ReadStagePhase(const StateRoot& root, const VolumeState& state) {
+  if (!state.staging.record || !state.own.record) return Phase::kUncertain;
+  const Phase phase =
+      ReadPhase(root, root.layout().VolumeDirectory(state.key) / volume_files::kStagePhase);
+  // Version 0.1.0 also confirmed a stage that it never sent, and only a mount tells them apart.
+  return phase == Phase::kDone && !state.own.record->staging_mount ? Phase::kSkipped : phase;
+}
+
+// What a damaged volume.json may have said: that the stage was asked for by name, so that no
+// unmount undoes it, and that it mounted something, so that a bare staging path is not published.
+std::optional<VolumeRecord> SafestRecord(const VolumeState& state) {
+  const auto volume = state.Identify();
+  if (!volume) return std::nullopt;
+  const Settings* known = state.CurrentSettings();
+  VolumeRecord record = {known != nullptr ? *known : Settings{*volume}, {.pinned = true}};
+  if (record.settings.options.block != true) record.staging_mount = {StagingShape::kBelow};
+  return record;
+}
+
 Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
   const AbsolutePath directory = root.layout().VolumeDirectory(state.key);
   const auto names = CSI_TRY(root.disk().List(directory));
   for (const std::string& name : names) {
     if (name == volume_files::kRecord) {
-      state.record = ReadOwnRecord<VolumeRecord>(root, state.key, name).record;
+      state.own = ReadOwnRecord<VolumeRecord>(root, state.key, name);
     } else if (name == volume_files::kCreation) {
-      state.creation = ReadOwnRecord<Settings>(root, state.key, name).record;
+      state.creation = ReadOwnRecord<Settings>(root, state.key, name);
     } else if (name == volume_files::kAttachment) {
       state.attachment = ReadAttachment(root, state.key);
     } else if (name == volume_files::kPendingSize) {
@@ -72,11 +92,8 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
     state.attach = state.attachment.record ? ReadPhase(root, directory / volume_files::kAttachPhase)
                                            : Phase::kUncertain;
   }
-  if (state.staging.Exists()) {
-    state.stage = state.staging.record && state.record
-                      ? ReadPhase(root, directory / volume_files::kStagePhase)
-                      : Phase::kUncertain;
-  }
+  if (state.staging.Exists()) state.stage = ReadStagePhase(root, state);
+  if (!state.own.damage.empty() && state.staging.Exists()) state.own.record = SafestRecord(state);
   return {};
 }
 
@@ -110,11 +127,12 @@ Result<std::vector<LegacyStaging>> ReadLegacyStagings(const StateRoot& root) {
   return found;
 }
 
-VolumeState Unreadable(const VolumeKey& key, const AbsolutePath& path, const Error& error) {
-  return {.key = key,
-          .staging_path = path,
-          .staging = {.damage = error.message},
-          .stage = Phase::kUncertain};
+VolumeState Unreadable(const Layout& layout, const VolumeKey& key, const AbsolutePath& path,
+                       const Error& error) {
+  VolumeState state = EmptyState(layout, key, path);
+  state.staging.damage = error.message;
+  state.stage = Phase::kUncertain;
+  return state;
 }
 
 // The directories that hold one directory per volume.
@@ -131,14 +149,13 @@ Result<std::vector<AbsolutePath>> DriverDirectories(const StateRoot& root) {
 
 Result<VolumeState> ReadWithoutPods(const StateRoot& root, const VolumeKey& key,
                                     const std::optional<AbsolutePath>& staging_path) {
-  VolumeState state = {.key = key,
-                       .staging_path = staging_path.value_or(root.layout().StagingPath(key))};
+  VolumeState state = EmptyState(root.layout(), key, staging_path);
   state.staging = ReadStagingRecord(root.disk(), RecordBeside(state.staging_path));
   if (!staging_path && !state.staging.Exists()) {
     auto stagings = CSI_TRY(ReadLegacyStagings(root));
     for (auto& [path, stored] : stagings) {
       if (!stored.record || *VolumeKey::Of(*stored.record) != key) continue;
-      state.staging_path = path;
+      state = EmptyState(root.layout(), key, path);
       state.staging = std::move(stored);
       break;
     }
@@ -148,6 +165,12 @@ Result<VolumeState> ReadWithoutPods(const StateRoot& root, const VolumeKey& key,
 }
 
 }  // namespace
+
+VolumeState EmptyState(const Layout& layout, const VolumeKey& key,
+                       const std::optional<AbsolutePath>& staging_path) {
+  const AbsolutePath path = staging_path ? *staging_path : layout.StagingPath(key);
+  return {.key = key, .staging_path = path, .place = PlaceOfStaging(layout, key, path)};
+}
 
 Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
                                const std::optional<AbsolutePath>& staging_path) {
@@ -171,7 +194,7 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const Kub
     const auto names = root.disk().List(directory);
     if (!names) {
       const auto key = VolumeKey::FromDirectories(directory.Name(), "*");
-      volumes.push_back(Unreadable(key, directory, names.error()));
+      volumes.push_back(Unreadable(root.layout(), key, directory, names.error()));
       continue;
     }
     for (const std::string& name : *names) {
@@ -183,7 +206,8 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const Kub
   std::set<VolumeKey> staged_the_old_way;
   const auto read = [&](const VolumeKey& key, const AbsolutePath& path) {
     auto state = ReadWithoutPods(root, key, path);
-    volumes.push_back(state ? std::move(*state) : Unreadable(key, path, state.error()));
+    volumes.push_back(state ? std::move(*state)
+                            : Unreadable(root.layout(), key, path, state.error()));
     const auto users = tree.users.find(key);
     if (users != tree.users.end()) AddPodUsers(users->second, volumes.back());
   };

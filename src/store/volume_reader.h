@@ -13,6 +13,10 @@
 
 namespace csi_shim {
 
+// A volume that has no record.
+VolumeState EmptyState(const Layout& layout, const VolumeKey& key,
+                       const std::optional<AbsolutePath>& staging_path = std::nullopt);
+
 // With no `staging_path`, the volume's own; or that of kubelet's older layout, if only that one has
 // a record of the volume. Its targets include those of a kubelet's pods.
 Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,

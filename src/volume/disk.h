@@ -42,9 +42,7 @@ class Disk {
   // A number that changes when the file, the directory's entries, or which mount is there do.
   // Nothing if that cannot be promised, as for a change so recent that the next could look the
   // same.
-  virtual std::optional<std::uint64_t> StampOf(const AbsolutePath& /*path*/) const {
-    return std::nullopt;
-  }
+  virtual std::optional<std::uint64_t> StampOf(const AbsolutePath& path) const = 0;
 
   // Nothing if it is missing. An error unless it is a regular file of at most `limit` bytes.
   virtual Result<std::optional<std::string>> Read(const AbsolutePath& path,

@@ -1,6 +1,6 @@
 // The ports behind which drivers stand. All are thread-safe. In their errors kRetry means that the
-// call may still take effect, and any other code that the driver has said no. Messages can quote
-// the driver, so the mounter redacts them.
+// call may still take effect; AfterFailedCall in planner.h judges the rest. Messages can quote the
+// driver, so the mounter redacts them.
 #pragma once
 
 #include <cstdint>

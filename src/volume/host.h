@@ -23,10 +23,21 @@ struct BlockDevice {
 
 enum class DeviceUse { kFree, kBusy, kUnknown };
 
+// What the kernel shows at a staging path or a target.
+enum class MountState {
+  kBare,     // Nothing is mounted, and nothing need be.
+  kLost,     // The mount that the driver confirmed is gone.
+  kMounted,  // As far as we have looked, it works.
+  kStacked,  // Mounted more than once, by calls that were never confirmed.
+  kBroken,   // Mounted, and answers with errors.
+  kHung,     // Mounted, and does not answer.
+};
+
+inline bool IsMounted(MountState state) { return state >= MountState::kMounted; }
+
 struct MountHealth {
-  enum class State { kHealthy, kBroken, kHung };
-  State state = State::kHealthy;
-  int os_error = 0;  // Why it is broken.
+  MountState state = MountState::kMounted;  // Or kBroken, or kHung.
+  int os_error = 0;                         // Why it is broken.
 };
 
 // What we ask of the machine besides its files and its mount table. Thread-safe.

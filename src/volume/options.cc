@@ -1,7 +1,8 @@
 #include "volume/options.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <array>
 
 #include "base/text.h"
 
@@ -33,76 +34,104 @@ constexpr auto kModeNames = std::to_array<ModeName>({
 });
 
 // Flags and context values can be credentials, so no message shows them.
-Result<void> CheckText(std::string_view what, std::string_view text) {
+Result<void> CheckValue(std::string_view noun, const std::string& text) {
   constexpr std::size_t kLongest = 65536;
   if (!IsUtf8(text) || text.find('\0') != std::string_view::npos) {
-    return Usage("{} is not UTF-8 text", what);
+    return Usage("{} is not UTF-8 text", noun);
   }
-  if (text.size() > kLongest) return Usage("{} is over 64 KiB", what);
+  if (text.size() > kLongest) return Usage("{} is over 64 KiB", noun);
   return {};
 }
 
-Result<void> CheckContext(std::string_view what, const StringMap& context) {
+Result<void> CheckValue(std::string_view noun, const std::vector<std::string>& list) {
+  return CheckValue(noun, Join(list, ","));
+}
+
+Result<void> CheckValue(std::string_view noun, const StringMap& map) {
   std::string all;
-  for (const auto& [key, value] : context) {
-    if (key.empty()) return Usage("{} has an empty key", what);
+  for (const auto& [key, value] : map) {
+    if (key.empty()) return Usage("{} has an empty key", noun);
     all.append(key).append("=").append(value).append(",");
   }
-  return CheckText(what, all);
+  return CheckValue(noun, all);
 }
 
-Error Conflict(std::string_view option, std::string_view detail) {
-  return Refused("{} conflicts with an earlier request: {}", option, detail)
-      .WithHint("leave the option out to inherit it, or give the volume back first");
+Result<void> CheckValue(std::string_view noun, AccessMode mode) {
+  if (NameOf(mode).empty()) return Usage("{} is none that we know", noun);
+  return {};
 }
 
-// Whether `asked` goes against `earlier`, which counts as `fallback` when unset and `binds_unset`.
-template <typename T>
-bool Differs(const std::optional<T>& earlier, const std::optional<T>& asked, bool binds_unset,
-             const T& fallback = T()) {
-  return asked && (earlier || binds_unset) && *asked != earlier.value_or(fallback);
+// Takes a flag's bool too, which always passes.
+Result<void> CheckValue(std::string_view /*noun*/, std::uint32_t group) {
+  if (group == UINT32_MAX) return Usage("{} is not a group id", group);
+  return {};
 }
 
-Result<std::optional<StringMap>> InheritContext(std::string_view option,
-                                                const std::optional<StringMap>& earlier,
-                                                const std::optional<StringMap>& asked,
-                                                bool may_add) {
-  if (!asked) return earlier;
-  StringMap merged = earlier.value_or(StringMap());
-  for (const auto& [key, value] : *asked) {
-    const auto [entry, added] = merged.emplace(key, value);
-    if (added && !may_add) return Conflict(option, fmt::format("it had no key {}", Quoted(key)));
-    if (entry->second != value) {
-      return Conflict(option, fmt::format("it had another value for {}", Quoted(key)));
+Result<void> CheckBlockIsBare(const VolumeOptions& options) {
+  const bool has_flags = options.mount_flags && !Join(*options.mount_flags, ",").empty();
+  if (options.block == true &&
+      (!options.fs_type.value_or("").empty() || has_flags || options.fs_group)) {
+    return Usage("a raw block volume has no filesystem type, mount flags or group");
+  }
+  return {};
+}
+
+// Compares one option's earlier value with what is asked. Each gives how they conflict, if they do,
+// without a value that could be a credential.
+struct ConflictFinder {
+  using Detail = std::optional<std::string>;
+
+  bool default_binds;
+  bool driver_has_multi_writer;
+
+  template <typename T>
+  Detail operator()(const std::optional<T>& earlier, const T& asked) const {
+    if ((!earlier && !default_binds) || asked == earlier.value_or(T())) return std::nullopt;
+    if constexpr (std::is_same_v<T, bool>) {
+      return asked ? "it is a filesystem" : "it is a raw block volume";
+    } else if constexpr (std::is_same_v<T, std::vector<std::string>>) {
+      return "it had other flags";
+    } else {
+      if (!earlier) return "it was left to the driver";
+      return "it was " + Quoted(fmt::to_string(*earlier));
     }
   }
-  return merged;
-}
 
-Result<void> CheckForConflicts(const VolumeOptions& earlier, Commitment commitment,
-                               const VolumeOptions& asked, bool multi_writer) {
-  const bool staged = commitment == Commitment::kStaged;
-  const bool was_block = earlier.block.value_or(false);
-  if (Differs(earlier.block, asked.block, staged || earlier.fs_type)) {
-    return Conflict("--block", was_block ? "it is a raw block volume" : "it is a filesystem");
+  Detail operator()(const std::optional<AccessMode>& earlier, AccessMode asked) const {
+    if ((!earlier && !default_binds) ||
+        ToCsiMode(asked, driver_has_multi_writer) == ToCsiMode(earlier, driver_has_multi_writer)) {
+      return std::nullopt;
+    }
+    return fmt::format("it was {}", NameOf(earlier.value_or(AccessMode::kReadWriteOnce)));
   }
-  if (Differs(earlier.fs_type, asked.fs_type, staged || was_block)) {
-    return Conflict("--fs-type", was_block         ? "it is a raw block volume"
-                                 : earlier.fs_type ? "it was " + Quoted(*earlier.fs_type)
-                                                   : "it was left to the driver");
+
+  Detail operator()(const std::optional<StringMap>& earlier, const StringMap& asked) const {
+    for (const auto& [key, value] : asked) {
+      if (!earlier || !earlier->contains(key)) {
+        if (default_binds) return "it had no key " + Quoted(key);
+      } else if (earlier->at(key) != value) {
+        return "it had another value for " + Quoted(key);
+      }
+    }
+    return std::nullopt;
   }
-  if (commitment == Commitment::kCreated) return {};
-  if (Differs(earlier.mount_flags, asked.mount_flags, staged)) {
-    return Conflict("--mount-flag", "it had other flags");
+};
+
+template <typename T>
+Result<void> InheritOne(const VolumeOption& option, const std::optional<T>& earlier,
+                        std::optional<T>& asked, Commitment commitment, bool multi_writer) {
+  if (!asked) {
+    asked = earlier;
+    return {};
   }
-  if (asked.access_mode && (earlier.access_mode || staged) &&
-      ToCsiMode(asked.access_mode, multi_writer) != ToCsiMode(earlier.access_mode, multi_writer)) {
-    const AccessMode mode = earlier.access_mode.value_or(AccessMode::kReadWriteOnce);
-    return Conflict("--access-mode", fmt::format("it was {}", NameOf(mode)));
+  if (commitment < option.value_binds) return {};
+  const ConflictFinder find_conflict = {commitment >= option.default_binds, multi_writer};
+  if (const auto detail = find_conflict(earlier, *asked)) {
+    return Refused("{} conflicts with an earlier request: {}", option.noun, *detail)
+        .WithHint("give the volume back first, or inherit the option by leaving it out",
+                  {.option = std::string(option.key)});
   }
-  if (Differs(earlier.fs_group, asked.fs_group, false)) {
-    return Conflict("--fs-group", fmt::format("it was {}", earlier.fs_group.value_or(0)));
-  }
+  if constexpr (std::is_same_v<T, StringMap>) asked->merge(earlier.value_or(StringMap()));
   return {};
 }
 
@@ -140,60 +169,67 @@ Result<std::uint32_t> ParseGroupId(std::string_view text) {
   return *group;
 }
 
+Result<void> ParseOption(std::string_view text, std::optional<std::string>& value) {
+  value = text;
+  return {};
+}
+
+Result<void> ParseOption(std::string_view text, std::optional<AccessMode>& value) {
+  value = CSI_TRY(ParseAccessMode(text));
+  return {};
+}
+
+Result<void> ParseOption(std::string_view text, std::optional<std::uint32_t>& value) {
+  value = CSI_TRY(ParseGroupId(text));
+  return {};
+}
+
 Result<void> CheckOptions(const VolumeOptions& options) {
-  if (options.access_mode && NameOf(*options.access_mode).empty()) {
-    return Usage("the access mode is none that we know");
-  }
-  if (options.fs_group == UINT32_MAX) return Usage("{} is not a group id", UINT32_MAX);
-  const std::string fs_type = options.fs_type.value_or("");
-  const std::string flags = options.mount_flags ? Join(*options.mount_flags, ",") : "";
-  if (options.block.value_or(false) && (!fs_type.empty() || !flags.empty() || options.fs_group)) {
-    return Usage("a raw block volume has no filesystem type, mount flags or group");
-  }
-  CSI_TRY(CheckText("the filesystem type", fs_type));
-  CSI_TRY(CheckText("a mount flag", flags));
-  CSI_TRY(CheckText("the path of the secrets", options.secrets_path.value_or("")));
-  CSI_TRY(CheckText("the path of the secrets", options.controller_secrets_path.value_or("")));
-  CSI_TRY(CheckContext("the context", options.context.value_or(StringMap())));
-  return CheckContext("the publish context", options.publish_context.value_or(StringMap()));
+  CSI_TRY(CheckBlockIsBare(options));
+  return ForEachOption(options, [](const VolumeOption& option, const auto& value) {
+    return value ? CheckValue(option.noun, *value) : Result<void>();
+  });
 }
 
 Result<void> CheckOptions(const TargetOptions& options) {
-  return CheckContext("the target's context", options.context);
+  return CheckValue("the target's context", options.context);
 }
 
 Result<VolumeOptions> Inherit(const VolumeOptions& earlier, Commitment commitment,
                               const VolumeOptions& asked, bool driver_has_multi_writer) {
-  CSI_TRY(CheckForConflicts(earlier, commitment, asked, driver_has_multi_writer));
-  const bool may_add = commitment != Commitment::kStaged;
+  // Either of these two options settles the other.
+  VolumeOptions implied = earlier;
+  if (earlier.fs_type && asked.block) implied.block = false;
+  if (earlier.block == true && asked.fs_type) implied.fs_type = "";
   VolumeOptions merged = asked;
-  merged.context = CSI_TRY(InheritContext("--context", earlier.context, asked.context, may_add));
-  merged.publish_context = CSI_TRY(
-      InheritContext("--publish-context", earlier.publish_context, asked.publish_context, may_add));
-  const auto inherit = [&](auto option) {
-    if (!(merged.*option)) merged.*option = earlier.*option;
-  };
-  inherit(&VolumeOptions::block);
-  inherit(&VolumeOptions::fs_type);
-  inherit(&VolumeOptions::mount_flags);
-  inherit(&VolumeOptions::access_mode);
-  inherit(&VolumeOptions::fs_group);
-  inherit(&VolumeOptions::attach);
-  inherit(&VolumeOptions::secrets_path);
-  inherit(&VolumeOptions::controller_secrets_path);
-  CSI_TRY(CheckOptions(merged));
+  for (const VolumeOption& option : kVolumeOptions) {
+    const auto inherit = [&](auto member) {
+      return InheritOne(option, implied.*member, merged.*member, commitment,
+                        driver_has_multi_writer);
+    };
+    CSI_TRY(std::visit(inherit, option.member));
+  }
+  CSI_TRY(CheckBlockIsBare(merged));
   return merged;
 }
 
 Result<void> CheckSameTarget(const TargetOptions& earlier, const TargetOptions& asked) {
-  std::string_view difference;
-  if (!asked.context.empty() && asked.context != earlier.context) difference = "other pod details";
+  const auto conflict = [](std::string_view detail) {
+    return Refused("it conflicts with an earlier request for this target, which {}", detail);
+  };
   if (earlier.read_only != asked.read_only) {
-    difference = earlier.read_only ? "--read-only" : "no --read-only";
+    return conflict(earlier.read_only ? "was read-only" : "was writable")
+        .WithHint("unmount the target first, or ask for the same", {.option = "readOnly"});
   }
-  if (difference.empty()) return {};
-  return Refused("it conflicts with an earlier request for this target, which had {}", difference)
-      .WithHint("unmount the target first");
+  if (asked.context.empty() || asked.context == earlier.context) return {};
+  return conflict("had other pod details").WithHint("unmount the target first");
+}
+
+std::string SecretsPathFor(const VolumeOptions& options, SecretsUse use) {
+  if (use == SecretsUse::kController && options.controller_secrets_path) {
+    return *options.controller_secrets_path;
+  }
+  return options.secrets_path.value_or("");
 }
 
 }  // namespace csi_shim

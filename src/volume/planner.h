@@ -1,50 +1,175 @@
-// Which steps take a volume from where it is to where it is wanted. Values in, values out.
+// The one decider: from what is known of a volume and what is asked of it, the next step. Values
+// in, values out. mounter/job.cc has the loop that observes the facts and takes the steps.
 #pragma once
 
+#include <optional>
+#include <set>
+#include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/error.h"
 #include "volume/state.h"
 
 namespace csi_shim {
 
-enum class Step { kAttach, kStage, kPublish, kUnpublish, kUnstage, kDetach };
+enum class Step {
+  // The driver's.
+  kAttach,
+  kStage,
+  kPublish,
+  kUnpublish,
+  kUnstage,
+  kDetach,
+  kGrow,  // NodeExpandVolume, for an expansion that had to wait for a stage.
+
+  // Changes to records alone.
+  kRecordRequest,
+  kReleaseTarget,
+  kRemoveStaging,
+  kRemoveAttachment,
+  kForgetTarget,
+
+  // Questions. Each costs too much to ask unless its answer is needed.
+  kAskDriver,
+  kProbe,
+  kFindHolders,
+  kSearchNamespaces,
+
+  // Ends.
+  kDone,
+  kWait,  // The goal is not reached, and trying would not help.
+};
 
 // Such as "attach".
 std::string_view NameOf(Step step);
+// Whether it is one of the six that users are told of.
+inline bool IsVolumeCall(Step step) { return step <= Step::kDetach; }
+inline bool IsForwardCall(Step step) { return step <= Step::kPublish; }
+inline bool IsQuestion(Step step) { return step >= Step::kAskDriver && step < Step::kDone; }
 
-// What the kernel shows at a staging path or a target, against what should be there.
-enum class Sight {
-  kSound,
-  kLost,
-  kBroken,   // Mounted, and answers with errors.
-  kStacked,  // Mounted more than once by calls that were never confirmed.
+struct Goal {
+  // Each is a command. kMount and kUnmount take all the steps that are needed; kDelete takes none,
+  // and is done when nothing of the volume is left on the node.
+  enum class Kind {
+    kAttach,
+    kStage,
+    kPublish,
+    kMount,
+    kUnpublish,
+    kUnmount,
+    kUnstage,
+    kDetach,
+    kDelete
+  };
+
+  Kind kind = Kind::kMount;
+  AbsolutePath target;  // For the four that have one.
+  std::string owner{kManualOwner};
+  bool read_only = false;
+  // In a teardown: drop a record that the driver will not confirm, if nothing is mounted.
+  bool force = false;
+
+  // It is the daemon's, which will come back to it.
+  bool is_declared = false;
+  // Every user of the volume is declared, so the daemon brings back whatever a restage interrupts.
+  bool may_interrupt_others = false;
+
+  // For undoing a failed mount: what was there before it.
+  bool keeps_stage = false;
+  bool keeps_attachment = false;
+  bool forgets_target = false;
+
+  bool IsForward() const { return kind <= Kind::kMount; }
+  bool HasTarget() const { return kind >= Kind::kPublish && kind <= Kind::kUnmount; }
 };
 
-struct MountView {
-  bool needs_attachment = false;
-  Phase attach = Phase::kAbsent;
-  Phase stage = Phase::kAbsent;
-  Sight staging = Sight::kSound;
-  Phase publish = Phase::kAbsent;
-  Sight target = Sight::kSound;
-  // Whether undoing the stage would take the volume from a user who did not agree to that.
-  bool others_depend_on_stage = false;
+struct AttachmentFacts {
+  Phase phase = Phase::kAbsent;
+  Ownership ownership;
+  std::string damage;
+  bool is_doubted = false;  // The driver has since said that the volume is not attached.
 };
 
-// A reverse step in this plan clears away a damaged mount, and keeps its record.
-Result<std::vector<Step>> PlanMount(const MountView& view);
-
-struct UnmountView {
-  bool target_is_published = false;  // Or may be.
-  bool has_other_users = false;
-  bool staged = false;
-  bool stage_is_pinned = false;
-  bool attached = false;
-  bool attachment_is_pinned = false;
+struct StagingFacts {
+  AbsolutePath path;
+  Phase phase = Phase::kAbsent;
+  Ownership ownership;
+  std::string damage;
+  std::optional<VolumeId> misplaced;  // The other volume that its record names.
+  MountState mount = MountState::kBare;
+  bool has_gone_read_only = false;
+  bool has_pending_growth = false;
 };
 
-std::vector<Step> PlanUnmount(const UnmountView& view);
+struct TargetFacts {
+  AbsolutePath path;
+  Phase phase = Phase::kAbsent;  // Also when it is released.
+  bool is_released = false;
+  std::string owner;  // Empty with no readable record.
+  std::string damage;
+  MountState mount = MountState::kBare;
+  bool has_content = false;  // Unmounted, with files that are not the driver's.
+  bool is_claimed = false;   // The path is this volume's, whether or not it has a record.
+  bool is_withdrawn = false;
+  // The driver has just answered OK to a publish, and the kernel belies it.
+  bool is_rejected = false;
+};
+
+// What keeps a staged filesystem or its device in use, although no record says so.
+struct Holders {
+  std::optional<Error> reason;
+  bool is_certain = true;  // False if the kernel could not be asked.
+};
+
+// What is known of a volume, for one goal.
+struct Facts {
+  std::optional<VolumeId> volume;
+  AttachmentFacts attachment;
+  StagingFacts staging;
+  TargetFacts target;
+
+  std::size_t other_users = 0;
+  TargetFacts other_user;  // One of them: a mounted one, or else one that the driver knows of.
+  // A released target that was published more than once, whose path is vacant, and that this
+  // attempt has not unpublished.
+  std::optional<AbsolutePath> released_target;
+
+  // The answers to the questions. Unset until asked.
+  struct Capabilities {
+    bool attaches = false;
+    bool stages = false;
+  };
+  std::optional<Capabilities> driver;
+  bool is_probed = false;
+  std::optional<Holders> holders;
+  std::optional<Result<void>> unmounted_everywhere;
+
+  // What this attempt has done so far.
+  struct Failure {
+    Step step;
+    Error error;
+  };
+  std::multiset<Step> taken;
+  std::optional<Failure> failure;
+};
+
+struct Decision {
+  Step step = Step::kDone;
+  AbsolutePath path;  // The target or staging path that it concerns.
+  std::string note;   // For the user, if the step succeeds.
+};
+
+// An error is a refusal, or the failure that the attempt gives up on.
+Result<Decision> NextStep(const Facts& facts, const Goal& goal);
+
+// The facts after a step that succeeds, and that is no question. This is a dry run's world.
+void Predict(Facts& facts, const Decision& decision);
+
+// What a failed attach, stage or publish leaves.
+struct Aftermath {
+  Phase phase;
+  bool is_final;  // A command then undoes its attempt. Otherwise it says to try again.
+};
+Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mounted);
 
 }  // namespace csi_shim

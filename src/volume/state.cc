@@ -14,14 +14,19 @@ bool HasKey(const VolumeId& volume, const VolumeKey& key) {
 
 }  // namespace
 
+std::optional<AbsolutePath> Target::Path() const {
+  if (record) return record->path;
+  return pod ? std::optional(pod->target) : std::nullopt;
+}
+
 std::string Target::Describe() const {
   return record ? record->path.str() : fmt::format("a target whose record is damaged ({})", damage);
 }
 
 std::optional<VolumeId> VolumeState::Identify() const {
-  if (record) return record->settings.volume;
+  if (own.record) return own.record->settings.volume;
   if (attachment.record) return attachment.record->settings.volume;
-  if (creation) return creation->volume;
+  if (creation.record) return creation.record->volume;
   for (const Target& target : targets) {
     if (target.record) return target.record->volume;
   }
@@ -37,6 +42,11 @@ const Target* VolumeState::FindTarget(const AbsolutePath& path) const {
   return found == targets.end() ? nullptr : &*found;
 }
 
+const Target* VolumeState::FindUser(const AbsolutePath& path) const {
+  const Target* target = FindTarget(path);
+  return target == nullptr || target->released ? nullptr : target;
+}
+
 std::vector<const Target*> VolumeState::Users() const {
   std::vector<const Target*> users;
   for (const Target& target : targets) {
@@ -47,14 +57,20 @@ std::vector<const Target*> VolumeState::Users() const {
 
 bool VolumeState::IsRecordedInUse() const {
   return staging.Exists() || std::ranges::any_of(targets, [](const Target& target) {
-           return !target.released && target.phase != Phase::kUnsent;
+           return !target.released && MayHaveActed(target.phase);
          });
 }
 
+const StagingMount* VolumeState::ConfirmedMount() const {
+  if (!own.record || !own.record->staging_mount) return nullptr;
+  const StagingMount& mount = *own.record->staging_mount;
+  return mount.shape == StagingShape::kNothing ? nullptr : &mount;
+}
+
 const Settings* VolumeState::CurrentSettings() const {
-  if (record && (staging.Exists() || !targets.empty())) return &record->settings;
+  if (own.record && (staging.Exists() || !targets.empty())) return &own.record->settings;
   if (attachment.record) return &attachment.record->settings;
-  return creation ? &*creation : nullptr;
+  return creation.record ? &*creation.record : nullptr;
 }
 
 }  // namespace csi_shim

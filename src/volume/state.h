@@ -19,13 +19,18 @@ inline constexpr std::string_view kManualOwner = "manual";
 // How far an attach, a stage or a publish has come.
 enum class Phase {
   kAbsent,
-  kUnsent,     // Recorded, and the driver has not been called.
+  kUnsent,   // Recorded, and the driver has not been called or has turned the first call down.
+  kUndone,   // The reverse call is confirmed. On the disk it stays uncertain until the record goes.
+  kSkipped,  // Recorded with no call, since the driver had no such step at the time.
   kUncertain,  // The driver may or may not have acted.
   kLapsed,     // Confirmed, but in an earlier boot.
   kDone,
 };
 
-// What a request settled, for later requests to inherit.
+// Whether only a reverse call can tell that the driver holds nothing.
+inline bool MayHaveActed(Phase phase) { return phase >= Phase::kSkipped; }
+
+// What a request chose, for later requests to inherit.
 struct Settings {
   VolumeId volume;
   VolumeOptions options;
@@ -37,8 +42,8 @@ struct Settings {
 // Where a driver's stage leaves a mount.
 enum class StagingShape { kNothing, kBelow, kAt };
 
-// What the staging path looked like when the driver last confirmed it.
-struct StagingLook {
+// What was mounted at the staging path when the driver last confirmed it.
+struct StagingMount {
   StagingShape shape = StagingShape::kNothing;
   bool read_only = false;
   std::string boot_id;  // The devices below mean nothing in another boot.
@@ -46,28 +51,28 @@ struct StagingLook {
   // Set when staging was this block device's only mount, so that unstaging must free it.
   std::optional<BlockDevice> sole_device;
 
-  friend bool operator==(const StagingLook&, const StagingLook&) = default;
+  friend bool operator==(const StagingMount&, const StagingMount&) = default;
 };
 
 // Who took a step. One that was asked for by name is pinned: no unmount undoes it.
-struct Tenure {
+struct Ownership {
   std::string owner{kManualOwner};
   bool pinned = false;
 
-  friend bool operator==(const Tenure&, const Tenure&) = default;
+  friend bool operator==(const Ownership&, const Ownership&) = default;
 };
 
 struct VolumeRecord {
   Settings settings;
-  Tenure tenure;
-  std::optional<StagingLook> look;
+  Ownership ownership;
+  std::optional<StagingMount> staging_mount;  // Unset if the driver did not stage.
 
   friend bool operator==(const VolumeRecord&, const VolumeRecord&) = default;
 };
 
 struct AttachmentRecord {
   Settings settings;
-  Tenure tenure;
+  Ownership ownership;
   std::string node_id;
   bool read_only = false;
   StringMap publish_context;
@@ -80,6 +85,9 @@ struct TargetRecord {
   AbsolutePath path;
   std::string owner{kManualOwner};
   TargetOptions options;
+  // Published again with no unpublish between, which a driver that counts its calls remembers.
+  // Unset in a record that is too old to say.
+  std::optional<bool> republished;
 };
 
 struct MountRequest {
@@ -92,12 +100,12 @@ struct MountRequest {
 };
 
 // A mount that one of the daemon's users has asked for.
-struct WantedMount {
+struct DesiredMount {
   MountRequest request;
   Endpoints endpoints;
   std::string owner;
 
-  friend bool operator==(const WantedMount&, const WantedMount&) = default;
+  friend bool operator==(const DesiredMount&, const DesiredMount&) = default;
 };
 
 // A file that may be missing, or there but unreadable.
@@ -109,10 +117,11 @@ struct Stored {
   bool Exists() const { return record || !damage.empty(); }
 };
 
-// A pod's use of a volume, as a kubelet lays it out.
+// A pod's use of a volume, which a kubelet has recorded.
 struct PodUse {
   std::string pod_uid;
   std::string name;  // The PV's, or the pod's own name for an inline volume.
+  AbsolutePath pod_directory;
   AbsolutePath target;
   AbsolutePath record_file;
   AbsolutePath binds;  // Kubelet's own mounts of the target are at or under this.
@@ -127,13 +136,24 @@ struct Target : Stored<TargetRecord> {
   bool released = false;
   std::optional<PodUse> pod;  // Set when the record is a kubelet's, and we have none.
 
+  // Unset for a target of ours whose record is damaged.
+  std::optional<AbsolutePath> Path() const;
   // The path, for a message.
   std::string Describe() const;
+};
+
+// What the spelling of a staging path says.
+struct StagingPlace {
+  std::string driver;                  // Empty where a kubelet goes by the PV's name instead.
+  std::optional<std::string> pv_name;  // Set there.
+  bool is_raw_block = false;           // A kubelet's raw device.
+  bool exists = true;                  // False for a pod's volume that no record names.
 };
 
 struct VolumeState {
   VolumeKey key;
   AbsolutePath staging_path;
+  StagingPlace place;
 
   Stored<VolumeId> staging;  // vol_data.json
   Phase stage = Phase::kAbsent;
@@ -141,9 +161,9 @@ struct VolumeState {
   Phase attach = Phase::kAbsent;
   std::vector<Target> targets;
 
-  // These only advise, so a damaged one counts as missing.
-  std::optional<VolumeRecord> record;
-  std::optional<Settings> creation;
+  // volume.json. If it is damaged, the record is the one that errs on the safe side.
+  Stored<VolumeRecord> own;
+  Stored<Settings> creation;
   std::optional<std::int64_t> pending_size;  // The filesystem is yet to grow to this.
 
   // The volume that `key` stands for, if any record can tell.
@@ -152,12 +172,22 @@ struct VolumeState {
   bool StagingIsMisplaced() const;
 
   const Target* FindTarget(const AbsolutePath& path) const;
+  // The same, unless it is released.
+  const Target* FindUser(const AbsolutePath& path) const;
   std::vector<const Target*> Users() const;
   // Whether the records say that the driver may have staged or published it.
   bool IsRecordedInUse() const;
   // Whether anything is left to undo or to finish.
   bool HasRecords() const { return staging.Exists() || attachment.Exists() || !targets.empty(); }
-  bool StageIsPinned() const { return staging.Exists() && record && record->tenure.pinned; }
+  bool StageIsPinned() const {
+    return staging.Exists() && own.record && own.record->ownership.pinned;
+  }
+  // A damaged record may have said so.
+  bool AttachmentIsPinned() const {
+    return attachment.record ? attachment.record->ownership.pinned : attachment.Exists();
+  }
+  // What the driver's stage mounted. Null if it mounted nothing, or has never been confirmed.
+  const StagingMount* ConfirmedMount() const;
 
   // The most recent settings that still bind, if any.
   const Settings* CurrentSettings() const;

@@ -14,7 +14,7 @@ TEST(Benchmark, apply) {
   const BenchDriver driver(directory, BenchDriver::Mode::kIdle);
   const Floor floor(directory / "floor", driver.socket(), driver.name());
   const BenchDaemon daemon(directory / "root");
-  const std::vector<WantedMount> mounts = driver.Mounts(kVolumes);
+  const std::vector<DesiredMount> mounts = driver.Mounts(kVolumes);
   Samples up;
   Samples down;
   Samples bare_up;

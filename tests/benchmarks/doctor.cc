@@ -8,10 +8,10 @@
 #include "os/system_clock.h"
 #include "os/system_disk.h"
 #include "os/system_host.h"
+#include "store/kubelet_layout.h"
 #include "store/staging_record.h"
 #include "support/expect.h"
 #include "support/sandbox.h"
-#include "volume/kubelet_layout.h"
 
 namespace csi_shim::test {
 namespace {

@@ -14,7 +14,7 @@ TEST(Benchmark, mount) {
   const BenchDaemon daemon(directory / "root");
   Samples ours;
   Samples bare;
-  for (const WantedMount& mount : driver.Mounts(500)) {
+  for (const DesiredMount& mount : driver.Mounts(500)) {
     ours.Time([&] { daemon.MountAndUnmount(mount); });
     bare.Time([&] {
       floor.Mount(mount);

@@ -11,12 +11,12 @@ TEST(Benchmark, neighbours) {
   const BenchDriver driver(directory, BenchDriver::Mode::kMount);
   const BenchDriver hanging(directory, BenchDriver::Mode::kHang);
   const auto sample = [&](const BenchDaemon& daemon, Samples& samples) {
-    for (const WantedMount& mount : driver.Mounts(60)) {
+    for (const DesiredMount& mount : driver.Mounts(60)) {
       samples.Time([&] { daemon.MountAndUnmount(mount); });
     }
   };
-  std::vector<WantedMount> stuck = hanging.Mounts(500);
-  for (WantedMount& mount : stuck) mount.owner = "stuck";
+  std::vector<DesiredMount> stuck = hanging.Mounts(500);
+  for (DesiredMount& mount : stuck) mount.owner = "stuck";
 
   Samples empty;
   Samples crowded;

@@ -10,7 +10,7 @@ namespace {
 TEST(Benchmark, restart) {
   const DiskDirectory directory;
   ScriptedDriver driver(directory / "csi.sock", directory / "storage");
-  std::vector<WantedMount> mounts;
+  std::vector<DesiredMount> mounts;
   for (int number = 0; number < 1000; ++number) {
     const std::string handle = std::to_string(number);
     mounts.push_back({{{driver.name(), handle}, directory / "targets" / handle},

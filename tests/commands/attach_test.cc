@@ -12,8 +12,7 @@ class Attaching : public CommandTest {
     return ShimOnDriver(Words{"attach", volume} + more);
   }
   AbsolutePath AttachmentOf(const std::string& volume) {
-    return layout().VolumeDirectory(Must(VolumeKey::Of({driver().name(), volume}))) /
-           "attachment.json";
+    return OwnFile(volume, "attachment.json");
   }
 };
 
@@ -116,6 +115,15 @@ TEST_F(Attaching, AReadOnlyOneTakesNoWriter) {
   EXPECT_TRUE(driver().Calls(kAttach).at(0).read_only);
   EXPECT_THAT(Mount("vol", "a"), ExitsSaying(3, "attached read-only"));
   EXPECT_THAT(Mount("vol", "a", {"--read-only"}), Exits(0));
+}
+
+TEST_F(Attaching, AVisitorsNoAttachDoesNotBindTheOtherUsers) {
+  ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  ASSERT_THAT(Mount("vol", "b", {"--no-attach"}), Exits(0));
+  sandbox().Reboot();
+  NewChanges();
+  EXPECT_THAT(Mount("vol", "a"), Exits(0));
+  EXPECT_THAT(NewChanges(), ElementsAre(kAttach, kStage, kPublish));
 }
 
 TEST_F(Attaching, NoAttachLeavesItToSomeoneElse) {

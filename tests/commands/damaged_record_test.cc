@@ -127,6 +127,76 @@ TEST_F(Record, AnUnmountThatFindsItGoneIsRefusedUntilItIsBackAndThenFinishes) {
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
 
+TEST_F(Record, ADamagedVolumeJsonKeepsAnExplicitStage) {
+  ASSERT_THAT(Stage("vol"), Exits(0));
+  ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  WriteText(OwnFile("vol", "volume.json"), "{");
+  EXPECT_EQ(Listed("vol")["state"], "unreadable");
+  EXPECT_THAT(Umount("a"), Exits(0));
+  // This mount writes the record anew.
+  EXPECT_THAT(Mount("vol", "b"), Exits(0));
+  EXPECT_THAT(Umount("b"), Exits(0));
+  EXPECT_EQ(driver().Count(kUnstage), 0);
+  EXPECT_THAT(Unstage("vol"), Exits(0));
+  EXPECT_THAT(Shim({"detach", "vol"}), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(Record, ADamagedVolumeJsonLetsNoLostStagingMountBePublished) {
+  ASSERT_THAT(Stage("vol"), Exits(0));
+  WriteText(OwnFile("vol", "volume.json"), "{");
+  Unmount(StagingOf("vol"));
+  driver().Always(kStage, SucceedWithoutActing());
+  EXPECT_THAT(Mount("vol", "a"), ExitsSaying(3, "host's own disk"));
+  EXPECT_EQ(driver().Count(kPublish), 0);
+}
+
+TEST_F(Record, ADamagedAttachmentThatAMountWritesAnewKeepsAnExplicitAttach) {
+  ASSERT_THAT(ShimOnDriver({"attach", "vol"}), Exits(0));
+  WriteText(OwnFile("vol", "attachment.json"), "{");
+  ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_TRUE(driver().IsAttached("vol"));
+}
+
+TEST_F(Record, ADamagedCreationDoesNotTurnARawVolumeIntoAFilesystem) {
+  ASSERT_THAT(ShimOnDriver({"create", "vol", "--block"}), Exits(0));
+  WriteText(OwnFile("vol", "created.json"), "{");
+  EXPECT_THAT(Mount("vol", "a"), ExitsSaying(3, "create it again"));
+  ASSERT_THAT(ShimOnDriver({"create", "vol", "--block"}), Exits(0));
+  EXPECT_THAT(Mount("vol", "a"), Exits(0));
+  EXPECT_TRUE(driver().Calls(kStage).at(0).block);
+}
+
+TEST_F(Record, AContextThatNoUserCouldGiveIsPassedOnAndHoldsNoTeardown) {
+  for (const std::string& value : {std::string(70'000, 'x'), std::string("a\0b", 3)}) {
+    StartDriver({.volume_context = {{"key", value}}, .publish_context = {{"", value}}});
+    ASSERT_THAT(ShimOnDriver({"create", "vol"}), Exits(0));
+    ASSERT_THAT(Mount("vol", "a"), Exits(0));
+    EXPECT_TRUE(driver().Calls(kStage).at(0).context == driver().setup().volume_context);
+    EXPECT_THAT(Umount("a"), Exits(0));
+    EXPECT_THAT(Shim({"delete", "vol"}), Exits(0));
+    EXPECT_THAT(Leftovers(), IsEmpty());
+  }
+}
+
+TEST_F(Record, AVolumeTooLargeToRememberCanBeDeletedAsAdvised) {
+  StartDriver({.volume_context = {{"key", std::string(9 << 20, 'x')}}});
+  const ProgramResult created = ShimOnDriver({"create", "vol"});
+  EXPECT_THAT(created, ExitsSaying(4, "it exists"));
+  EXPECT_THAT(RunAdvice(created), Exits(0));
+  EXPECT_EQ(driver().Count(kDelete), 1);
+}
+
+TEST_F(Record, AHugeAttachmentThatVersion010WroteIsDetached) {
+  ASSERT_THAT(ShimOnDriver({"attach", "vol"}), Exits(0));
+  Json record = Json::parse(ReadText(OwnFile("vol", "attachment.json")));
+  record["publishContext"]["key"] = std::string(9 << 20, 'x');
+  WriteText(OwnFile("vol", "attachment.json"), record.dump());
+  EXPECT_THAT(Shim({"detach", "vol"}), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
 TEST_F(Record, ThoseOfALaterReleaseAreLeftAlone) {
   ASSERT_THAT(Mount("vol", "a"), Exits(0));
   WriteText(layout().FormatFile(), "99\n");

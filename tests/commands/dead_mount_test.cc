@@ -1,8 +1,13 @@
 // Filesystems that hang or answer with errors.
+#include <sched.h>
+#include <sys/wait.h>
+
 #include <list>
+#include <thread>
 
 #include "commands/command_test.h"
 #include "fakes/faulty_filesystem.h"
+#include "os/mount_prober.h"
 
 namespace csi_shim::test {
 namespace {
@@ -27,6 +32,44 @@ TEST_F(DeadMount, TwentyThatHangStallNothingElse) {
   EXPECT_THAT(Shim({"inspect", "sick-3"}), Exits(0));
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_THAT(Mount("other", "sick-3/inside"), ExitsSaying(3, "lies inside"));
+}
+
+TEST_F(DeadMount, MoreThatHangThanThereAreProbesHideNoOtherMount) {
+  const FaultyFilesystem hanging(Target("hanging"));
+  FaultyFilesystem dead(Target("dead"));
+  std::vector<AbsolutePath> paths;
+  for (std::size_t i = 0; i < MountProber::kMostChildren + 6; ++i) {
+    BindMount(Target("hanging"), paths.emplace_back(Target(std::to_string(i))));
+  }
+  paths.push_back(Target("dead"));
+  hanging.Hang();
+  dead.Die();
+
+  MountProber prober;
+  const auto health = Must(prober.Probe(paths, {.timeout = std::chrono::seconds(1)}));
+  EXPECT_EQ(health.front().state, MountState::kHung);
+  const std::string children =
+      ReadText(AbsolutePath() / fmt::format("proc/self/task/{}/children", gettid()));
+  // Two are the servers, and one is for a batch that finds no room.
+  EXPECT_LE(std::ranges::count(children, ' '), MountProber::kMostChildren + 3);
+
+  hanging.Recover();
+  EXPECT_TRUE(Eventually([&] {
+    return Must(prober.Probe(paths, {.timeout = std::chrono::seconds(1)})).back().state ==
+           MountState::kBroken;
+  }));
+}
+
+TEST_F(DeadMount, AProbeThatCannotForkIsAnError) {
+  std::jthread([&] {
+    // No process can be made in a namespace whose first process has ended.
+    ASSERT_EQ(unshare(CLONE_NEWPID), 0);
+    const pid_t first = fork();
+    if (first == 0) _exit(0);
+    ASSERT_EQ(waitpid(first, nullptr, 0), first);
+    EXPECT_THAT(MountProber().Probe({sandbox().path()}, {}),
+                FailsWith(ErrorCode::kRetry, "probing"));
+  }).join();
 }
 
 TEST_F(DeadMount, OneThatHangsGetsNoNewUserAndCanBeGivenBack) {

@@ -6,16 +6,89 @@ namespace {
 
 using FailedCall = CommandTest;
 
-TEST_F(FailedCall, AFinalErrorUndoesTheStepsThatTheMountTook) {
+TEST_F(FailedCall, OneThatIsTurnedDownUndoesTheStepsThatTheMountTook) {
   for (const auto& [rpc, steps] : std::vector<std::pair<Rpc, std::vector<Rpc>>>{
            {kAttach, {kAttach}},
            {kStage, {kAttach, kStage, kDetach}},
            {kPublish, {kAttach, kStage, kPublish, kUnstage, kDetach}}}) {
-    driver().Next(rpc, Fail(Code::kInternal, "out of order"));
+    driver().Next(rpc, Fail(Code::kNotFound, "out of order"));
     const ProgramResult result = Mount("vol", "a");
     EXPECT_THAT(result, ExitsSaying(1, "mounting scripted.example/vol"));
-    EXPECT_THAT(result.err, HasSubstr(testing::PrintToString(rpc) + ": INTERNAL: out of order"));
+    EXPECT_THAT(result.err, HasSubstr(testing::PrintToString(rpc) + ": NOT_FOUND: out of order"));
     EXPECT_EQ(NewChanges(), steps);
+    EXPECT_THAT(Leftovers(), IsEmpty());
+  }
+}
+
+TEST_F(FailedCall, OneThatMayHaveActedGetsItsReverseCall) {
+  for (const auto& [rpc, code, steps] : std::vector<std::tuple<Rpc, Code, std::vector<Rpc>>>{
+           {kAttach, Code::kInternal, {kAttach, kDetach}},
+           {kStage, Code::kUnknown, {kAttach, kStage, kUnstage, kDetach}},
+           {kPublish,
+            Code::kDataLoss,
+            {kAttach, kStage, kPublish, kUnpublish, kUnstage, kDetach}}}) {
+    driver().Next(rpc, rpc == kAttach ? ActThenFail(code) : Fail(code));
+    EXPECT_THAT(Mount("vol", "a"), ExitsSaying(1, "scripted failure"));
+    EXPECT_EQ(NewChanges(), steps);
+    EXPECT_THAT(Leftovers(), IsEmpty());
+  }
+}
+
+TEST_F(FailedCall, ItsRecordStaysUntilThatReverseCallAnswersOk) {
+  for (const auto& [step, forward, reverse] :
+       {std::tuple(Words{"attach", "vol"}, kAttach, kDetach),
+        std::tuple(Words{"stage", "vol"}, kStage, kUnstage),
+        std::tuple(Words{"mount", "vol", Target("a").str()}, kPublish, kUnpublish)}) {
+    driver().Next(forward, Fail(Code::kInternal));
+    driver().Next(reverse, Fail(Code::kInternal));
+    const ProgramResult failed = ShimOnDriver(step);
+    EXPECT_THAT(failed, ExitsSaying(4, "undoing it"));
+    EXPECT_EQ(driver().Count(reverse), 1);
+    EXPECT_THAT(RunAdvice(failed), Exits(0));
+    EXPECT_EQ(driver().Count(reverse), 2);
+    EXPECT_THAT(Leftovers(), IsEmpty());
+    driver().ClearJournal();
+  }
+}
+
+TEST_F(FailedCall, AnAttachThatMayHaveActedStaysRecordedWhileTheVolumeIsInUse) {
+  ASSERT_THAT(Stage("vol"), Exits(0));
+  driver().Next(kAttach, ActThenFail(Code::kInternal));
+  EXPECT_THAT(Mount("vol", "a"), Exits(4));
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Unstage("vol"), Exits(0));
+  EXPECT_THAT(Shim({"detach", "vol"}), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(FailedCall, AnAttachWhoseReplyCannotBeDecodedOrStoredIsUndone) {
+  for (const auto& [value, cause] : {std::pair<std::string, std::string>("caf\xE9", "decoded"),
+                                     {std::string(9 << 20, 'x'), "over 8"}}) {
+    StartDriver({.publish_context = {{"device", value}}});
+    EXPECT_THAT(Mount("vol", "a"), ExitsSaying(1, cause));
+    EXPECT_THAT(NewChanges(), ElementsAre(kAttach, kDetach));
+    EXPECT_THAT(Leftovers(), IsEmpty());
+  }
+}
+
+TEST_F(FailedCall, AQuestionWhoseReplyCannotBeDecodedIsNotTakenForANo) {
+  for (const Rpc rpc :
+       {kPluginCapabilities, kControllerCapabilities, kNodeCapabilities, kNodeInfo}) {
+    StartDriver({.garbled = rpc});
+    const ProgramResult result = Mount("vol", "a");
+    EXPECT_NE(result.exit_code, 0);
+    EXPECT_THAT(result.err, HasSubstr("cannot be decoded"));
+    EXPECT_THAT(NewChanges(), IsEmpty());
+    EXPECT_THAT(Leftovers(), IsEmpty());
+  }
+}
+
+TEST_F(FailedCall, AStageOrPublishWhoseReplyCannotBeDecodedKeepsItsMountRecorded) {
+  for (const Rpc rpc : {kStage, kPublish}) {
+    StartDriver({.garbled = rpc});
+    EXPECT_THAT(Mount("vol", "a"), ExitsSaying(4, "cannot be decoded"));
+    EXPECT_THAT(VolumesInUse(), ElementsAre("vol"));
+    EXPECT_THAT(Umount("a"), Exits(0));
     EXPECT_THAT(Leftovers(), IsEmpty());
   }
 }
@@ -174,6 +247,57 @@ TEST_F(FailedCall, LayersFromADriverThatAlwaysBindsNeitherPileUpNorStay) {
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_THAT(NewChanges(), ElementsAre(kUnpublish, kUnpublish, kUnstage, kDetach));
   EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+// As csi-driver-host-path does: it lists a target once for each publish that mounts.
+class CountingDriver : public CommandTest {
+ protected:
+  void SetUp() override {
+    driver().Always(kPublish,
+                    After([this](const DriverCall& call) { published_.insert(call.target_path); }));
+    driver().Always(kUnpublish, After([this](const DriverCall& call) {
+                      const auto found = published_.find(call.target_path);
+                      if (found != published_.end()) published_.erase(found);
+                    }));
+    driver().Always(kUnstage, [this](const Turn& turn) {
+      return published_.empty() ? turn.act() : Reply{Code::kInternal, "it is still published"};
+    });
+    ASSERT_THAT(Mount("vol", "a"), Exits(0));
+    Unmount(Target("a"));
+    ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  }
+
+ private:
+  std::multiset<std::string> published_;  // One call for a volume runs at a time.
+};
+
+TEST_F(CountingDriver, ARepeatedUmountSendsTheUnpublishAgain) {
+  EXPECT_THAT(Umount("a"), ExitsSaying(4, "still published"));
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(CountingDriver, SoDoesTheUmountOfTheLastOtherTarget) {
+  ASSERT_THAT(Mount("vol", "b"), Exits(0));
+  ASSERT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Listed("vol")["targets"], SizeIs(1));
+  EXPECT_THAT(Umount("b"), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(CountingDriver, SoDoesAnUnstageByName) {
+  ASSERT_THAT(Stage("vol"), Exits(0));
+  ASSERT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Unstage("vol"), Exits(0));
+  EXPECT_THAT(Shim({"detach", "vol"}), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(CountingDriver, ButNotWhileAnotherVolumeHasThePath) {
+  ASSERT_THAT(Umount("a"), Exits(4));
+  ASSERT_THAT(Mount("other", "a"), Exits(0));
+  EXPECT_THAT(Unstage("vol"), Exits(4));
+  EXPECT_EQ(VolumeAt(Target("a")), "other");
 }
 
 TEST_F(FailedCall, ForceDropsRecordsOnlyOnceNothingIsMounted) {

@@ -63,6 +63,29 @@ TEST_F(FsGroup, TheWalkGivesAccessAndCrossesNoMount) {
   EXPECT_EQ(LinkStatus(Target("a/mounted") / kCanary).st_gid, 0);
 }
 
+TEST_F(FsGroup, AReaderChangesNoFileNowOrThroughALaterWriter) {
+  ASSERT_THAT(Shim({"create", "built-in", "--driver", "loop", "--size", "32Mi"}), Exits(0));
+  for (const Words& mount : {OnRoot({"mount", "built-in"}), OnDriver({"mount", "scripted"})}) {
+    const auto at = [&](const char* name) { return Target(mount.back() + name); };
+    ASSERT_THAT(RunToEnd(mount + Words{at("-live").str()}), Exits(0));
+    const AbsolutePath file = at("-live") / "private";
+    WriteText(file, "");
+    ASSERT_EQ(chmod(file.c_str(), 0600), 0);
+
+    EXPECT_THAT(RunToEnd(mount + Words{at("-reader").str(), "--read-only"} + Option()),
+                ExitsSaying(0, "gives no files"));
+    EXPECT_THAT(RunToEnd(mount + Words{at("-writer").str()}), Exits(0));
+    EXPECT_EQ(LinkStatus(file).st_gid, 0);
+    EXPECT_EQ(LinkStatus(file).st_mode & ALLPERMS, 0600);
+  }
+}
+
+TEST_F(FsGroup, NorDoesAReaderThatComesFirst) {
+  ASSERT_THAT(Shim({"create", "vol", "--driver", "loop", "--size", "32Mi"}), Exits(0));
+  ASSERT_THAT(Shim(Words{"mount", "vol", Target("a").str(), "--read-only"} + Option()), Exits(0));
+  EXPECT_EQ(LinkStatus(Target("a")).st_gid, 0);
+}
+
 TEST_F(FsGroup, AWalkKilledHalfWayIsFinishedAndThenSkipped) {
   const AbsolutePath volume = driver().DirectoryOf("vol");
   const AbsolutePath outside = driver().DirectoryOf("outside");

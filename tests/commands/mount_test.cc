@@ -1,5 +1,6 @@
 // mount and umount with a sound driver.
 #include <csignal>
+#include <filesystem>
 #include <list>
 
 #include "commands/command_test.h"
@@ -74,6 +75,49 @@ TEST_F(Mounting, TakesOnlyTheStepsThatTheDriverHas) {
     EXPECT_EQ(NewChanges(), steps);
     EXPECT_THAT(Leftovers(), IsEmpty());
   }
+}
+
+TEST_F(Mounting, AStepThatTheDriverGainsIsTakenBeforeTheNextPublish) {
+  StartDriver({.stages = false, .attaches = false});
+  ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  EXPECT_EQ(Listed("vol")["state"], "staged");
+  StartDriver({});
+  ASSERT_THAT(Mount("vol", "b"), Exits(0));
+  EXPECT_THAT(NewChanges(), ElementsAre(kAttach, kStage, kPublish));
+  EXPECT_EQ(VolumeAt(Target("b")), "vol");
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Umount("b"), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(Mounting, SoIsOneThatVersion010ConfirmedAndNeverSent) {
+  StartDriver({.stages = false});
+  ASSERT_THAT(Stage("vol"), Exits(0));
+  const std::string phase = (OwnFile("vol", "stage.phase")).str();
+  const std::string text = std::filesystem::read_symlink(phase).string();
+  std::filesystem::remove(phase);
+  std::filesystem::create_symlink("confirmed" + text.substr(text.find(' ')), phase);
+  StartDriver({});
+  ASSERT_THAT(ShimOnDriver({"publish", "vol", Target("a").str()}), Exits(0));
+  EXPECT_THAT(NewChanges(), ElementsAre(kStage, kPublish));
+  EXPECT_EQ(VolumeAt(Target("a")), "vol");
+}
+
+TEST_F(Mounting, AStageThatMountsNothingIsSentOnceForAllTargets) {
+  ASSERT_THAT(Mount("vol", "a", {"--block"}), Exits(0));
+  ASSERT_THAT(Mount("vol", "b"), Exits(0));
+  EXPECT_THAT(NewChanges(), ElementsAre(kAttach, kStage, kPublish, kPublish));
+}
+
+TEST_F(Mounting, AStageThatTheDriverHasDroppedStaysInUseWhileItIsMounted) {
+  ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  StartDriver({.stages = false});
+  ASSERT_THAT(Mount("vol", "b"), Exits(0));
+  ASSERT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Umount("b"), ExitsSaying(3, "still mounted"));
+  StartDriver({});
+  EXPECT_THAT(Umount("b"), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
 }
 
 TEST_F(Mounting, AUserHoldsUnstageDetachAndDeleteAndIsNamed) {

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "compatibility/tree_image.h"
 #include "os/unix_socket.h"
 
 namespace csi_shim::test {
@@ -28,6 +29,9 @@ FixedNode::FixedNode(int boot) {
 FixedNode::~FixedNode() {
   daemon_.reset();
   driver_.reset();
+  if (const std::string device = LoopDeviceUnder(top_); !device.empty()) {
+    RunToEnd({"losetup", "--detach", device});
+  }
   umount2(top_.c_str(), MNT_DETACH);
   umount2(kBootId, MNT_DETACH);
 }
@@ -38,7 +42,7 @@ ScriptedDriver& FixedNode::driver() {
 }
 
 ProgramResult FixedNode::Shim(const Words& words) const {
-  return RunToEnd(ShimWords(layout_.root(), words));
+  return RunToEnd(ShimWords(layout_.root(), Words{"--flex-dir", FlexDirectory().str()} + words));
 }
 
 void FixedNode::StartDaemon() {

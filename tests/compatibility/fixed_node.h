@@ -23,6 +23,7 @@ class FixedNode {
   const AbsolutePath& top() const { return top_; }
   const Layout& layout() const { return layout_; }
   AbsolutePath Target(std::string_view name) const { return top_ / "mnt" / name; }
+  AbsolutePath FlexDirectory() const { return top_ / "exec"; }
   // Starts at its first use.
   ScriptedDriver& driver();
 

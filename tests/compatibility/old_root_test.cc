@@ -2,6 +2,7 @@
 // and are never changed.
 #include <cstdlib>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "base/text.h"
 #include "compatibility/fixed_node.h"
@@ -39,12 +40,16 @@ Json WithKeysOf(const Json& then, const Json& now) {
 class OldRoot : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
+    SKIP_WITHOUT_ROOT();
     sample_ = GetParam() == kThisVersion ? WriteSampleRoot()
                                          : Json::parse(ReadText(KeptRoots() / GetParam()));
   }
 
   FixedNode& node() { return node_.value(); }
   const Json& sample() const { return sample_; }
+
+  // The oldest sample lacks the loop, FlexVolume and growing volumes.
+  bool HasAllKinds() const { return sample_.contains("loop"); }
 
   // In the boot that wrote it, as after an upgrade, its mounts are still there.
   void Open(int boot) {
@@ -77,6 +82,22 @@ class OldRoot : public testing::TestWithParam<std::string> {
       EXPECT_THAT(node().Shim(words), Exits(0));
     }
     EXPECT_THAT(node().Shim({"delete", "built-in"}), ExitsSaying(0, "deleted loop.csi-shim"));
+    if (!HasAllKinds()) return;
+    for (const char* volume : {"loop", "growing"}) {
+      EXPECT_THAT(node().Shim({"delete", volume}), Exits(0));
+    }
+  }
+
+  // Each shows its data at its target, and the expansion that was pending is carried out.
+  void ExpectAllKindsToMount() {
+    if (!HasAllKinds()) return;
+    for (const char* volume : {"loop", "flex", "growing"}) {
+      ASSERT_THAT(node().Shim({"mount", volume, node().Target(volume).str()}), Exits(0));
+      EXPECT_EQ(LayersAt(node().Target(volume)), 1);
+      EXPECT_EQ(ReadText(node().Target(volume) / kCanary), volume);
+    }
+    EXPECT_EQ(LastCall(Rpc::kNodeExpand, "growing").bytes, std::int64_t{2} << 30U);
+    EXPECT_THAT(node().Shim({"umount", node().Target("growing").str()}), Exits(0));
   }
 
   void ExpectNothingLeft() {
@@ -116,6 +137,7 @@ TEST_P(OldRoot, ReadsTheSameAfterAnUpgradeAndIsTornDown) {
   node().StartDaemon();
   EXPECT_TRUE(Eventually([&] { return !node().driver().IsAttached("withdrawn"); }));
   EXPECT_EQ(LayersAt(node().Target("wanted")), 1);
+  ExpectAllKindsToMount();
 
   TearAllDown();
   ExpectNothingLeft();
@@ -147,6 +169,7 @@ TEST_P(OldRoot, ComesBackAfterARebootAndIsTornDown) {
   EXPECT_THAT(inherited.mount_flags, ElementsAre("noatime"));
   EXPECT_EQ(inherited.context, (StringMap{{"tier", "gold"}}));
   EXPECT_EQ(inherited.access_mode, AccessMode::kMultiNodeMultiWriter);
+  ExpectAllKindsToMount();
 
   TearAllDown();
   ExpectNothingLeft();
@@ -154,7 +177,8 @@ TEST_P(OldRoot, ComesBackAfterARebootAndIsTornDown) {
 
 INSTANTIATE_TEST_SUITE_P(WrittenBy, OldRoot, testing::ValuesIn(SampleNames()),
                          [](const auto& named) {
-                           return ReplaceAll(ReplaceAll(named.param, ".json", ""), ".", "_");
+                           return std::regex_replace(ReplaceAll(named.param, ".json", ""),
+                                                     std::regex("[.-]"), "_");
                          });
 
 // With KEEP_ROOT_AS=NAME it first adds this version's root under that name.

@@ -1,10 +1,13 @@
 #include "compatibility/sample_root.h"
 
+#include <sys/stat.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/version.h"
 #include "compatibility/fixed_node.h"
 #include "compatibility/tree_image.h"
+#include "support/checkout.h"
 
 namespace csi_shim::test {
 namespace {
@@ -19,6 +22,8 @@ void LeaveByCommands(FixedNode& node) {
   WriteText(node.top() / "secrets.env", "token=sample\n");
 
   run(0, {"create", "created", "--fs-type", "xfs"});
+  run(0, {"create", "growing"});
+  run(0, {"expand", "growing", "--size", "2Gi"});
   run(0, {"attach", "attached", "--secrets", secrets});
   run(0, {"attach", "staged"});
   run(0, {"stage", "staged"});
@@ -45,6 +50,20 @@ void LeaveOfTheBuiltInDriver(const FixedNode& node) {
       Exits(0));
   EXPECT_THAT(node.Shim({"mount", "built-in", node.Target("built-in").str()}), Exits(0));
   WriteText(node.Target("built-in") / kCanary, "built-in");
+
+  EXPECT_THAT(node.Shim({"create", "loop", "--driver", "loop", "--size", "2Mi"}), Exits(0));
+  EXPECT_THAT(node.Shim({"mount", "loop", node.Target("loop").str()}), Exits(0));
+  WriteText(node.Target("loop") / kCanary, "loop");
+}
+
+void LeaveOfAFlexVolumeDriver(const FixedNode& node) {
+  const AbsolutePath program = node.FlexDirectory() / "example~dir/dir";
+  WriteText(program, ReadText(InCheckout("docs/examples/flexvolume-dir")));
+  ASSERT_EQ(chmod(program.c_str(), 0755), 0);
+  EXPECT_THAT(node.Shim({"mount", "flex", node.Target("flex").str(), "--driver", "example/dir",
+                         "--context", "base=" + (node.top() / "flex-storage").str()}),
+              Exits(0));
+  WriteText(node.Target("flex") / kCanary, "flex");
 }
 
 void LeaveByTheDaemon(FixedNode& node) {
@@ -71,6 +90,7 @@ nlohmann::json WriteSampleRoot() {
   FixedNode node(kSampleBoot);
   LeaveByCommands(node);
   LeaveOfTheBuiltInDriver(node);
+  LeaveOfAFlexVolumeDriver(node);
   LeaveByTheDaemon(node);
   const nlohmann::json said = {{"writtenBy", Version()},
                                {"list", JsonOf(node.Shim({"list", "--json"}))},

@@ -1,5 +1,5 @@
-// A directory tree and the bind mounts inside it as JSON, which unlike git keeps modes and empty
-// directories.
+// A directory tree and the bind and loop mounts inside it as JSON, which unlike git keeps modes and
+// empty directories.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -8,7 +8,10 @@
 
 namespace csi_shim::test {
 
-// Unmounts all below `top`, then gives {"files", "mounts", "device"}. Sockets are left out.
+// That of the volume "loop". Empty if it has none.
+std::string LoopDeviceUnder(const AbsolutePath& top);
+
+// Unmounts all below `top`, then gives {"files", "mounts", "device", "loop"}. Sockets are left out.
 nlohmann::json TakeImage(const AbsolutePath& top);
 
 void RestoreFiles(const nlohmann::json& image, const AbsolutePath& top);

@@ -1,4 +1,5 @@
 // What the daemon accepts, and what it then does.
+#include <algorithm>
 #include <csignal>
 #include <nlohmann/json.hpp>
 
@@ -132,6 +133,53 @@ TEST_F(Applying, ShowsTheLastErrorAndTheNextAttemptWithoutSecrets) {
   EXPECT_TRUE(Listed("v")["lastError"].is_null());
 }
 
+TEST_F(Applying, KeepsTheAttachmentWhileAStageFails) {
+  for (const Code code : {Code::kInternal, Code::kNotFound}) driver().Next(Rpc::kStage, Fail(code));
+  driver().Next(Rpc::kStage, Fail(Code::kNotFound), "w");
+  driver().Next(Rpc::kPublish, Fail(Code::kInternal), "w");
+  ApplyAndWait({Want("v", "a")});
+  EXPECT_THAT(driver().Changes("v"),
+              ElementsAre(Rpc::kAttach, Rpc::kStage, Rpc::kStage, Rpc::kStage, Rpc::kPublish));
+  ApplyAndWait({Want("v", "a"), Want("w", "b")});
+  EXPECT_THAT(driver().Changes("w"),
+              ElementsAre(Rpc::kAttach, Rpc::kStage, Rpc::kStage, Rpc::kPublish, Rpc::kPublish));
+}
+
+TEST_F(Applying, AStageThatIsTurnedDownIsNoUseAndGetsNoReverseCall) {
+  driver().Always(Rpc::kStage, Fail(Code::kNotFound, "no such disk"));
+  Apply({Want("v", "a")});
+  ASSERT_TRUE(EventuallySays("v", "no such disk"));
+  EXPECT_TRUE(Eventually([&] { return !Find("v")->report.in_use; }));
+  ApplyAndWait({});
+  EXPECT_EQ(driver().Count(Rpc::kUnstage) + driver().Count(Rpc::kUnpublish), 0);
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(Applying, EachPendingTargetHasItsOwnReason) {
+  driver().Always(Rpc::kPublish, [](const Turn& turn) {
+    return Reply{Code::kInvalidArgument, "not at " + turn.call.target_path};
+  });
+  const std::vector<DesiredMount> mounts = {Want("v", "a"), Want("v", "b")};
+  Apply(mounts);
+  ASSERT_TRUE(EventuallySays("v", "not at"));
+  EXPECT_TRUE(Eventually([&] {
+    const auto pending = Must(Api().Apply("default", mounts, false, Duration(0), {}));
+    return pending.size() == 2 && std::ranges::all_of(pending, [](const PendingChange& change) {
+             return change.reason.ends_with("not at " + change.target);
+           });
+  }));
+}
+
+TEST_F(Applying, AWaitForAMountThatIsWithdrawnFails) {
+  const Barrier staging;
+  driver().Next(Rpc::kStage, WaitAt(staging));
+  WriteText(sandbox() / "m.yaml", "mounts:\n" + Entry("v", "a"));
+  Background client(OnRoot({"apply", "--wait", (sandbox() / "m.yaml").str()}));
+  staging.AwaitArrivals();
+  Apply({});
+  EXPECT_THAT(client.Finish(), ExitsSaying(3, "a later request withdrew"));
+}
+
 TEST_F(Applying, OneStuckVolumeOrDriverStallsOnlyItself) {
   DaemonTest::StopDaemon(SIGTERM);
   StartDaemon({"--max-calls-per-driver", "2"});
@@ -139,7 +187,7 @@ TEST_F(Applying, OneStuckVolumeOrDriverStallsOnlyItself) {
   const Barrier never;
   other.Always(Rpc::kStage, WaitAt(never));
   driver().Always(Rpc::kStage, WaitAt(never), "stuck");
-  std::vector<WantedMount> mounts = {Want("stuck", "stuck")};
+  std::vector<DesiredMount> mounts = {Want("stuck", "stuck")};
   for (const char* name : {"x", "y", "z"}) {
     mounts.push_back({{{other.name(), name}, Target(name)}, {other.endpoint()}, "default"});
   }

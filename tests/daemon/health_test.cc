@@ -39,7 +39,7 @@ class Health : public DaemonTest {
 TEST_F(Health, WhatBefallsAVolumeAfterALongQuietIsStillNoticed) {
   const Words volumes = {"target",        "staging",    "stage-record",
                          "target-record", "attachment", "phase"};
-  std::vector<WantedMount> mounts;
+  std::vector<DesiredMount> mounts;
   for (const std::string& volume : volumes) mounts.push_back(Want(volume, volume));
   ApplyAndWait(mounts);
   const Watcher watcher(Api());
@@ -79,8 +79,8 @@ TEST_F(Health, ALostTargetIsReportedAndPublishedAgainAlone) {
   EXPECT_THAT(driver().Changes(), ElementsAre(Rpc::kPublish));
   EXPECT_EQ(driver().Calls(Rpc::kPublish)[0].target_path, Target("a").str());
   EXPECT_TRUE(watcher.EventuallySees([](const FeedEvent& event) {
-    return event.volume && std::ranges::count(event.volume->targets, TargetSummary::kLost,
-                                              &TargetReport::state) == 1;
+    return event.volume &&
+           std::ranges::count(event.volume->targets, ListedState::kLost, &TargetReport::state) == 1;
   }));
 }
 
@@ -160,7 +160,7 @@ TEST_F(Health, TwentyHungMountsAreOnlyReportedAndStallNothing) {
   driver().Always(Rpc::kPublish, InsteadOfActing([&](const DriverCall& call) {
                     BindMount(sandbox() / "fuse", Must(AbsolutePath::Parse(call.target_path)));
                   }));
-  std::vector<WantedMount> mounts;
+  std::vector<DesiredMount> mounts;
   mounts.reserve(20);
   for (int i = 0; i < 20; ++i) mounts.push_back(Want(std::to_string(i), std::to_string(i)));
   ApplyAndWait(mounts);

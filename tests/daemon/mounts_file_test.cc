@@ -10,14 +10,14 @@ namespace {
 constexpr std::string_view kOneMount =
     "mounts:\n  - driver: loop\n    volume: data\n    target: /srv/data\n";
 
-Result<std::vector<WantedMount>> ParseMounts(std::string_view text) {
+Result<std::vector<DesiredMount>> ParseMounts(std::string_view text) {
   return ParseMountsFile(text, AbsolutePath() / "etc");
 }
 
 auto RejectedWith(const std::string& text) { return FailsWith(ErrorCode::kUsage, text); }
 
 TEST(MountsFile, ReadsEveryKey) {
-  const WantedMount mount = Must(ParseMounts(std::string(kOneMount) + R"(    fsType: xfs
+  const DesiredMount mount = Must(ParseMounts(std::string(kOneMount) + R"(    fsType: xfs
     mountFlags: [noatime, "a=b,c"]
     context: {server: nas, port: 0123}
     publishContext: {device: /dev/xvdf}
@@ -32,7 +32,7 @@ TEST(MountsFile, ReadsEveryKey) {
     attach: false
     verify: false
 )"))
-                                .at(0);
+                                 .at(0);
   const VolumeOptions options = {false,
                                  "xfs",
                                  {{"noatime", "a=b,c"}},

@@ -72,7 +72,7 @@ TEST_F(Serving, AlwaysRefusesAKubeletsRoot) {
 
 TEST_F(Serving, ADriverThatRegistersWakesItsVolumesAheadOfTheirBackoff) {
   StartDaemon();
-  WantedMount by_name = Want("v", "a");
+  DesiredMount by_name = Want("v", "a");
   by_name.endpoints = {};
   Apply({by_name});
   std::chrono::system_clock::time_point next_attempt;

@@ -69,7 +69,7 @@ TEST_F(Race, NoResyncBringsBackAWithdrawnMount) {
   constexpr int kRounds = 60;
   constexpr int kAlive = 5;
   for (int round = 0; round < kRounds; ++round) {
-    std::vector<WantedMount> mounts;
+    std::vector<DesiredMount> mounts;
     for (int i = round; i < round + kAlive; ++i)
       mounts.push_back(Want(std::to_string(i), std::to_string(i)));
     round % 4 == 0 ? ApplyAndWait(mounts) : Apply(mounts);

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "daemon_rig/daemon_test.h"
@@ -67,9 +68,9 @@ INSTANTIATE_TEST_SUITE_P(Restart, KilledDuring,
                          testing::Values(Rpc::kAttach, Rpc::kStage, Rpc::kPublish, Rpc::kUnpublish,
                                          Rpc::kUnstage, Rpc::kDetach));
 
-TEST_F(Restart, AMissingOrDamagedWishWithdrawsNothing) {
+TEST_F(Restart, AMissingOrDamagedDesiredMountWithdrawsNothing) {
   StartDaemon();
-  const std::vector<WantedMount> mounts = {Want("v", "a"), Want("w", "b"), Want("x", "c")};
+  const std::vector<DesiredMount> mounts = {Want("v", "a"), Want("w", "b"), Want("x", "c")};
   ApplyAndWait(mounts);
   StopDaemon(SIGKILL);
   const auto files = FilesUnder(layout().Wanted());
@@ -129,6 +130,22 @@ TEST_F(Restart, OnAFullDiskRefusesNewMountsAndStillTearsDown) {
   EXPECT_EQ(driver().Count(Rpc::kUnpublish), 0);
   ApplyAndWait({});
   EXPECT_FALSE(driver().IsAttached("v"));
+}
+
+TEST_F(Restart, OneOwnersApplyThatCannotBeWrittenDisturbsNoOthersWait) {
+  MountTmpfs(layout().Wanted(), "size=4k");
+  StartDaemon();
+  const Barrier staging;
+  driver().Next(Rpc::kStage, WaitAt(staging));
+  auto waiter = std::async(
+      [&, mount = Want("v", "a")] { return Api().Mount(mount, std::chrono::minutes(1), {}); });
+  staging.AwaitArrivals();
+  DesiredMount other = Want("w", "b");
+  other.owner = "other";
+  EXPECT_THAT(Api().Mount(other, Duration(0), {}), FailsWith(ErrorCode::kRefused, "No space"));
+  staging.Open();
+  EXPECT_THAT(Must(waiter.get()), IsEmpty());
+  EXPECT_THAT(driver().Changes(), ElementsAre(Rpc::kAttach, Rpc::kStage, Rpc::kPublish));
 }
 
 TEST_F(Restart, SigtermCancelsACallAndKeepsItsRecord) {

@@ -21,18 +21,18 @@ void DaemonTest::StartDaemon(const Words& options, const Words& environment) {
 
 ProgramResult DaemonTest::StopDaemon(int signal) { return daemon().Stop(signal); }
 
-WantedMount DaemonTest::Want(const std::string& volume, std::string_view target) {
-  WantedMount mount = {
+DesiredMount DaemonTest::Want(const std::string& volume, std::string_view target) {
+  DesiredMount mount = {
       {{driver().name(), volume}, Target(target)}, {driver().endpoint()}, "default"};
   mount.request.target_options.verify = driver().setup().mounts;
   return mount;
 }
 
-void DaemonTest::Apply(const std::vector<WantedMount>& mounts) const {
+void DaemonTest::Apply(const std::vector<DesiredMount>& mounts) const {
   Must(Api().Apply("default", mounts, /*prune=*/true, Duration(0), {}));
 }
 
-void DaemonTest::ApplyAndWait(const std::vector<WantedMount>& mounts) const {
+void DaemonTest::ApplyAndWait(const std::vector<DesiredMount>& mounts) const {
   const auto pending =
       Must(Api().Apply("default", mounts, /*prune=*/true, std::chrono::minutes(2), {}));
   if (!pending.empty()) {

@@ -21,11 +21,11 @@ class DaemonTest : public ShimTest {
   ApiClient Api() const { return Must(ApiClient::Connect(layout())); }
 
   // A volume of the scripted driver at Target(`target`), for the default owner.
-  WantedMount Want(const std::string& volume, std::string_view target);
+  DesiredMount Want(const std::string& volume, std::string_view target);
   // Makes that the default owner's whole set, and returns once it is accepted.
-  void Apply(const std::vector<WantedMount>& mounts) const;
+  void Apply(const std::vector<DesiredMount>& mounts) const;
   // The same, and throws unless all of it gets done.
-  void ApplyAndWait(const std::vector<WantedMount>& mounts) const;
+  void ApplyAndWait(const std::vector<DesiredMount>& mounts) const;
 
   // As the daemon's List has it.
   std::optional<ListedVolume> Find(const std::string& volume) const;

@@ -1,7 +1,6 @@
 #include "daemon_simulation/sim_daemon.h"
 
 #include "reconcile/attachment_check.h"
-#include "reconcile/resync.h"
 #include "support/expect.h"
 
 namespace csi_shim::test {
@@ -35,10 +34,15 @@ bool SimDaemon::RunNextDue() {
   return true;
 }
 
-void SimDaemon::LookAtEverything() {
+std::string SimDaemon::Errors() const {
+  std::string errors;
+  for (const auto& report : feed_.All()) errors += report->last_error + "\n";
+  return errors;
+}
+
+void SimDaemon::RunTimers() {
   machine_.clock.Sleep(std::chrono::seconds(1), {});
-  SoundVolumes none;
-  MarkAll(Resync(parts_, reconciler_, none, {}));
+  MarkAll(Resync(parts_, reconciler_, sound_, {}));
   MarkAll(ProbeMounts(parts_, {}));
   MarkAll(CheckAttachments(parts_, std::string(SimDriver::kName), {}));
 }

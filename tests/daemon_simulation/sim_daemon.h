@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "reconcile/reconciler.h"
+#include "reconcile/resync.h"
 #include "simulated/sim_machine.h"
 
 namespace csi_shim::test {
@@ -20,7 +20,10 @@ class SimDaemon {
   // Moves the clock to the next volume that is due, and reconciles it. False if there is none.
   bool RunNextDue();
   // What each of the timers does.
-  void LookAtEverything();
+  void RunTimers();
+  void LoseMarks() { scheduler_ = Scheduler(); }
+  // The last error of each volume.
+  std::string Errors() const;
 
  private:
   MounterHooks Hooks();
@@ -29,12 +32,13 @@ class SimDaemon {
 
   SimMachine& machine_;
   Scheduler scheduler_;
+  SoundVolumes sound_;
   SimProcess process_{machine_, Hooks()};
   DesiredState desired_{process_.root(), std::bind_front(&SimDaemon::Mark, this)};
   Observations observations_;
   ChangeFeed feed_{0};
-  ReconcileParts parts_{process_.mounter(), machine_.clock, desired_,
-                        observations_,      feed_,          Duration(10)};
+  ReconcileParts parts_{
+      process_.mounter().parts(), machine_.clock, desired_, observations_, feed_, Duration(10)};
   Reconciler reconciler_{parts_};
 };
 

@@ -55,6 +55,7 @@ enum class Code {
   kUnimplemented,
   kInternal,
   kUnavailable,
+  kDataLoss,
 };
 
 struct Reply {

@@ -64,13 +64,19 @@ struct Backend {
   }
 };
 
+// No field can have the number 0.
+void Garble(google::protobuf::Message& reply) {
+  reply.GetReflection()->MutableUnknownFields(&reply)->AddFixed32(0, 1);
+}
+
 // Overrides a method. What follows fills `reply`, which counts only if the script answers OK.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define SCRIPTED(method, rpc, ...)                                          \
   Status method(ServerContext* context, const v1::method##Request* request, \
-                [[maybe_unused]] v1::method##Response* reply) override {    \
+                v1::method##Response* reply) override {                     \
     Status status = backend_.Serve(Rpc::rpc, context, request);             \
     __VA_ARGS__;                                                            \
+    if (backend_.driver.setup().garbled == Rpc::rpc) Garble(*reply);        \
     return status;                                                          \
   }
 // NOLINTEND(bugprone-macro-parentheses)

@@ -40,8 +40,9 @@ struct DriverSetup {
   bool lists_published_nodes = true;
   int largest_page = 1000;
 
-  std::string ailment;       // If set, every volume is reported abnormal, with this message.
-  StringMap volume_context;  // What CreateVolume answers.
+  std::optional<Rpc> garbled;  // Its reply does not parse.
+  std::string ailment;         // If set, every volume is reported abnormal, with this message.
+  StringMap volume_context;    // What CreateVolume answers.
   StringMap publish_context = {{"slot", "seven"}};  // What ControllerPublishVolume answers.
 };
 

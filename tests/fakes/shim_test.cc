@@ -31,6 +31,13 @@ Words ShimTest::OnDriver(const Words& words) {
   return OnRoot(Words{"--endpoint", driver().endpoint()} + words);
 }
 
+ProgramResult ShimTest::RunAdvice(const ProgramResult& failure) {
+  const std::size_t start = failure.err.rfind(": csi-shim ");
+  if (start == std::string::npos) throw std::runtime_error("no advice in: " + failure.err);
+  return RunToEnd({"sh", "-c", R"(PATH="${0%/*}:$PATH"; eval "$1")", BuiltProgram("csi-shim"),
+                   failure.err.substr(start + 2)});
+}
+
 AbsolutePath ShimTest::StagingOf(const std::string& volume) {
   return layout_.StagingPath(Must(VolumeKey::Of({driver().name(), volume})));
 }

@@ -31,10 +31,18 @@ class ShimTest : public testing::Test {
   ProgramResult Shim(const Words& words) const { return RunToEnd(OnRoot(words)); }
   ProgramResult ShimOnDriver(const Words& words) { return RunToEnd(OnDriver(words)); }
 
+  // Has a shell run the command that a failure's hint ends with, exactly as it was printed.
+  static ProgramResult RunAdvice(const ProgramResult& failure);
+
   // A path under mnt/ in the sandbox.
   AbsolutePath Target(std::string_view name) const { return sandbox_ / "mnt" / name; }
   AbsolutePath StagingOf(const std::string& volume);
   AbsolutePath RecordOf(const std::string& volume) { return RecordBeside(StagingOf(volume)); }
+
+  // One of the files that we keep for the volume, such as "volume.json".
+  AbsolutePath OwnFile(const std::string& volume, std::string_view name) {
+    return layout_.VolumeDirectory(Must(VolumeKey::Of({driver().name(), volume}))) / name;
+  }
 
   // What `list --json` says of the volume, or null.
   nlohmann::json Listed(const std::string& volume) const;

@@ -114,6 +114,20 @@ TEST_F(FlexFallbacks, NeverFormat) {
   EXPECT_THAT(Mount("disk", {"--fs-type", "xfs"}), ExitsSaying(3, "holds ext4"));
 }
 
+TEST_F(FlexFallbacks, EndAtTheDeadlineWhenTheDeviceHangs) {
+  // Opening a FIFO blocks, as opening a disk does whose server has gone.
+  ASSERT_EQ(mkfifo((box / "fifo").c_str(), 0600), 0);
+  WriteText(box / "bin/blkid", fmt::format("#!/bin/sh\nexec cat {}\n", box / "fifo"));
+  ASSERT_EQ(chmod((box / "bin/blkid").c_str(), 0755), 0);
+  MakeImage("vol", "ext4");
+  EXPECT_THAT(RunToEnd(ShimWith(MountWords("disk", {"--timeout", "3s"})),
+                       {fmt::format("PATH={}:{}", box / "bin", std::getenv("PATH"))}),
+              Exits(4));
+  EXPECT_THAT(InUse(), SizeIs(1));
+  ASSERT_THAT(Umount(), Exits(0));
+  ExpectNothingLeft();
+}
+
 TEST_F(FlexFallbacks, GrowTheFilesystem) {
   MakeImage("vol", "xfs", "300M");
   ASSERT_THAT(Mount("disk"), Exits(0));

@@ -23,11 +23,11 @@ void CheckMountsFile(std::string_view input) {
               list->children.size() == mounts->size(),
           "every entry of an explicit list is a mount");
   std::set<AbsolutePath> targets;
-  for (const WantedMount& mount : *mounts) {
+  for (const DesiredMount& mount : *mounts) {
     Require(targets.insert(mount.request.target).second, "no target is repeated");
     Require(VolumeKey::Of(mount.request.volume) && CheckOptions(mount.request.options),
             "a mount is valid");
-    Require(Gives(DecodeRecord<WantedMount>(EncodeRecord(mount)), mount),
+    Require(Gives(DecodeRecord<DesiredMount>(EncodeRecord(mount)), mount),
             "a mount survives a restart of the daemon");
   }
   Require(Gives(ParseMountsFile(WriteMountsFile(*mounts), AbsolutePath() / "elsewhere"), *mounts),

@@ -51,8 +51,8 @@ VolumeOptions AnyOptions(Dice& dice) {
   return options;
 }
 
-WantedMount AnyMount(Dice& dice, std::size_t index) {
-  WantedMount mount;
+DesiredMount AnyMount(Dice& dice, std::size_t index) {
+  DesiredMount mount;
   mount.request.volume = {dice.OneIn(2) ? "disk.example" : "vendor/flex", AwkwardText(dice)};
   mount.request.target = AbsolutePath() / std::to_string(index) / AwkwardText(dice);
   mount.request.options = AnyOptions(dice);
@@ -76,19 +76,19 @@ void ExpectWholeOrNothing(const Record& record, Dice& dice) {
 
 TEST(Property, ARecordIsReadWholeOrNotAtAll) {
   ForEachSeed(300, [](Dice& dice) {
-    WantedMount mount = AnyMount(dice, 0);
+    DesiredMount mount = AnyMount(dice, 0);
     mount.owner = AwkwardText(dice);
     mount.request.target_options.context = AwkwardMap(dice);
     const Settings settings = {mount.request.volume, mount.request.options, mount.endpoints};
-    const Tenure tenure = {mount.owner, dice.OneIn(2)};
-    StagingLook look = {static_cast<StagingShape>(dice.Below(3)), dice.OneIn(2), AwkwardText(dice),
-                        dice.Below(SIZE_MAX)};
+    const Ownership ownership = {mount.owner, dice.OneIn(2)};
+    StagingMount look = {static_cast<StagingShape>(dice.Below(3)), dice.OneIn(2), AwkwardText(dice),
+                         dice.Below(SIZE_MAX)};
     if (dice.OneIn(2)) look.sole_device = {dice.Below(SIZE_MAX), dice.Below(SIZE_MAX)};
-    const AttachmentRecord attachment = {settings, tenure, AwkwardText(dice), dice.OneIn(2),
+    const AttachmentRecord attachment = {settings, ownership, AwkwardText(dice), dice.OneIn(2),
                                          AwkwardMap(dice)};
     ExpectWholeOrNothing(mount, dice);
     ExpectWholeOrNothing(settings, dice);
-    ExpectWholeOrNothing(VolumeRecord{settings, tenure, look}, dice);
+    ExpectWholeOrNothing(VolumeRecord{settings, ownership, look}, dice);
     ExpectWholeOrNothing(attachment, dice);
 
     const std::string staging = EncodeStagingRecord(settings.volume);
@@ -99,7 +99,7 @@ TEST(Property, ARecordIsReadWholeOrNotAtAll) {
 
 TEST(Property, AMountsFileInJsonIsReadWholeOrNotAtAll) {
   ForEachSeed(300, [](Dice& dice) {
-    std::vector<WantedMount> mounts;
+    std::vector<DesiredMount> mounts;
     while (!dice.OneIn(3)) mounts.push_back(AnyMount(dice, mounts.size()));
     const std::string json = WriteMountsFile(mounts);
     // A comment makes it YAML, so the other parser reads it.

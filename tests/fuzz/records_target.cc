@@ -51,7 +51,7 @@ void CheckRecords(std::string_view input) {
   CheckOwnRecord<VolumeRecord>(input);
   CheckOwnRecord<AttachmentRecord>(input);
   CheckOwnRecord<TargetRecord>(input);
-  CheckOwnRecord<WantedMount>(input);
+  CheckOwnRecord<DesiredMount>(input);
 }
 
 }  // namespace csi_shim::test

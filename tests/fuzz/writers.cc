@@ -32,7 +32,7 @@ std::string WriteAssignments(const StringMap& secrets) {
   return text;
 }
 
-std::string WriteMountsFile(const std::vector<WantedMount>& mounts) {
+std::string WriteMountsFile(const std::vector<DesiredMount>& mounts) {
   nlohmann::json list = nlohmann::json::array();
   for (const auto& [request, endpoints, owner] : mounts) {
     nlohmann::json entry;

@@ -18,7 +18,7 @@ std::string WriteJson(const StringMap& map);
 std::string WriteAssignments(const StringMap& secrets);
 
 // As JSON.
-std::string WriteMountsFile(const std::vector<WantedMount>& mounts);
+std::string WriteMountsFile(const std::vector<DesiredMount>& mounts);
 
 // With a BOM and CRLF.
 std::string SavedOnWindows(std::string_view text);

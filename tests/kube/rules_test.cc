@@ -14,7 +14,7 @@ using kube::Json;
 
 class PodMounts : public testing::Test {
  protected:
-  Result<WantedMount> Mount() { return kube::MountFor(layout, {pod, claim, stored, driver}); }
+  Result<DesiredMount> Mount() { return kube::MountFor(layout, {pod, claim, stored, driver}); }
   Result<std::string> Bound() { return kube::BoundVolumeOf(pod, pod["spec"]["volumes"][0], claim); }
 
   Layout layout{AbsolutePath() / "root"};

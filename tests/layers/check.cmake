@@ -1,5 +1,6 @@
 # cmake -D tree=CHECKOUT -P check.cmake: a folder of src/ includes only from itself and the folders
 # listed before it in src/CMakeLists.txt, and a public header only its like and the standard's.
+# One file knows how a kubelet lays out a pod.
 cmake_minimum_required(VERSION 3.25)
 
 file(READ ${tree}/src/CMakeLists.txt listing)
@@ -22,6 +23,10 @@ foreach(source IN LISTS sources)
   if(own_layer EQUAL -1)
     message(SEND_ERROR "src/${folder} is not listed in src/CMakeLists.txt")
     continue()
+  endif()
+  file(STRINGS ${tree}/src/${source} spelled REGEX "\"(kubernetes\\.io~csi|volume-subpaths)")
+  if(spelled AND NOT source STREQUAL "store/kubelet_layout.cc")
+    message(SEND_ERROR "src/${source} spells a path of a pod")
   endif()
   file(STRINGS ${tree}/src/${source} includes REGEX "^ *# *include")
   foreach(line IN LISTS includes)

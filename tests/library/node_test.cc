@@ -59,6 +59,20 @@ TEST_F(Library, BadInputIsAnErrorValue) {
   EXPECT_FALSE(Exists(root()));
 }
 
+TEST_F(Library, AdviceComesAsDataAndNamesNoFlag) {
+  const Node node = Open();
+  ASSERT_THAT(node.Mount(Id("vol"), Target("a").str(), {.fs_type = "ext4"}), Succeeds());
+  const Error conflict = node.Mount(Id("vol"), Target("b").str(), {.fs_type = "xfs"}).error();
+  EXPECT_EQ(conflict.remedy->option, "fsType");
+  const Error in_use = node.Detach(Id("vol")).error();
+  EXPECT_EQ(in_use.remedy->operation, "umount");
+  EXPECT_EQ(in_use.remedy->subject, Target("a").str());
+  driver().Stop();
+  for (const Error& error : {conflict, in_use, node.Unmount(Target("a").str()).error()}) {
+    EXPECT_THAT(Describe(error), AllOf(Not(HasSubstr(" --")), Not(HasSubstr("csi-shim "))));
+  }
+}
+
 TEST_F(Library, TheListenerHearsBetweenTheRecordAndTheDriver) {
   std::mutex mutex;
   Words events;

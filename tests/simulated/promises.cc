@@ -88,7 +88,7 @@ void CheckCall(SimMachine& machine, const SimCall& call) {
       }
       if (volume.targets.empty() && volume.late_step != Step::kPublish) return;
       throw BrokenPromise(3, fmt::format("{} was unstaged while published", call.handle));
-    case Step::kDetach:
+    default:
       if (!IsInUse(machine, volume)) return;
       throw BrokenPromise(3, fmt::format("{} was detached while in use", call.handle));
   }

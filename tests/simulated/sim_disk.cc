@@ -110,6 +110,14 @@ Result<FileKind> SimDisk::KindOf(const AbsolutePath& path) const {
                                                                   : inode->kind;
 }
 
+std::optional<std::uint64_t> SimDisk::StampOf(const AbsolutePath& path) const {
+  const auto inode = Find(path);
+  if (!inode) return std::nullopt;
+  std::string all = fmt::format("{} {}", mount_at(path), inode->content);
+  for (const auto& [name, child] : inode->entries) all += name + child->content;
+  return std::hash<std::string>()(all);
+}
+
 Result<std::optional<std::string>> SimDisk::Read(const AbsolutePath& path,
                                                  std::size_t limit) const {
   const auto inode = Find(path);
@@ -188,7 +196,7 @@ Result<void> SimDisk::RemoveEmptyDirectory(const AbsolutePath& path) {
   const auto inode = Find(path);
   if (!inode) return {};
   if (inode->kind != FileKind::kDirectory) return OsError("removing", path.str(), ENOTDIR);
-  if (is_mount_point(path)) return OsError("removing", path.str(), EBUSY);
+  if (mount_at(path) != 0) return OsError("removing", path.str(), EBUSY);
   if (!inode->entries.empty()) return OsError("removing", path.str(), ENOTEMPTY);
   Change(path.Parent(), {{std::string(path.Name()), nullptr}});
   return {};

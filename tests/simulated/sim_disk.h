@@ -18,7 +18,8 @@ class SimDisk final : public Disk {
  public:
   // Runs before each change that the program makes, and may throw to crash it there.
   std::function<void()> before_change = [] {};
-  std::function<bool(const AbsolutePath&)> is_mount_point = [](const auto&) { return false; };
+  // The id of the top mount at a path, or 0.
+  std::function<int(const AbsolutePath&)> mount_at = [](const auto&) { return 0; };
   bool full = false;  // Nothing new can be made.
 
   // Two ways to break a promise on purpose.
@@ -39,6 +40,7 @@ class SimDisk final : public Disk {
   void Erase(const AbsolutePath& path);
 
   Result<FileKind> KindOf(const AbsolutePath& path) const override;
+  std::optional<std::uint64_t> StampOf(const AbsolutePath& path) const override;
   Result<std::optional<std::string>> Read(const AbsolutePath& path,
                                           std::size_t limit) const override;
   Result<std::optional<std::string>> ReadLink(const AbsolutePath& path) const override;

@@ -3,16 +3,37 @@
 #include <sys/sysmacros.h>
 
 namespace csi_shim::test {
+namespace {
+
+Error TurnedDown(std::string message) { return {.message = std::move(message), .grpc_status = 9}; }
+
+}  // namespace
 
 SimVolume& SimDriver::volume(const std::string& handle) {
   const dev_t device = makedev(8, static_cast<unsigned>(volumes_.size()));
   return volumes_.try_emplace(handle, SimVolume{.device = device}).first->second;
 }
 
+std::string SimDriver::Describe(const SimCall& call, Fault fault) {
+  constexpr std::array kNames = {"answered", "turned down",
+                                 "failed",   "done, and failed",
+                                 "lost",     "done, and its reply lost",
+                                 "late",     "falsely confirmed"};
+  return fmt::format("    {} {} {}: {}", NameOf(call.step), call.handle, call.path.Name(),
+                     kNames.at(static_cast<std::size_t>(fault)));
+}
+
 void SimDriver::FinishLateCalls() {
   for (auto& [handle, state] : volumes_) {
     if (std::exchange(state.late_step, std::nullopt)) state.late_effect();
   }
+}
+
+void SimDriver::Upgrade(bool now_attaches, bool now_stages) {
+  FinishLateCalls();
+  attaches = now_attaches;
+  stages = now_stages;
+  for (auto& [handle, state] : volumes_) state.staged &= stages;
 }
 
 void SimDriver::Reboot() {
@@ -25,11 +46,14 @@ void SimDriver::Reboot() {
 
 Result<void> SimDriver::Answer(const SimCall& call, const std::function<void(SimVolume&)>& effect) {
   journal_.push_back(call);
-  const Fault fault = on_call(call);
+  Fault fault = on_call(call);
+  // What a driver keeps in its own books, no caller can check. A lie is one about a mount.
+  const bool is_about_a_mount = call.step == Step::kPublish || kernel_.MountAt(call.path);
+  if (fault == Fault::kFalseOk && !is_about_a_mount) fault = Fault::kNone;
   SimVolume& state = volume(call.handle);
   if (state.late_step) return Retry("ABORTED");
   const bool needs_device = call.step == Step::kStage || call.step == Step::kPublish;
-  if (needs_device && attaches && !state.attached) return Failed("it is not attached");
+  if (needs_device && attaches && !state.attached) return TurnedDown("it is not attached");
 
   if (fault == Fault::kLateCompletion) {
     state.late_step = call.step;
@@ -39,7 +63,10 @@ Result<void> SimDriver::Answer(const SimCall& call, const std::function<void(Sim
   }
   before_reply();
   if (fault == Fault::kNone || fault == Fault::kFalseOk) return {};
-  if (fault == Fault::kRefusal || fault == Fault::kActsAndFails) return Failed("INTERNAL");
+  if (fault == Fault::kRefusal) return TurnedDown("FAILED_PRECONDITION");
+  if (fault == Fault::kFails || fault == Fault::kActsAndFails) {
+    return Error{.message = "INTERNAL", .grpc_status = 13};
+  }
   return Retry("no reply");
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <set>
@@ -14,13 +15,18 @@ namespace csi_shim::test {
 
 enum class Fault {
   kNone,
-  kRefusal,       // A final error, and no effect.
-  kActsAndFails,  // A final error after the effect.
+  kRefusal,       // It is turned down.
+  kFails,         // INTERNAL, and no effect.
+  kActsAndFails,  // INTERNAL after the effect.
   kLostRequest,
   kLostReply,
   kLateCompletion,  // No reply. Other calls are ABORTED until FinishLateCalls.
   kFalseOk,         // OK, and no effect.
 };
+
+inline constexpr std::array kEveryFault = {
+    Fault::kRefusal,   Fault::kFails,          Fault::kActsAndFails, Fault::kLostRequest,
+    Fault::kLostReply, Fault::kLateCompletion, Fault::kFalseOk};
 
 struct SimCall {
   Step step;
@@ -57,7 +63,12 @@ class SimDriver final : public Driver, public Attacher, public DriverSource {
   const std::map<std::string, SimVolume>& volumes() const { return volumes_; }
   const std::vector<SimCall>& journal() const { return journal_; }
 
+  // A line for a simulation's story.
+  static std::string Describe(const SimCall& call, Fault fault);
+
   void FinishLateCalls();
+  // Restarts it with other capabilities.
+  void Upgrade(bool now_attaches, bool now_stages);
   // Late calls on the node die with it. Those of the controller go on.
   void Reboot();
 

@@ -90,8 +90,8 @@ Result<std::vector<MountHealth>> SimKernel::Probe(const std::vector<AbsolutePath
   for (const AbsolutePath& path : mount_points) {
     const dev_t device = MountAt(path).value_or(MountEntry()).device;
     MountHealth& health = answers.emplace_back();
-    if (broken.contains(device)) health = {MountHealth::State::kBroken, ENOTCONN};
-    if (hung.contains(device)) health = {MountHealth::State::kHung};
+    if (broken.contains(device)) health = {MountState::kBroken, ENOTCONN};
+    if (hung.contains(device)) health = {MountState::kHung};
   }
   return answers;
 }

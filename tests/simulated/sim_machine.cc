@@ -3,8 +3,8 @@
 namespace csi_shim::test {
 
 SimMachine::SimMachine(std::uint64_t seed) : dice(seed) {
-  disk.is_mount_point = [this](const AbsolutePath& path) {
-    return kernel.MountAt(path).has_value();
+  disk.mount_at = [this](const AbsolutePath& path) {
+    return kernel.MountAt(path).value_or(MountEntry()).id;
   };
 }
 

@@ -47,7 +47,7 @@ void Simulation::Run(int steps) {
     if (roll < 8) {
       RunAnyCommand();
     } else if (roll < 10) {
-      ChangeAWish();
+      ChangeDesiredState();
     } else if (roll < 14) {
       RunNextDue();
     } else if (roll < 15) {
@@ -58,7 +58,7 @@ void Simulation::Run(int steps) {
     CheckEverything();
   }
   EndTheTrouble();
-  GrantEveryWish();
+  ReconcileEveryTarget();
   TearDown();
 }
 
@@ -70,21 +70,8 @@ void Simulation::Meddle() {
 }
 
 Fault Simulation::ChooseFault(const SimCall& call) {
-  using enum Fault;
-  Fault fault = kNone;
-  if (!calm_ && dice_.OneIn(5)) {
-    fault = dice_.Pick(
-        std::array{kRefusal, kActsAndFails, kLostRequest, kLostReply, kLateCompletion, kFalseOk});
-  }
-  // A lie is fair only where the kernel can expose it.
-  const bool is_mounted = machine_.kernel.MountAt(call.path).has_value();
-  if (fault == kFalseOk && !is_mounted && call.step != Step::kPublish) fault = kNone;
-  if (fault == kActsAndFails && call.step == Step::kAttach) fault = kLostReply;
-  constexpr std::array kNames = {
-      "answered", "refused",          "done, and failed", "lost", "done, and its reply lost",
-      "late",     "falsely confirmed"};
-  story_.push_back(fmt::format("    {} {} {}: {}", NameOf(call.step), call.handle, call.path.Name(),
-                               kNames.at(static_cast<std::size_t>(fault))));
+  const Fault fault = !calm_ && dice_.OneIn(5) ? dice_.Pick(kEveryFault) : Fault::kNone;
+  story_.push_back(SimDriver::Describe(call, fault));
   CheckCall(machine_, call);
   return fault;
 }
@@ -194,25 +181,25 @@ void Simulation::RunAnyCommand() {
   }
 }
 
-void Simulation::ChangeAWish() {
+void Simulation::ChangeDesiredState() {
   const AbsolutePath target = dice_.Pick(Targets());
-  if (wishes_.erase(target) == 0) wishes_[target] = dice_.Pick(Handles());
+  if (desired_.erase(target) == 0) desired_[target] = dice_.Pick(Handles());
   scheduler_.Mark(target.str(), "driver", machine_.clock.Now(), OnBackoff::kReset);
 }
 
-void Simulation::MarkEveryWish() {
+void Simulation::MarkEveryTarget() {
   for (const AbsolutePath& target : Targets()) {
     scheduler_.Mark(target.str(), "driver", machine_.clock.Now(), OnBackoff::kRespect);
   }
 }
 
-bool Simulation::Grant(const AbsolutePath& target) {
-  const auto wish = wishes_.find(target);
-  if (wish == wishes_.end()) return Unmount(target, /*is_whole=*/true);
+bool Simulation::Reconcile(const AbsolutePath& target) {
+  const auto entry = desired_.find(target);
+  if (entry == desired_.end()) return Unmount(target, /*is_whole=*/true);
   const auto holder = Must(ReadClaim(SimProcess(machine_).root(), target));
-  const bool is_anothers = holder && holder != *VolumeKey::Of(SimMachine::IdOf(wish->second));
+  const bool is_anothers = holder && holder != *VolumeKey::Of(SimMachine::IdOf(entry->second));
   if (is_anothers && !Unmount(target, /*is_whole=*/true)) return false;
-  return Mount(wish->second, target, /*is_whole=*/true);
+  return Mount(entry->second, target, /*is_whole=*/true);
 }
 
 void Simulation::RunNextDue() {
@@ -220,15 +207,15 @@ void Simulation::RunNextDue() {
   if (!due) return;
   machine_.clock.AdvanceTo(*due);
   const std::string key = scheduler_.Take(machine_.clock.Now()).value();
-  const bool granted = Grant(Must(AbsolutePath::Parse(key)));
-  scheduler_.Finish(key, granted ? RunOutcome::kDone : RunOutcome::kFailed, machine_.clock.Now());
+  const bool is_done = Reconcile(Must(AbsolutePath::Parse(key)));
+  scheduler_.Finish(key, is_done ? RunOutcome::kDone : RunOutcome::kFailed, machine_.clock.Now());
 }
 
 void Simulation::Reboot() {
   story_.emplace_back("the power fails");
   machine_.Reboot();
   scheduler_ = Scheduler();
-  MarkEveryWish();
+  MarkEveryTarget();
 }
 
 void Simulation::HaveAnAccident() {
@@ -315,15 +302,15 @@ void Simulation::EndTheTrouble() {
   }
 }
 
-void Simulation::GrantEveryWish() {
-  MarkEveryWish();
+void Simulation::ReconcileEveryTarget() {
+  MarkEveryTarget();
   for (std::size_t runs = 0; scheduler_.NextDue(); ++runs) {
-    Require(runs < Targets().size(), 8, "a wish needed a second try, although nothing is wrong");
+    Require(runs < Targets().size(), 8, "a target needed a second try, although nothing is wrong");
     RunNextDue();
     CheckEverything();
   }
   for (const AbsolutePath& target : Targets()) {
-    Require(machine_.kernel.MountAt(target).has_value() == wishes_.contains(target), 8,
+    Require(machine_.kernel.MountAt(target).has_value() == desired_.contains(target), 8,
             fmt::format("{} is not as it is wanted", target));
   }
 }

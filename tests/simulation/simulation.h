@@ -12,9 +12,9 @@
 
 namespace csi_shim::test {
 
-// One life of a node, wholly decided by its seed: commands and a scheduler that works off wishes,
-// amid faults and accidents, and then a calm in which every wish must come true and a teardown
-// must leave nothing.
+// One life of a node, wholly decided by its seed: commands and a scheduler that reconciles targets,
+// amid faults and accidents, and then a calm in which the desired state must be reached and a
+// teardown must leave nothing.
 class Simulation {
  public:
   explicit Simulation(std::uint64_t seed);
@@ -40,9 +40,9 @@ class Simulation {
   bool Detach(const std::string& handle);
 
   void RunAnyCommand();
-  void ChangeAWish();
-  void MarkEveryWish();
-  bool Grant(const AbsolutePath& target);
+  void ChangeDesiredState();
+  void MarkEveryTarget();
+  bool Reconcile(const AbsolutePath& target);
   void RunNextDue();
   void HaveAnAccident();
   void UndoFromTheRecordAlone(const std::string& handle);
@@ -54,13 +54,13 @@ class Simulation {
 
   void CheckEverything();
   void EndTheTrouble();
-  void GrantEveryWish();
+  void ReconcileEveryTarget();
   void TearDown();
 
   SimMachine machine_;
   Dice& dice_ = machine_.dice;
   Scheduler scheduler_;
-  std::map<AbsolutePath, std::string> wishes_;  // The handle that is wanted at a target.
+  std::map<AbsolutePath, std::string> desired_;  // The handle that is wanted at a target.
   std::set<AbsolutePath> user_files_;
   std::vector<std::string> story_;
   bool calm_ = false;

@@ -1,10 +1,10 @@
 // CSI_SHIM_SEED=N replays one life. With CSI_SHIM_LIVES=M too, it is the first of M.
 #include "simulation/simulation.h"
 
-#include <cstdlib>
 #include <iostream>
 
 #include "base/text.h"
+#include "simulated/seeds.h"
 #include "support/expect.h"
 
 namespace csi_shim::test {
@@ -12,15 +12,6 @@ namespace {
 
 constexpr int kStepsPerLife = 60;
 constexpr std::uint64_t kUsualLives = 120;
-constexpr std::uint64_t kShards = 4;
-
-std::optional<std::uint64_t> NumberIn(const char* variable) {
-  const char* text = std::getenv(variable);
-  if (text == nullptr) return std::nullopt;
-  const auto number = ParseInteger<std::uint64_t>(text);
-  if (!number) throw std::invalid_argument(fmt::format("{} is not a number", variable));
-  return number;
-}
 
 // The broken promise, if any.
 std::optional<std::string> Live(Simulation& simulation) {
@@ -35,10 +26,7 @@ std::optional<std::string> Live(Simulation& simulation) {
 class Lives : public testing::TestWithParam<std::uint64_t> {};
 
 TEST_P(Lives, KeepEveryPromise) {
-  const auto chosen = NumberIn("CSI_SHIM_SEED");
-  const std::uint64_t lives = NumberIn("CSI_SHIM_LIVES").value_or(chosen ? 1 : kUsualLives);
-  for (std::uint64_t life = GetParam(); life < lives; life += kShards) {
-    const std::uint64_t seed = chosen.value_or(1) + life;
+  for (const std::uint64_t seed : SeedsOfShard(GetParam(), kUsualLives)) {
     std::cout << "CSI_SHIM_SEED=" << seed << '\n' << std::flush;
     Simulation simulation(seed);
     const auto broken = Live(simulation);

@@ -58,8 +58,8 @@ class Soak : public DaemonTest {
   }
 
   // `count` volumes and targets, whose names start with `prefix`.
-  std::vector<WantedMount> WantMany(std::string_view prefix, std::size_t count) {
-    std::vector<WantedMount> mounts;
+  std::vector<DesiredMount> WantMany(std::string_view prefix, std::size_t count) {
+    std::vector<DesiredMount> mounts;
     for (std::size_t i = 0; i < count; ++i) {
       const std::string name = fmt::format("{}-{}", prefix, i);
       mounts.push_back(Want(name, name));
@@ -116,7 +116,7 @@ class Soak : public DaemonTest {
   void StartTheDaemon() { StartDaemon({"--timeout", FormatDuration(kTimeout)}); }
 
   // Asks once, so that whatever is killed on the way must finish from the disk alone.
-  void Reach(const std::vector<WantedMount>& mounts, std::size_t volumes) {
+  void Reach(const std::vector<DesiredMount>& mounts, std::size_t volumes) {
     const std::size_t kill_at = calls_ + random_() % (2 * volumes);
     Apply(mounts);
     ASSERT_TRUE(Eventually([&] { return calls_ >= kill_at; }, std::chrono::minutes(5)));

@@ -9,6 +9,13 @@
 #include <string_view>
 #include <vector>
 
+// A sanitizer's report must not pass for the command's own exit code 1. Undefined behaviour traps,
+// since tables for UBSan's messages make every process slow to start, and ASan prints the stack.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
+  return "exitcode=99:handle_sigill=1";
+}
+
 // NOLINTNEXTLINE(bugprone-exception-escape)
 int main(int argc, char** argv) {
   constexpr const char* kUnprivileged = "CSI_SHIM_TEST_IN_USER_NAMESPACE";
@@ -28,9 +35,7 @@ int main(int argc, char** argv) {
   for (const char* name : {"CSI_SHIM_ROOT", "CSI_ENDPOINT", "NOTIFY_SOCKET", "KUBECONFIG"}) {
     unsetenv(name);
   }
-  // A sanitizer's report must not pass for the command's own exit code 1.
-  setenv("ASAN_OPTIONS", "exitcode=99", 0);
-  setenv("UBSAN_OPTIONS", "exitcode=99:print_stacktrace=1", 0);
+  setenv("ASAN_OPTIONS", __asan_default_options(), 0);
   testing::InitGoogleMock(&argc, argv);
   return RUN_ALL_TESTS();
 }

@@ -22,16 +22,16 @@ class Desire : public testing::Test {
     Must(desired_->Load());
   }
 
-  WantedMount Wanting(const std::string& target, const std::string& fs_type = "ext4") const {
+  DesiredMount Wanting(const std::string& target, const std::string& fs_type = "ext4") const {
     return {{{"d", "v"}, sandbox_ / target, {.fs_type = fs_type}}, {}, "me"};
   }
 
-  // Such as "wanted xfs", for each wish of the one volume.
-  std::vector<std::string> Wishes() const {
+  // Such as "wanted xfs", for each entry of the one volume.
+  std::vector<std::string> Entries() const {
     std::vector<std::string> shown;
-    for (const Wish& wish : desired_->Of(key())) {
-      shown.push_back((wish.kind == Wish::Kind::kWanted ? "wanted " : "withdrawn ") +
-                      wish.mount.request.options.fs_type.value());
+    for (const DesiredEntry& entry : desired_->Of(key())) {
+      shown.push_back((entry.kind == DesiredEntry::Kind::kDesired ? "wanted " : "withdrawn ") +
+                      entry.mount.request.options.fs_type.value());
     }
     return shown;
   }
@@ -59,39 +59,56 @@ TEST_F(Desire, RemembersWhatIsReallyMountedThroughAChainOfChanges) {
   for (const char* fs_type : {"ext4", "xfs", "btrfs"})
     Must(desired().Apply("me", {Wanting("a", fs_type)}, true));
   Restart();
-  EXPECT_THAT(Wishes(), ElementsAre("wanted btrfs", "withdrawn ext4"));
+  EXPECT_THAT(Entries(), ElementsAre("wanted btrfs", "withdrawn ext4"));
   Must(desired().Apply("me", {Wanting("a", "ext4")}, true));
-  EXPECT_THAT(Wishes(), ElementsAre("wanted ext4"));
+  EXPECT_THAT(Entries(), ElementsAre("wanted ext4"));
   Restart();
-  EXPECT_THAT(Wishes(), ElementsAre("wanted ext4"));
+  EXPECT_THAT(Entries(), ElementsAre("wanted ext4"));
 }
 
-TEST_F(Desire, IgnoresAReportOnAWishThatHasChangedSince) {
+TEST_F(Desire, IgnoresAReportOnAnEntryThatHasChangedSince) {
   Must(desired().Add(Wanting("a")));
   Must(desired().Apply("me", {}, true));
-  const Wish stale = desired().Of(key()).at(0);
+  const DesiredEntry stale = desired().Of(key()).at(0);
   Must(desired().Add(Wanting("a")));
   Must(desired().Apply("me", {}, true));
   Must(desired().MarkReleased(key(), stale));
-  EXPECT_THAT(Wishes(), ElementsAre("withdrawn ext4"));
+  EXPECT_THAT(Entries(), ElementsAre("withdrawn ext4"));
 }
 
 TEST_F(Desire, RejectsASetThatDisagreesWithItself) {
   EXPECT_THAT(desired().Apply("me", {Wanting("a"), Wanting("b", "xfs")}, true),
-              FailsWith(ErrorCode::kRefused, "fs-type"));
+              FailsWith(ErrorCode::kRefused, "filesystem type"));
   EXPECT_THAT(desired().Apply("me", {Wanting("a"), Wanting("a/b")}, true),
               FailsWith(ErrorCode::kUsage, "inside"));
   EXPECT_THAT(desired().Apply("me", {Wanting("root/csi-shim/x")}, true),
               FailsWith(ErrorCode::kRefused, "own state"));
-  EXPECT_THAT(Wishes(), IsEmpty());
+  EXPECT_THAT(Entries(), IsEmpty());
 }
 
-TEST_F(Desire, SettlesWhileManyThreadsChangeIt) {
+TEST_F(Desire, AWaitFailsOnceALaterRequestTakesItsChangeBack) {
+  const auto await = [&](const DesiredChange& change) {
+    return desired().AwaitConverged(change, {});
+  };
+  const DesiredChange mount = Must(desired().Add(Wanting("a")));
+  const DesiredChange replacement = Must(desired().Apply("me", {Wanting("a", "xfs")}, true));
+  EXPECT_THAT(await(mount), FailsWith(ErrorCode::kRefused, "withdrew or replaced"));
+  const DesiredChange unmount = Must(desired().Withdraw("me", mount.target.value()));
+  EXPECT_THAT(await(replacement), FailsWith(ErrorCode::kRefused, "withdrew or replaced"));
+  Must(desired().Add(Wanting("a")));
+  EXPECT_THAT(await(unmount), FailsWith(ErrorCode::kRefused, "again"));
+  const DesiredChange prune = Must(desired().Apply("me", {}, true));
+  Must(desired().Add(Wanting("a")));
+  EXPECT_THAT(await(prune), FailsWith(ErrorCode::kRefused, "again"));
+}
+
+TEST_F(Desire, ConvergesWhileManyThreadsChangeIt) {
   const std::jthread reconciler([&](std::stop_token stop) {
     while (!stop.stop_requested()) {
-      for (const Wish& wish : desired().Of(key())) {
-        if (wish.kind == Wish::Kind::kWanted) desired().MarkMounted(key(), wish);
-        if (wish.kind == Wish::Kind::kWithdrawn) Must(desired().MarkReleased(key(), wish));
+      for (const DesiredEntry& entry : desired().Of(key())) {
+        if (entry.kind == DesiredEntry::Kind::kDesired) desired().MarkMounted(key(), entry);
+        if (entry.kind == DesiredEntry::Kind::kWithdrawn)
+          Must(desired().MarkReleased(key(), entry));
       }
       std::this_thread::yield();
     }
@@ -101,15 +118,14 @@ TEST_F(Desire, SettlesWhileManyThreadsChangeIt) {
     for (const char* name : {"a", "b", "c", "d"}) {
       users.emplace_back([this, mount = Wanting(name)] {
         for (int round = 0; round < 10; ++round) {
-          Must(desired().Add(mount));
-          EXPECT_THAT(desired().AwaitSettled("me", mount.request.target, {}), IsEmpty());
+          EXPECT_THAT(Must(desired().AwaitConverged(Must(desired().Add(mount)), {})), IsEmpty());
           Must(desired().Withdraw("me", mount.request.target));
         }
       });
     }
   }
-  EXPECT_THAT(desired().AwaitSettled("me", std::nullopt, {}), IsEmpty());
-  EXPECT_THAT(Wishes(), IsEmpty());
+  EXPECT_THAT(Must(desired().AwaitConverged({"me"}, {})), IsEmpty());
+  EXPECT_THAT(Entries(), IsEmpty());
 }
 
 }  // namespace

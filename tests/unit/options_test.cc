@@ -38,15 +38,16 @@ TEST(Options, WhatIsOmittedIsInheritedAndSecretsCanMove) {
 
 TEST(Options, DefaultsBindOnceTheDriverHasActedOnThem) {
   for (const auto& [asked, name] : std::vector<std::pair<VolumeOptions, std::string>>{
-           {{.block = true}, "--block"},
-           {{.fs_type = "xfs"}, "--fs-type"},
-           {{.mount_flags = {{"ro"}}}, "--mount-flag"},
-           {{.access_mode = AccessMode::kMultiNodeReaderOnly}, "--access-mode"},
-           {{.context = StringMap{{"k", "v"}}}, "--context"},
-           {{.publish_context = StringMap{{"k", "v"}}}, "--publish-context"}}) {
+           {{.block = true}, "block"},
+           {{.fs_type = "xfs"}, "fsType"},
+           {{.mount_flags = {{"ro"}}}, "mountFlags"},
+           {{.access_mode = AccessMode::kMultiNodeReaderOnly}, "accessMode"},
+           {{.context = StringMap{{"k", "v"}}}, "context"},
+           {{.publish_context = StringMap{{"k", "v"}}}, "publishContext"}}) {
     EXPECT_EQ(Must(Inherit({}, Commitment::kAttached, asked, false)), asked);
-    EXPECT_THAT(Inherit({}, Commitment::kStaged, asked, false),
-                FailsWith(ErrorCode::kRefused, name));
+    const auto conflict = Inherit({}, Commitment::kStaged, asked, false);
+    ASSERT_THAT(conflict, FailsWith(ErrorCode::kRefused, "conflicts"));
+    EXPECT_EQ(conflict.error().remedy->option, name);
   }
   EXPECT_TRUE(
       Inherit({}, Commitment::kStaged, {.access_mode = AccessMode::kSingleNodeWriter}, false));

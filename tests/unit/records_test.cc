@@ -44,7 +44,7 @@ TEST(OwnRecord, AnAttachmentKeepsItsBytes) {
       .settings = {{"disk.example", "vol"},
                    {.fs_type = "xfs", .access_mode = AccessMode::kReadWriteOnce},
                    {"unix:///n.sock"}},
-      .tenure = {"manual", true},
+      .ownership = {"manual", true},
       .node_id = "node-1",
       .publish_context = {{"lun", "3"}}};
   const std::string bytes =
@@ -59,21 +59,21 @@ TEST(OwnRecord, AnAttachmentKeepsItsBytes) {
 }
 
 TEST(OwnRecord, AVolumeKeepsEveryField) {
-  const VolumeRecord record = {
-      .settings = {{"disk.example", "vol"},
-                   {false,
-                    "ext4",
-                    {{"a", "b"}},
-                    AccessMode::kMultiNodeReaderOnly,
-                    7,
-                    StringMap{{"c", "d"}},
-                    StringMap{{"e", "f"}},
-                    false,
-                    "/s",
-                    "/t"},
-                   {"unix:///n.sock", "unix:///c.sock"}},
-      .tenure = {"team", true},
-      .look = StagingLook{StagingShape::kBelow, true, "boot", 1793, BlockDevice{1793, 12}}};
+  const VolumeRecord record = {.settings = {{"disk.example", "vol"},
+                                            {false,
+                                             "ext4",
+                                             {{"a", "b"}},
+                                             AccessMode::kMultiNodeReaderOnly,
+                                             7,
+                                             StringMap{{"c", "d"}},
+                                             StringMap{{"e", "f"}},
+                                             false,
+                                             "/s",
+                                             "/t"},
+                                            {"unix:///n.sock", "unix:///c.sock"}},
+                               .ownership = {"team", true},
+                               .staging_mount = StagingMount{StagingShape::kBelow, true, "boot",
+                                                             1793, BlockDevice{1793, 12}}};
   EXPECT_EQ(Must(DecodeRecord<VolumeRecord>(EncodeRecord(record))), record);
 }
 

@@ -10,7 +10,7 @@
 #include "daemon/mounts_file.h"
 #include "os/descriptor_io.h"
 #include "os/resolve_path.h"
-#include "reconcile/wish_rules.h"
+#include "reconcile/desired_rules.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -21,7 +21,7 @@ constexpr Option kOwner = {"--owner", "NAME", "Whose set of mounts this is [defa
 constexpr Option kPrune = {"--prune", "", "Allow it to take mounts away"};
 constexpr Option kWait = {"--wait", "", "Wait, up to the timeout, until all of it is done"};
 
-Result<std::vector<WantedMount>> ReadMountsFile(const std::string& name) {
+Result<std::vector<DesiredMount>> ReadMountsFile(const std::string& name) {
   const std::string bytes = CSI_TRY(name == "-" ? ReadToEnd(STDIN_FILENO, kLargestMountsFile, "it")
                                                 : ReadFile(name, kLargestMountsFile));
   return ParseMountsFile(bytes, CSI_TRY(MakeAbsolute(name)).Parent());
@@ -39,7 +39,7 @@ Error StillPending(const std::vector<PendingChange>& pending, Duration waited) {
   if (pending.size() > kMostShown)
     shown.push_back(fmt::format("and {} more", pending.size() - kMostShown));
   return Retry("it is applied, but after {}: {}", FormatDuration(waited), Join(shown, "; "))
-      .WithHint("the daemon keeps trying; csi-shim list shows how it goes");
+      .WithHint("the daemon keeps trying; see how it goes", {.operation = "list"});
 }
 
 Result<int> RunApply(Invocation& invocation) {

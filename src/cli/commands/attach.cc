@@ -12,8 +12,8 @@ Result<int> RunAttach(Invocation& invocation) {
   const VolumeOptions options = CSI_TRY(ReadVolumeOptions(arguments));
   const Operation operation = CSI_TRY(invocation.BeginChange());
   const VolumeId volume = CSI_TRY(invocation.FindVolume(arguments.Get(kVolume)));
-  const Outcome outcome =
-      CSI_TRY(invocation.mounter().Attach(volume, options, arguments.Has(kReadOnly), operation));
+  const Outcome outcome = CSI_TRY(invocation.mounter().Attach(
+      volume, options, ReadTargetOptions(arguments).read_only, operation));
   return invocation.PrintOutcome(outcome, std::nullopt,
                                  outcome.steps.empty() ? "" : "attached " + DisplayName(volume));
 }

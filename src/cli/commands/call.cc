@@ -25,7 +25,7 @@ Result<int> RunCall(Invocation& invocation) {
   if (CSI_TRY(CheckMethodCall(arguments.Get(kMethod), request)))
     CSI_TRY(invocation.CheckMayChange());
   Secrets secrets;
-  if (const auto path = arguments.Find(kSecrets)) {
+  if (const auto path = arguments.Find(VolumeOptionNamed("secrets"))) {
     const std::string file = CSI_TRY(NormalizeSecretsPath(*path));
     secrets = CSI_TRY(ReadSecrets(file));
   }
@@ -44,7 +44,7 @@ Command CallCommand() {
   return {"call",
           kDriverGroup,
           "Make one raw CSI call, with no record and no check",
-          {kMethod, kRequestJson, kSecrets},
+          {kMethod, kRequestJson, VolumeOptionNamed("secrets")},
           {"call NodeGetInfo --endpoint /run/ebs/csi.sock",
            R"(call ListVolumes '{"maxEntries": 10}' --driver loop)"},
           RunCall};

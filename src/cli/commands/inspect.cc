@@ -28,7 +28,7 @@ Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const st
     const VolumeKey key = CSI_TRY(VolumeKey::Of(*volume));
     VolumeStatus status = StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)));
     status.volume = volume;
-    if (status.IsPresent() || status.state.creation) return std::vector{status};
+    if (status.IsPresent() || status.state.creation.Exists()) return std::vector{status};
   }
   return doctor::LookUp(parts, std::move(listed), clue);
 }
@@ -39,7 +39,7 @@ Result<int> RunInspect(Invocation& invocation) {
   const std::vector<VolumeStatus> volumes = CSI_TRY(FindInspected(invocation, clue));
   if (volumes.empty()) {
     return Failed("no record names the volume {}", Quoted(clue))
-        .WithHint("csi-shim list shows the volumes on this root");
+        .WithHint("see which volumes this root has", {.operation = "list"});
   }
   std::vector<std::string> documents;
   std::vector<std::string> texts;

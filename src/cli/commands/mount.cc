@@ -3,7 +3,7 @@
 #include "cli/invocation.h"
 #include "cli/likely_slips.h"
 #include "cli/options.h"
-#include "mounter/target_checks.h"
+#include "mounter/admission.h"
 
 namespace csi_shim::cli {
 namespace {

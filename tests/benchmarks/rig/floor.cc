@@ -78,7 +78,7 @@ Floor::Floor(const AbsolutePath& root, const AbsolutePath& socket, const std::st
 
 Floor::~Floor() = default;
 
-AbsolutePath Floor::WishOf(const WantedMount& mount, std::string_view suffix) const {
+AbsolutePath Floor::WishOf(const DesiredMount& mount, std::string_view suffix) const {
   return layout_.Wanted() / (mount.request.volume.handle + std::string(suffix));
 }
 
@@ -116,7 +116,7 @@ void Floor::Unstage(const VolumeId& volume) const {
   Unmake(own);
 }
 
-void Floor::Mount(const WantedMount& mount) const {
+void Floor::Mount(const DesiredMount& mount) const {
   const VolumeId& volume = mount.request.volume;
   const VolumeKey key = KeyOf(volume);
   PutDurably(WishOf(mount, ".want"), EncodeRecord(mount));
@@ -131,12 +131,12 @@ void Floor::Mount(const WantedMount& mount) const {
   link_->Send(&Link::Stub::NodePublishVolume, request);
 }
 
-void Floor::Withdraw(const std::vector<WantedMount>& mounts) const {
-  for (const WantedMount& mount : mounts) Move(WishOf(mount, ".want"), WishOf(mount, ".drop"));
+void Floor::Withdraw(const std::vector<DesiredMount>& mounts) const {
+  for (const DesiredMount& mount : mounts) Move(WishOf(mount, ".want"), WishOf(mount, ".drop"));
   SyncDirectory(layout_.Wanted());
 }
 
-void Floor::Unmount(const WantedMount& mount) const {
+void Floor::Unmount(const DesiredMount& mount) const {
   const VolumeId& volume = mount.request.volume;
   const AbsolutePath own = layout_.VolumeDirectory(KeyOf(volume));
   csi::v1::NodeUnpublishVolumeRequest request;

@@ -25,15 +25,15 @@ class Floor {
   void Unstage(const VolumeId& volume) const;
 
   // With those, the wish and the target's record.
-  void Mount(const WantedMount& mount) const;
+  void Mount(const DesiredMount& mount) const;
   // One sync for all of them.
-  void Withdraw(const std::vector<WantedMount>& mounts) const;
-  void Unmount(const WantedMount& mount) const;
+  void Withdraw(const std::vector<DesiredMount>& mounts) const;
+  void Unmount(const DesiredMount& mount) const;
 
  private:
   struct Link;
 
-  AbsolutePath WishOf(const WantedMount& mount, std::string_view suffix) const;
+  AbsolutePath WishOf(const DesiredMount& mount, std::string_view suffix) const;
   void CallUnstage(const VolumeId& volume) const;
 
   Layout layout_;

@@ -52,8 +52,8 @@ BenchDriver::BenchDriver(const DiskDirectory& directory, Mode mode)
   }
 }
 
-std::vector<WantedMount> BenchDriver::Mounts(int count, int first) const {
-  std::vector<WantedMount> mounts;
+std::vector<DesiredMount> BenchDriver::Mounts(int count, int first) const {
+  std::vector<DesiredMount> mounts;
   for (int number = first; number < first + count; ++number) {
     const std::string handle = fmt::format("vol-{}", number);
     mounts.push_back(
@@ -82,11 +82,11 @@ BenchDaemon::BenchDaemon(const AbsolutePath& root) {
   api_ = Must(ApiClient::Connect(Layout(root)));
 }
 
-void BenchDaemon::Apply(const std::vector<WantedMount>& mounts) const {
+void BenchDaemon::Apply(const std::vector<DesiredMount>& mounts) const {
   RequireDone(api().Apply("default", mounts, /*prune=*/true, kPatience, {}));
 }
 
-void BenchDaemon::MountAndUnmount(const WantedMount& mount) const {
+void BenchDaemon::MountAndUnmount(const DesiredMount& mount) const {
   RequireDone(api().Mount(mount, kPatience, {}));
   RequireDone(api().Unmount(mount.owner, mount.request.target, kPatience, {}));
 }

@@ -37,7 +37,7 @@ class BenchDriver {
   std::string endpoint() const { return "unix://" + socket_.str(); }
 
   // The volumes numbered from `first`, each at a target of its own, for the default owner.
-  std::vector<WantedMount> Mounts(int count, int first = 0) const;
+  std::vector<DesiredMount> Mounts(int count, int first = 0) const;
 
  private:
   Mode mode_;
@@ -56,8 +56,8 @@ class BenchDaemon {
   const ApiClient& api() const { return api_.value(); }
 
   // Each returns once the change is carried out, and throws if it is not.
-  void Apply(const std::vector<WantedMount>& mounts) const;
-  void MountAndUnmount(const WantedMount& mount) const;
+  void Apply(const std::vector<DesiredMount>& mounts) const;
+  void MountAndUnmount(const DesiredMount& mount) const;
 
  private:
   std::optional<Background> process_;

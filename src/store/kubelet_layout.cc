@@ -1,14 +1,26 @@
-#include "volume/kubelet_layout.h"
+#include "store/kubelet_layout.h"
 
 #include "base/text.h"
 
 namespace csi_shim {
+namespace {
+
+constexpr std::string_view kPodPluginDirectory = "kubernetes.io~csi";
+// Stands for the driver in the key of a pod's volume that no record names. No driver has this name.
+constexpr std::string_view kUnnamedDirectory = "_pods";
+
+bool IsNamedAfterPv(const VolumeKey& key) {
+  return key.driver_directory() == kLegacyDirectory || key.driver_directory() == kBlockDirectory;
+}
+
+}  // namespace
 
 PodUse FilesystemUse(const Layout& layout, std::string_view pod_uid, std::string_view name) {
   const AbsolutePath pod = layout.Pods() / pod_uid;
   const AbsolutePath directory = pod / "volumes" / kPodPluginDirectory / name;
   return {.pod_uid = std::string(pod_uid),
           .name = std::string(name),
+          .pod_directory = pod,
           .target = directory / "mount",
           .record_file = directory / kStagingRecordName,
           .binds = pod / "volume-subpaths" / name};
@@ -18,6 +30,7 @@ PodUse BlockUse(const Layout& layout, std::string_view pod_uid, std::string_view
   const AbsolutePath blocks = layout.BlockVolumes();
   return {.pod_uid = std::string(pod_uid),
           .name = std::string(name),
+          .pod_directory = layout.Pods() / pod_uid,
           .target = blocks / "publish" / name / pod_uid,
           .record_file = RecordBeside(blocks / "staging" / name),
           .binds = blocks / name / "dev" / pod_uid,
@@ -47,19 +60,27 @@ VolumeKey StandInKey(const PodUse& use) {
   return VolumeKey::FromDirectories(kUnnamedDirectory, fmt::format("{}~{}", use.pod_uid, use.name));
 }
 
-std::string DriverOfDirectory(const VolumeKey& key) {
-  const std::string& name = key.driver_directory();
-  const bool is_by_name =
-      name == kLegacyDirectory || name == kBlockDirectory || name == kUnnamedDirectory;
-  return is_by_name ? "" : key.DriverName();
+std::vector<AbsolutePath> DirectoriesOfPod(const Layout& layout, std::string_view pod_uid) {
+  const AbsolutePath filesystems = FilesystemUse(layout, pod_uid, "*").target.Parent().Parent();
+  const AbsolutePath devices = BlockUse(layout, pod_uid, "*").block_link->Parent();
+  return {filesystems, filesystems.Parent(), devices, devices.Parent(), layout.Pods() / pod_uid};
 }
 
-std::optional<std::string> NameInStagingPath(const Layout& layout, const AbsolutePath& staging) {
-  const auto place = layout.KeyOfStagingPath(staging);
-  if (!place) return std::nullopt;
-  const std::string& directory = place->driver_directory();
-  if (directory != kLegacyDirectory && directory != kBlockDirectory) return std::nullopt;
-  return place->volume_directory();
+bool IsInPodVolume(const Layout& layout, const AbsolutePath& path) {
+  if (!path.IsAtOrUnder(layout.Pods())) return false;
+  const auto names = Split(path.RelativeTo(layout.Pods()), '/');
+  return names.size() >= 4 && names[1] == "volumes";
+}
+
+StagingPlace PlaceOfStaging(const Layout& layout, const VolumeKey& key,
+                            const AbsolutePath& staging) {
+  StagingPlace place = {.exists = key.driver_directory() != kUnnamedDirectory};
+  if (place.exists && !IsNamedAfterPv(key)) place.driver = key.DriverName();
+  if (const auto spelled = layout.KeyOfStagingPath(staging); spelled && IsNamedAfterPv(*spelled)) {
+    place.pv_name = spelled->volume_directory();
+    place.is_raw_block = spelled->driver_directory() == kBlockDirectory;
+  }
+  return place;
 }
 
 std::vector<AbsolutePath> DirectoriesOfStage(const Layout& layout, const AbsolutePath& staging) {

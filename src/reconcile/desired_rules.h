@@ -1,4 +1,4 @@
-// What makes a set of wanted mounts acceptable, whatever else is wanted.
+// What makes a set of desired mounts acceptable, whatever else is desired.
 #pragma once
 
 #include <string_view>
@@ -14,10 +14,10 @@ inline constexpr std::size_t kMostMounts = 100'000;
 Result<void> CheckOwnerName(std::string_view owner);
 
 // Each is valid, no target is repeated or inside another, and those of one volume agree.
-Result<void> CheckMountSet(const Layout& layout, const std::vector<WantedMount>& mounts);
+Result<void> CheckMountSet(const Layout& layout, const std::vector<DesiredMount>& mounts);
 
 // Whether one can take the place of the other without an unmount: they differ at most in where the
 // secrets and the driver are found.
-bool IsSameMount(const WantedMount& a, const WantedMount& b);
+bool IsSameMount(const DesiredMount& a, const DesiredMount& b);
 
 }  // namespace csi_shim

@@ -1,17 +1,17 @@
-#include "reconcile/wish_rules.h"
+#include "reconcile/desired_rules.h"
 
 #include <map>
 #include <set>
 
 #include "base/text.h"
-#include "mounter/target_checks.h"
+#include "mounter/admission.h"
 #include "volume/options.h"
 
 namespace csi_shim {
 namespace {
 
 // With the defaults spelled out, so that adding "block: false" to a file changes nothing.
-WantedMount Essence(WantedMount mount) {
+DesiredMount Essence(DesiredMount mount) {
   VolumeOptions& options = mount.request.options;
   options.block = options.block.value_or(false);
   options.attach = options.attach.value_or(true);
@@ -25,18 +25,19 @@ WantedMount Essence(WantedMount mount) {
   return mount;
 }
 
-Result<void> CheckOneMount(const Layout& layout, const WantedMount& mount,
+Result<void> CheckOneMount(const Layout& layout, const DesiredMount& mount,
                            std::map<VolumeId, VolumeOptions>& agreed) {
   const MountRequest& request = mount.request;
   CSI_TRY(VolumeKey::Of(request.volume));
-  CSI_TRY(CheckOptions(request.options));
-  CSI_TRY(CheckOptions(request.target_options));
-  CSI_TRY(CheckTargetPath(layout, request.target));
+  CSI_TRY(CheckRequest(layout, request));
   VolumeOptions& so_far = agreed[request.volume];
   // Two access modes can be one to a driver of either kind.
   auto merged = Inherit(so_far, Commitment::kAttached, request.options, false);
   if (!merged) merged = Inherit(so_far, Commitment::kAttached, request.options, true);
-  if (!merged) return merged.error().WithHint("give the mounts of one volume the same options");
+  if (!merged)
+    return merged.error().WithHint(
+        "give the mounts of one volume the same options",
+        {.option = merged.error().remedy ? merged.error().remedy->option : "block"});
   so_far = std::move(*merged);
   return {};
 }
@@ -56,11 +57,11 @@ Result<void> CheckOwnerName(std::string_view owner) {
   return {};
 }
 
-Result<void> CheckMountSet(const Layout& layout, const std::vector<WantedMount>& mounts) {
+Result<void> CheckMountSet(const Layout& layout, const std::vector<DesiredMount>& mounts) {
   if (mounts.size() > kMostMounts) return Usage("there are over {} mounts", kMostMounts);
   std::map<VolumeId, VolumeOptions> agreed;
   std::set<AbsolutePath> targets;
-  for (const WantedMount& mount : mounts) {
+  for (const DesiredMount& mount : mounts) {
     const AbsolutePath& target = mount.request.target;
     if (const auto valid = CheckOneMount(layout, mount, agreed); !valid) {
       return valid.error().While(fmt::format("the mount at {}", target));
@@ -76,7 +77,7 @@ Result<void> CheckMountSet(const Layout& layout, const std::vector<WantedMount>&
   return {};
 }
 
-bool IsSameMount(const WantedMount& a, const WantedMount& b) {
+bool IsSameMount(const DesiredMount& a, const DesiredMount& b) {
   return a == b || Essence(a) == Essence(b);
 }
 

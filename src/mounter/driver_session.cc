@@ -1,0 +1,129 @@
+#include "mounter/driver_session.h"
+
+#include <tuple>
+
+#include "volume/options.h"
+
+namespace csi_shim {
+namespace {
+
+Commitment CommitmentOf(const VolumeState& state) {
+  if (state.own.record && state.own.damage.empty() && state.IsRecordedInUse()) {
+    return Commitment::kStaged;
+  }
+  const bool only_created =
+      state.creation.record && state.CurrentSettings() == &*state.creation.record;
+  return only_created ? Commitment::kCreated : Commitment::kAttached;
+}
+
+}  // namespace
+
+DriverSession::DriverSession(const MounterParts& parts, const Operation& operation,
+                             const VolumeState& state, std::optional<VolumeId> volume)
+    : parts_(parts), operation_(operation), state_(state), volume_(std::move(volume)) {
+  if (const Settings* current = state.CurrentSettings()) settings_ = *current;
+  // An attach by name may have told of the controller after the stage was recorded.
+  if (const auto& attachment = state.attachment.record) {
+    std::string& endpoint = settings_.endpoints.controller;
+    if (endpoint.empty()) endpoint = attachment->settings.endpoints.controller;
+    auto& secrets = settings_.options.controller_secrets_path;
+    if (!secrets) secrets = attachment->settings.options.controller_secrets_path;
+  }
+  if (operation.detach_secrets_path) {
+    settings_.options.controller_secrets_path = operation.detach_secrets_path;
+  }
+}
+
+Result<DriverQuery> DriverSession::Query() const {
+  if (!volume_) return Refused("no readable record names its driver");
+  return DriverQuery{volume_->driver, operation_.endpoints, settings_.endpoints};
+}
+
+Result<Driver*> DriverSession::FindDriver() {
+  if (!driver_) driver_ = CSI_TRY(parts_.drivers.FindDriver(CSI_TRY(Query()), operation_.call));
+  return driver_.get();
+}
+
+Result<Attacher*> DriverSession::FindAttacher() {
+  if (!attacher_) {
+    attacher_ = CSI_TRY(parts_.drivers.FindAttacher(CSI_TRY(Query()), operation_.call));
+  }
+  return attacher_->get();
+}
+
+Result<std::shared_ptr<Provisioner>> DriverSession::FindProvisioner() {
+  return parts_.drivers.FindProvisioner(CSI_TRY(Query()), operation_.call);
+}
+
+Result<void> DriverSession::ResolveOptions(const VolumeOptions& asked) {
+  const Driver* driver = CSI_TRY(FindDriver());
+  CSI_TRY(driver->CheckSupports(volume(), asked));
+  settings_.options = CSI_TRY(
+      Inherit(settings_.options, CommitmentOf(state_), asked, driver->traits().has_multi_writer));
+  settings_.volume = volume();
+  settings_.endpoints.node = driver->endpoint();
+  if (!operation_.endpoints.controller.empty()) {
+    settings_.endpoints.controller = operation_.endpoints.controller;
+  }
+  return {};
+}
+
+void DriverSession::ResolveSecrets(const VolumeOptions& asked) {
+  VolumeOptions& options = settings_.options;
+  if (asked.secrets_path) options.secrets_path = asked.secrets_path;
+  if (asked.controller_secrets_path)
+    options.controller_secrets_path = asked.controller_secrets_path;
+}
+
+Result<Secrets> DriverSession::ReadSecrets(SecretsUse use) {
+  const std::string path = SecretsPathFor(settings_.options, use);
+  // A file is the same for every use. Any other source can differ.
+  const std::string source = path.starts_with('/') ? path : std::to_string(static_cast<int>(use));
+  if (const auto known = secrets_.find(source); known != secrets_.end()) return known->second;
+  Secrets secrets = CSI_TRY(parts_.secrets.Read(volume(), use, path));
+  redactor_.AddSecrets(secrets);
+  secrets_[source] = secrets;
+  return secrets;
+}
+
+Result<VolumeRequest> DriverSession::BuildRequest(SecretsUse use) {
+  const VolumeOptions& options = settings_.options;
+  const DriverTraits traits = CSI_TRY(FindDriver())->traits();
+  VolumeRequest request = {.volume = volume(),
+                           .block = options.block.value_or(false),
+                           .fs_type = options.fs_type.value_or(""),
+                           .mount_flags = options.mount_flags.value_or(std::vector<std::string>()),
+                           .access_mode = ToCsiMode(options.access_mode, traits.has_multi_writer),
+                           .mount_group = traits.applies_group ? options.fs_group : std::nullopt,
+                           .context = options.context.value_or(StringMap())};
+  request.secrets = CSI_TRY(ReadSecrets(use));
+  if (state_.attachment.record) request.publish_context = state_.attachment.record->publish_context;
+  request.publish_context.merge(options.publish_context.value_or(StringMap()));
+  for (StringMap* context : {&request.context, &request.publish_context}) {
+    if (!IsSealed(*context)) continue;
+    const Secrets sealed_with = CSI_TRY(ReadSecrets(SecretsUse::kController));
+    *context = CSI_TRY(Unseal(*context, sealed_with));
+  }
+  return request;
+}
+
+std::string DriverSession::Redact(std::string_view text) {
+  // A driver can repeat what an earlier call gave it. What cannot be read now cannot be removed.
+  for (const SecretsUse use : {SecretsUse::kStage, SecretsUse::kPublish, SecretsUse::kController}) {
+    std::ignore = ReadSecrets(use);
+  }
+  Redactor redactor = redactor_;
+  const VolumeOptions& options = settings_.options;
+  if (options.mount_flags) redactor.AddMountFlags(*options.mount_flags);
+  if (options.context) redactor.AddContext(*options.context);
+  if (options.publish_context) redactor.AddContext(*options.publish_context);
+  if (state_.attachment.record) redactor.AddContext(state_.attachment.record->publish_context);
+  for (const Target& target : state_.targets) {
+    if (target.record) redactor.AddContext(target.record->options.context);
+  }
+  constexpr std::size_t kLongest = 4096;
+  const std::string redacted = redactor.Redact(text, volume().handle);
+  return redacted.size() > kLongest ? redacted.substr(0, kLongest) + "..." : redacted;
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,207 @@
+#include "mounter/job.h"
+
+#include <tuple>
+
+#include "base/check.h"
+#include "mounter/admission.h"
+#include "mounter/holders.h"
+#include "mounter/observe.h"
+#include "mounter/steps.h"
+#include "store/last_endpoints.h"
+#include "store/target_claims.h"
+
+namespace csi_shim {
+
+Job::Job(const MounterParts& parts, const Operation& operation, LockedVolume& records,
+         Request request)
+    : parts_(parts),
+      operation_(operation),
+      records_(records),
+      request_(std::move(request)),
+      outcome_{request_.volume ? request_.volume : state().Identify(), state().staging_path},
+      driver_(parts, operation, records.state(), outcome_.volume) {}
+
+Result<void> Job::Run(const Goal& goal) {
+  goal_ = goal;
+  attempt_ = {.suspicions = operation_.suspicions};
+  has_begun_ = false;
+  Facts facts = CSI_TRY(ObserveAgain());
+  if (operation_.dry_run) {
+    const std::vector<Decision> plan = CSI_TRY(Forecast(facts));
+    for (const Decision& decision : plan) List(decision);
+    return {};
+  }
+  while (true) {
+    const Decision next = CSI_TRY(NextStep(facts, goal));
+    if (next.step == Step::kDone || next.step == Step::kWait) {
+      outcome_.is_waiting = next.step == Step::kWait;
+      List(next);
+      return {};
+    }
+    if (IsQuestion(next.step)) {
+      CSI_TRY(Ask(next, facts));
+      continue;
+    }
+    if (next.step == Step::kRecordRequest) CSI_TRY(ReadSecretsAhead(facts));
+    CSI_TRY(TakeAndRemember(next));
+    auto observed = ObserveAgain();
+    if (!observed) {
+      // A step may have acted, unless another volume has won the race for the target's path.
+      const Error& error = observed.error();
+      return error.code == ErrorCode::kRefused ? error : error.As(ErrorCode::kRetry);
+    }
+    facts = *std::move(observed);
+  }
+}
+
+Result<Facts> Job::ObserveAgain() const {
+  Facts facts = CSI_TRY(Observe(parts_, state(), goal_, attempt_.suspicions));
+  facts.volume = volume();
+  facts.target.is_rejected = is_publish_rejected_;
+  facts.driver = attempt_.driver;
+  facts.is_probed = attempt_.is_probed;
+  facts.taken = attempt_.taken;
+  facts.failure = attempt_.failure;
+  if (facts.failure && !goal_.IsForward()) facts.released_target = CSI_TRY(FindReleasedTarget());
+  return facts;
+}
+
+Result<std::optional<AbsolutePath>> Job::FindReleasedTarget() const {
+  for (const Target& target : state().targets) {
+    if (!target.released || !target.record || target.record->republished == false) continue;
+    const AbsolutePath& path = target.record->path;
+    if (!attempt_.unpublished.contains(path) && CSI_TRY(IsVacant(parts_.root, path))) return path;
+  }
+  return std::nullopt;
+}
+
+Result<void> Job::Ask(const Decision& question, Facts& facts) {
+  if (question.step == Step::kAskDriver) {
+    attempt_.driver = CSI_TRY(Admit(*this, facts));
+    facts.driver = attempt_.driver;
+  } else if (question.step == Step::kProbe) {
+    CSI_TRY(Probe(facts));
+  } else if (question.step == Step::kFindHolders) {
+    facts.holders = CSI_TRY(FindHolders(parts_, state(), IsMounted(facts.staging.mount)));
+  } else {
+    const Target* target = state().FindTarget(question.path);
+    facts.unmounted_everywhere = target != nullptr && target->pod
+                                     ? CheckUnmountedEverywhere(parts_, target->pod->binds)
+                                     : Result<void>();
+    if (*facts.unmounted_everywhere) {
+      facts.unmounted_everywhere = CheckUnmountedEverywhere(parts_, question.path);
+    }
+  }
+  return {};
+}
+
+Result<void> Job::Probe(Facts& facts) {
+  constexpr Duration kLongestProbe = std::chrono::seconds(5);
+  std::vector<AbsolutePath> paths;
+  if (IsMounted(facts.staging.mount)) paths.push_back(facts.staging.path);
+  if (IsMounted(facts.target.mount)) paths.push_back(facts.target.path);
+  attempt_.is_probed = facts.is_probed = true;
+  if (paths.empty()) return {};
+  ReportProgress(call(), fmt::format("the filesystem at {}", paths.front()));
+  const auto answers = CSI_TRY(parts_.host.Probe(paths, AtMost(call(), kLongestProbe)));
+  attempt_.suspicions.sick_mounts.clear();
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    if (answers[i].state == MountState::kMounted) continue;
+    attempt_.suspicions.sick_mounts[paths[i]] = answers[i];
+  }
+  facts = CSI_TRY(ObserveAgain());
+  return {};
+}
+
+Result<std::vector<Decision>> Job::Forecast(Facts facts) {
+  std::vector<Decision> plan;
+  while (plan.empty() || plan.back().step < Step::kDone) {
+    const Decision next = CSI_TRY(NextStep(facts, goal_));
+    if (IsQuestion(next.step)) {
+      CSI_TRY(Ask(next, facts));
+    } else {
+      Predict(facts, plan.emplace_back(next));
+    }
+  }
+  return plan;
+}
+
+// Secrets that cannot be read are bad input, and a refusal that can be foreseen should cost no
+// call. So find out both before anything is changed.
+Result<void> Job::ReadSecretsAhead(const Facts& facts) {
+  const std::vector<Decision> plan = CSI_TRY(Forecast(facts));
+  for (const Decision& decision : plan) {
+    if (!IsForwardCall(decision.step)) continue;
+    CSI_TRY(driver_.ReadSecrets(decision.step == Step::kAttach  ? SecretsUse::kController
+                                : decision.step == Step::kStage ? SecretsUse::kStage
+                                                                : SecretsUse::kPublish));
+  }
+  return {};
+}
+
+// A step's failure is one more fact for the planner. Only an interruption ends the loop here.
+Result<void> Job::TakeAndRemember(const Decision& decision) {
+  const Step step = decision.step;
+  // The planner repeats a step at most for each target, and for a restage.
+  CSI_CHECK(attempt_.taken.count(step) <= state().targets.size() + 2);
+  if (IsVolumeCall(step) && !attempt_.failure) {
+    // Stopping here leaves nothing uncertain, which a call cancelled at its start would.
+    if (call().stop.stop_requested()) return Retry("cancelled before the {}", NameOf(step));
+    if (operation_.is_still_desired && !operation_.is_still_desired()) {
+      return Retry("the request changed before the {}", NameOf(step));
+    }
+  }
+  has_begun_ = true;
+  Result<void> result = Take(*this, decision);
+  attempt_.taken.insert(step);
+  if (step == Step::kUnpublish) attempt_.unpublished.insert(decision.path);
+  if (IsVolumeCall(step)) {
+    attempt_.suspicions.sick_mounts.erase(decision.path);
+    if (parts_.hooks.on_step) parts_.hooks.on_step(state().key, step);
+  }
+  const auto& earlier = attempt_.failure;
+  if (result) {
+    if (IsVolumeCall(step) && !goal_.IsForward()) attempt_.failure.reset();
+    List(decision);
+    return {};
+  }
+  if (earlier && goal_.IsForward()) {
+    result = result.error().While(earlier->error.message + "; undoing that").As(ErrorCode::kRetry);
+  }
+  // Ctrl-C is not the driver's refusal, so force must not act on it.
+  if (call().stop.stop_requested() && !goal_.IsForward()) return result;
+  if (IsVolumeCall(step)) List({step});
+  attempt_.failure = {step, result.error()};
+  return {};
+}
+
+void Job::List(const Decision& decision) {
+  if (IsVolumeCall(decision.step)) outcome_.steps.push_back(decision.step);
+  if (!decision.note.empty()) Note(decision.note);
+}
+
+Result<Outcome> Job::Finish(const Result<void>& result) {
+  if (operation_.dry_run) {
+    CSI_TRY(result);
+    return outcome_;
+  }
+  if (!state().staging.Exists()) {
+    // A mount whose record is gone is unfinished work, and the other records are what can finish
+    // it.
+    const auto staging = result ? MountState::kBare : StateOfStaging(parts_, state());
+    if (staging && IsMounted(*staging)) return result.error();
+    // A crash may have come between the staging record's removal and its directory's.
+    if (goal_.kind == Goal::Kind::kUnmount && !attempt_.taken.contains(Step::kRemoveStaging)) {
+      std::ignore = parts_.root.disk().RemoveEmptyDirectory(state().staging_path.Parent());
+    }
+  }
+  const Result<void> tidied = records_.Tidy(call());
+  if (result || state().HasRecords()) {
+    RememberEndpoint(parts_.root, state().key.driver_directory(), driver_.endpoint());
+  }
+  CSI_TRY(result);
+  if (!tidied) return tidied.error().As(ErrorCode::kRetry);
+  return outcome_;
+}
+
+}  // namespace csi_shim

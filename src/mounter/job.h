@@ -1,0 +1,75 @@
+#pragma once
+
+#include "mounter/driver_session.h"
+#include "store/locked_volume.h"
+
+namespace csi_shim {
+
+// What a forward goal asks for besides.
+struct Request {
+  std::optional<VolumeId> volume;  // Unset, the records name it.
+  VolumeOptions options;
+  TargetOptions target_options;
+};
+
+// The loop that takes one locked volume to a goal: Observe, NextStep, Take. For one thread.
+class Job {
+ public:
+  // The first three outlive it.
+  Job(const MounterParts& parts, const Operation& operation, LockedVolume& records,
+      Request request);
+
+  // Runs until the goal is reached or the planner gives up. A dry run only lists the steps.
+  Result<void> Run(const Goal& goal);
+  // Removes the records that are no longer needed, whatever `result` is.
+  Result<Outcome> Finish(const Result<void>& result);
+
+  const MounterParts& parts() const { return parts_; }
+  const Call& call() const { return operation_.call; }
+  const Request& request() const { return request_; }
+  const Goal& goal() const { return goal_; }
+  LockedVolume& records() { return records_; }
+  const VolumeState& state() const { return records_.state(); }
+  DriverSession& driver() { return driver_; }
+  const std::optional<VolumeId>& volume() const { return outcome_.volume; }
+
+  // Whether the last Run got as far as changing a record.
+  bool has_begun() const { return has_begun_; }
+  void Note(std::string note) { outcome_.notes.push_back(std::move(note)); }
+  void RejectPublish() { is_publish_rejected_ = true; }
+
+ private:
+  // What a Run has learnt and done, which no record says.
+  struct Attempt {
+    Suspicions suspicions;
+    std::optional<Facts::Capabilities> driver;
+    bool is_probed = false;
+    std::multiset<Step> taken;
+    std::set<AbsolutePath> unpublished;
+    std::optional<Facts::Failure> failure;
+  };
+
+  Result<Facts> ObserveAgain() const;
+  Result<std::optional<AbsolutePath>> FindReleasedTarget() const;
+  // Puts the answer into `facts`.
+  Result<void> Ask(const Decision& question, Facts& facts);
+  Result<void> Probe(Facts& facts);
+  // The steps that would follow if each succeeded.
+  Result<std::vector<Decision>> Forecast(Facts facts);
+  Result<void> ReadSecretsAhead(const Facts& facts);
+  Result<void> TakeAndRemember(const Decision& decision);
+  void List(const Decision& decision);
+
+  const MounterParts& parts_;
+  const Operation& operation_;
+  LockedVolume& records_;
+  Request request_;
+  Outcome outcome_;
+  DriverSession driver_;
+  Goal goal_;
+  Attempt attempt_;
+  bool has_begun_ = false;
+  bool is_publish_rejected_ = false;
+};
+
+}  // namespace csi_shim

@@ -1,0 +1,224 @@
+#include "mounter/mounter.h"
+
+#include "mounter/admission.h"
+#include "mounter/job.h"
+#include "store/kubelet_tree.h"
+#include "store/staging_record.h"
+#include "store/target_claims.h"
+#include "store/volume_reader.h"
+#include "volume/options.h"
+
+namespace csi_shim {
+namespace {
+
+using GoalKind = Goal::Kind;
+
+Result<LockedVolume> OpenRecords(const MounterParts& parts, const Operation& operation,
+                                 const VolumeKey& key,
+                                 const std::optional<AbsolutePath>& staging_path = std::nullopt) {
+  return operation.dry_run ? LockedVolume::Peek(parts.root, key, staging_path)
+                           : LockedVolume::Open(parts.root, key, operation.call, staging_path);
+}
+
+// The goal that brings back what was there before `goal` was tried. Nothing if that is all there
+// is: a record that is older than the attempt stays, whatever the driver has answered since.
+std::optional<Goal> EarlierGoal(const Goal& goal, const VolumeState& before,
+                                const VolumeState& now) {
+  if (goal.kind == GoalKind::kAttach) {
+    if (before.attachment.Exists() || !now.attachment.Exists()) return std::nullopt;
+    return Goal{GoalKind::kDetach};
+  }
+  if (goal.kind == GoalKind::kStage) {
+    if (before.staging.Exists() || !now.staging.Exists()) return std::nullopt;
+    return Goal{GoalKind::kUnstage};
+  }
+  const Target* earlier = before.FindTarget(goal.target);
+  const Target* user = now.FindUser(goal.target);
+  if (earlier != nullptr &&
+      (user == nullptr || (!earlier->released && MayHaveActed(earlier->phase)))) {
+    return std::nullopt;
+  }
+  return Goal{.kind = GoalKind::kUnmount,
+              .target = goal.target,
+              .keeps_stage = before.staging.Exists(),
+              .keeps_attachment = before.attachment.Exists(),
+              .forgets_target = earlier == nullptr};
+}
+
+// A command that fails for good undoes the steps that it took.
+Result<void> RunOrUndo(Job& job, const Goal& goal) {
+  const VolumeState before = job.state();
+  Result<void> result = job.Run(goal);
+  if (result || result.error().code == ErrorCode::kRetry || !job.has_begun()) return result;
+  const auto earlier = EarlierGoal(goal, before, job.state());
+  if (const auto undone = earlier ? job.Run(*earlier) : Result<void>(); !undone) {
+    return Retry("{}; undoing it: {}", result.error().message, undone.error().message)
+        .WithHint("finish undoing it", {.operation = goal.HasTarget()                ? "umount"
+                                                     : goal.kind == GoalKind::kStage ? "unstage"
+                                                                                     : "detach",
+                                        .volume = job.volume(),
+                                        .subject = goal.HasTarget() ? goal.target.str() : ""});
+  }
+  if (auto record = job.state().own.record;
+      record && before.own.record && before.staging.Exists()) {
+    record->settings = before.own.record->settings;
+    record->ownership = before.own.record->ownership;
+    job.records().SaveRecordIfPossible(*record);
+  }
+  return result;
+}
+
+Result<void> StageByName(Job& job) {
+  Result<void> result = RunOrUndo(job, {GoalKind::kStage});
+  if (result || result.error().code != ErrorCode::kFailed || job.state().attachment.Exists() ||
+      job.request().options.publish_context || !job.has_begun()) {
+    return result;
+  }
+  if (const auto attacher = job.driver().FindAttacher(); !attacher || *attacher == nullptr) {
+    return result;
+  }
+  return result.error().WithHint("this driver attaches its volumes, so it may need that first",
+                                 {.operation = "attach", .volume = job.volume()});
+}
+
+// A teardown that has nothing to undo takes no lock, so that it creates nothing either.
+Result<bool> HasNoTrace(const StateRoot& root, const VolumeKey& key) {
+  if (CSI_TRY(root.disk().KindOf(root.layout().Own())) != FileKind::kMissing) return false;
+  const VolumeState state = CSI_TRY(ReadVolume(root, key));
+  return !state.HasRecords() &&
+         CSI_TRY(root.disk().KindOf(state.staging_path.Parent())) == FileKind::kMissing;
+}
+
+Result<Outcome> UndoTarget(const MounterParts& parts, const Goal& goal,
+                           const Operation& operation) {
+  CSI_TRY(parts.root.CheckFormat());
+  while (const auto key = CSI_TRY(VolumeOfTarget(parts.root, goal.target))) {
+    LockedVolume records = CSI_TRY(OpenRecords(parts, operation, *key));
+    // While we waited, the path may have been given back and taken by another volume.
+    if (CSI_TRY(VolumeOfTarget(parts.root, goal.target)) != key) continue;
+    Job job(parts, operation, records, {});
+    auto outcome = job.Finish(job.Run(goal));
+    if (outcome || !job.volume()) return outcome;
+    return outcome.error().While("volume " + DisplayName(*job.volume()));
+  }
+  if (CSI_TRY(parts.mounts.Find(goal.target))) {
+    return Refused("something is mounted there that we have no record of, so it is left alone")
+        .WithHint("check the path and the root, and which targets it has", {.operation = "list"});
+  }
+  // A crash may have come between a claim and the directory that holds it.
+  if (!operation.dry_run) RemoveEmptyClaimDirectory(parts.root, goal.target);
+  return Outcome();
+}
+
+Result<Outcome> UndoStagingPath(const MounterParts& parts, const AbsolutePath& staging,
+                                const VolumeKey& place, const Operation& operation) {
+  if (CSI_TRY(HasNoTrace(parts.root, place))) return Outcome{.staging_path = staging};
+  while (true) {
+    // The record says whose lock to take, and only under that lock can the record be trusted.
+    const auto named = ReadStagingRecord(parts.root.disk(), RecordBeside(staging)).record;
+    const VolumeKey key = named ? CSI_TRY(VolumeKey::Of(*named)) : place;
+    LockedVolume records = CSI_TRY(OpenRecords(parts, operation, key, staging));
+    if (records.state().staging.record != named) continue;
+    if (key != place && !CSI_TRY(ReadVolume(parts.root, place, staging)).Users().empty()) {
+      return Refused("its record names {}, but the directory is another volume's, which is in use",
+                     DisplayName(named.value()))
+          .WithHint("correct the record");
+    }
+    Job job(parts, operation, records, {named});
+    return job.Finish(job.Run({.kind = GoalKind::kUnstage, .force = operation.force}));
+  }
+}
+
+Result<Outcome> Naming(std::string_view action, std::string_view object, Result<Outcome> outcome) {
+  if (outcome) return outcome;
+  return outcome.error().While(fmt::format("{} {}", action, object));
+}
+
+Goal GoalFor(GoalKind kind, const MountRequest& request) {
+  return {.kind = kind, .target = request.target, .read_only = request.target_options.read_only};
+}
+
+}  // namespace
+
+Result<Outcome> Mounter::RunLocked(std::string_view action, const Request& request,
+                                   const Operation& operation,
+                                   const std::function<Result<void>(Job&)>& work) const {
+  CSI_TRY(CheckOptions(request.options));
+  const VolumeKey key = CSI_TRY(VolumeKey::Of(request.volume.value()));
+  return Naming(action, DisplayName(*request.volume), [&]() -> Result<Outcome> {
+    LockedVolume records = CSI_TRY(OpenRecords(parts_, operation, key));
+    Job job(parts_, operation, records, request);
+    return job.Finish(work(job));
+  }());
+}
+
+Result<Outcome> Mounter::Mount(const MountRequest& request, const Operation& operation) const {
+  CSI_TRY(CheckRequest(parts_.root.layout(), request));
+  return RunLocked("mounting", {request.volume, request.options, request.target_options}, operation,
+                   [&](Job& job) { return RunOrUndo(job, GoalFor(GoalKind::kMount, request)); });
+}
+
+Result<Outcome> Mounter::Publish(const MountRequest& request, const Operation& operation) const {
+  CSI_TRY(CheckRequest(parts_.root.layout(), request));
+  return RunLocked("publishing", {request.volume, request.options, request.target_options},
+                   operation,
+                   [&](Job& job) { return RunOrUndo(job, GoalFor(GoalKind::kPublish, request)); });
+}
+
+Result<Outcome> Mounter::Stage(const VolumeId& volume, const VolumeOptions& options,
+                               const Operation& operation) const {
+  return RunLocked("staging", {volume, options}, operation, StageByName);
+}
+
+Result<Outcome> Mounter::Attach(const VolumeId& volume, const VolumeOptions& options,
+                                bool read_only, const Operation& operation) const {
+  return RunLocked("attaching", {volume, options}, operation, [&](Job& job) {
+    return RunOrUndo(job, {.kind = GoalKind::kAttach, .read_only = read_only});
+  });
+}
+
+Result<Outcome> Mounter::Unmount(const AbsolutePath& target, const Operation& operation) const {
+  const Goal goal = {.kind = GoalKind::kUnmount, .target = target, .force = operation.force};
+  return Naming("unmounting", target.str(), UndoTarget(parts_, goal, operation));
+}
+
+Result<Outcome> Mounter::Unpublish(const AbsolutePath& target, const Operation& operation) const {
+  const Goal goal = {.kind = GoalKind::kUnpublish, .target = target, .force = operation.force};
+  return Naming("unpublishing", target.str(), UndoTarget(parts_, goal, operation));
+}
+
+Result<Outcome> Mounter::UnstagePath(const AbsolutePath& staging_path,
+                                     const Operation& operation) const {
+  const Layout& layout = parts_.root.layout();
+  const auto place = layout.KeyOfStagingPath(staging_path);
+  if (!place) {
+    return Usage("{} is not a staging path of the root {}", staging_path, layout.root())
+        .WithHint(fmt::format("one looks like {}/<driver>/<hash>/{}; or name another root",
+                              layout.CsiStaging(), kStagingName),
+                  {.option = "root"});
+  }
+  return Naming("unstaging", staging_path.str(),
+                UndoStagingPath(parts_, staging_path, *place, operation));
+}
+
+Result<Outcome> Mounter::Unstage(const VolumeId& volume, const Operation& operation) const {
+  const VolumeKey key = CSI_TRY(VolumeKey::Of(volume));
+  if (CSI_TRY(HasNoTrace(parts_.root, key))) return Outcome{.volume = volume};
+  Outcome outcome = CSI_TRY(RunLocked("unstaging", {volume}, operation, [&](Job& job) {
+    return job.Run({.kind = GoalKind::kUnstage, .force = operation.force});
+  }));
+  // Kubelet's older layout can hold further stages of the same volume.
+  const bool has_more = !operation.dry_run && !outcome.steps.empty() &&
+                        CSI_TRY(ReadVolume(parts_.root, key)).place.pv_name;
+  return has_more ? Unstage(volume, operation) : outcome;
+}
+
+Result<Outcome> Mounter::Detach(const VolumeId& volume, const Operation& operation) const {
+  const VolumeKey key = CSI_TRY(VolumeKey::Of(volume));
+  if (CSI_TRY(HasNoTrace(parts_.root, key))) return Outcome{.volume = volume};
+  return RunLocked("detaching", {volume}, operation, [&](Job& job) {
+    return job.Run({.kind = GoalKind::kDetach, .force = operation.force});
+  });
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,192 @@
+#include "mounter/observe.h"
+
+#include <algorithm>
+
+#include "store/desired_mounts.h"
+#include "store/target_claims.h"
+#include "volume/mount_relations.h"
+
+namespace csi_shim {
+namespace {
+
+bool IsStacked(const MountList& mounts, const AbsolutePath& path) {
+  return std::ranges::count(mounts, path, &MountEntry::mount_point) > 1;
+}
+
+MountState WithHealth(MountState state, const AbsolutePath& path, const Suspicions& suspicions) {
+  const auto sick = suspicions.sick_mounts.find(path);
+  return IsMounted(state) && sick != suspicions.sick_mounts.end() ? sick->second.state : state;
+}
+
+TargetFacts FactsOfTarget(const AbsolutePath& path, const Target* target) {
+  if (target == nullptr) return {.path = path};
+  return {.path = path,
+          .phase = target->released ? Phase::kAbsent : target->phase,
+          .is_released = target->released,
+          .owner = target->record ? target->record->owner : "",
+          .damage = target->damage,
+          .is_claimed = true};
+}
+
+// The files of a target that is published without a mount are the driver's.
+Result<bool> HoldsUserContent(const MounterParts& parts, const TargetFacts& facts,
+                              const Target* target) {
+  const bool is_the_drivers =
+      MayHaveActed(facts.phase) && target->record && !target->record->options.verify;
+  return !IsMounted(facts.mount) && !is_the_drivers && CSI_TRY(HasContent(parts, facts.path));
+}
+
+// Only a restage depends on the others' mounts, so only then is each of them looked at.
+Result<void> ObserveOtherUsers(const MounterParts& parts, const VolumeState& state,
+                               const Goal& goal, Facts& facts) {
+  for (const Target* user : state.Users()) {
+    const auto path = user->Path();
+    if (!path || (goal.HasTarget() && path == goal.target) || !MayHaveActed(user->phase)) continue;
+    TargetFacts other = FactsOfTarget(*path, user);
+    other.mount = CSI_TRY(StateOfTarget(parts, *path, user));
+    other.has_content = CSI_TRY(HoldsUserContent(parts, other, user));
+    if (facts.other_user.damage.empty()) facts.other_user = other;
+    if (IsMounted(other.mount)) break;
+  }
+  return {};
+}
+
+Result<bool> HasGoneReadOnly(const MounterParts& parts, const VolumeState& state) {
+  const StagingMount* confirmed = state.ConfirmedMount();
+  if (confirmed == nullptr || confirmed->read_only) return false;
+  const auto mount = CSI_TRY(parts.mounts.Find(state.staging_path));
+  return mount && mount->read_only;
+}
+
+Result<std::optional<BlockDevice>> SoleDeviceOf(const MounterParts& parts, const VolumeState& state,
+                                                const MountEntry& mount) {
+  // A bind of a subdirectory always has the whole filesystem mounted somewhere else.
+  const auto device = mount.root.IsRoot() ? parts.host.DeviceOf(mount) : std::nullopt;
+  if (!device) return std::nullopt;
+  // The second time the workloads' own copies are there too, so the first answer stands.
+  if (const StagingMount* first = state.ConfirmedMount();
+      first != nullptr && first->boot_id == parts.root.boot_id() && first->sole_device == device) {
+    return device;
+  }
+  const auto table = CSI_TRY(parts.mounts.Around(mount));
+  const MountList others = OtherMountsOf(*table, mount, false, [&](const MountEntry& entry) {
+    return state.FindTarget(entry.mount_point) != nullptr;
+  });
+  return others.empty() ? device : std::nullopt;
+}
+
+}  // namespace
+
+Result<MountState> StateOfStaging(const MounterParts& parts, const VolumeState& state) {
+  const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
+  const StagingMount* confirmed =
+      state.staging.Exists() && state.stage != Phase::kSkipped ? state.ConfirmedMount() : nullptr;
+  if (mounts.empty()) return confirmed == nullptr ? MountState::kBare : MountState::kLost;
+  if (state.stage != Phase::kDone) {
+    const bool is_stacked = state.staging.record && IsStacked(mounts, state.staging_path);
+    return is_stacked ? MountState::kStacked : MountState::kMounted;
+  }
+  if (confirmed == nullptr || confirmed->shape == StagingShape::kBelow) return MountState::kMounted;
+  const auto top = CSI_TRY(parts.mounts.Find(state.staging_path));
+  return top && top->device == confirmed->device ? MountState::kMounted : MountState::kLost;
+}
+
+Result<MountState> StateOfTarget(const MounterParts& parts, const AbsolutePath& path,
+                                 const Target* target) {
+  const Phase phase = target == nullptr || target->released ? Phase::kAbsent : target->phase;
+  if (CSI_TRY(parts.mounts.Find(path))) {
+    const bool is_unconfirmed = phase == Phase::kUncertain && !target->pod;
+    return is_unconfirmed && IsStacked(CSI_TRY(parts.mounts.AtOrUnder(path)), path)
+               ? MountState::kStacked
+               : MountState::kMounted;
+  }
+  // Some drivers make a device file in place of a mount.
+  if (CSI_TRY(parts.host.IsReadOnlyDevice(path))) return MountState::kMounted;
+  const bool was_mounted =
+      phase == Phase::kDone && target->record && target->record->options.verify;
+  return was_mounted || phase == Phase::kLapsed ? MountState::kLost : MountState::kBare;
+}
+
+Facts FactsOf(const VolumeState& state, const Goal& goal, MountState staging, MountState target,
+              const Suspicions& suspicions) {
+  Facts facts = {.volume = state.Identify()};
+  const auto& attachment = state.attachment.record;
+  // To a driver an empty node id means every node.
+  const bool lacks_node = attachment && attachment->node_id.empty();
+  facts.attachment = {.phase = state.attach,
+                      .ownership = attachment ? attachment->ownership : Ownership(),
+                      .damage = lacks_node ? "it has no node id" : state.attachment.damage,
+                      .is_doubted = suspicions.seems_detached};
+  facts.attachment.ownership.pinned = state.AttachmentIsPinned();
+  facts.staging = {.path = state.staging_path,
+                   .phase = state.stage,
+                   .ownership = state.own.record ? state.own.record->ownership : Ownership(),
+                   .damage = state.staging.damage,
+                   .misplaced = state.StagingIsMisplaced() ? state.staging.record : std::nullopt,
+                   .mount = WithHealth(staging, state.staging_path, suspicions),
+                   .has_pending_growth = state.pending_size.has_value()};
+  facts.staging.ownership.pinned = state.StageIsPinned();
+
+  const Target* own = goal.HasTarget() ? state.FindTarget(goal.target) : nullptr;
+  if (goal.HasTarget()) facts.target = FactsOfTarget(goal.target, own);
+  facts.target.mount = WithHealth(target, goal.target, suspicions);
+  for (const Target& user : state.targets) {
+    if (user.released || &user == own) continue;
+    // One that the driver knows of comes before the rest, and a damaged one before all.
+    if (++facts.other_users == 1 || !user.record ||
+        (MayHaveActed(user.phase) && !MayHaveActed(facts.other_user.phase))) {
+      facts.other_user = FactsOfTarget(user.Path().value_or(AbsolutePath()), &user);
+    }
+  }
+  return facts;
+}
+
+Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const Goal& goal,
+                      const Suspicions& suspicions) {
+  const MountState staging = CSI_TRY(StateOfStaging(parts, state));
+  const Target* target = goal.HasTarget() ? state.FindTarget(goal.target) : nullptr;
+  // A path that is not this volume's may lie inside another one, which may hang.
+  const bool is_user = target != nullptr && !target->released;
+  if (goal.HasTarget() && goal.IsForward() && !is_user) {
+    CSI_TRY(CheckClaimable(parts.root, goal.target, state.key));
+  }
+  const bool is_claimed = goal.HasTarget() && !goal.IsForward() && target == nullptr &&
+                          CSI_TRY(ReadClaim(parts.root, goal.target)) == state.key;
+  const bool needs_target = goal.HasTarget() && (goal.IsForward() || is_user || is_claimed);
+  const MountState at_target =
+      needs_target ? CSI_TRY(StateOfTarget(parts, goal.target, target)) : MountState::kBare;
+  Facts facts = FactsOf(state, goal, staging, at_target, suspicions);
+
+  facts.target.is_claimed |= is_claimed;
+  if (needs_target) {
+    facts.target.has_content = CSI_TRY(HoldsUserContent(parts, facts.target, target));
+  }
+  if (goal.HasTarget() && goal.force) {
+    facts.target.is_withdrawn = CSI_TRY(IsWithdrawn(parts.root, goal.target));
+  }
+  if (!goal.IsForward()) return facts;
+  if (facts.staging.mount != MountState::kMounted && facts.staging.mount != MountState::kBare) {
+    CSI_TRY(ObserveOtherUsers(parts, state, goal, facts));
+  } else if (goal.HasTarget() && IsMounted(staging)) {
+    facts.staging.has_gone_read_only = CSI_TRY(HasGoneReadOnly(parts, state));
+  }
+  return facts;
+}
+
+Result<StagingMount> DescribeStagingMount(const MounterParts& parts, const VolumeState& state) {
+  const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
+  if (mounts.empty()) return StagingMount();
+  const auto top = CSI_TRY(parts.mounts.Find(state.staging_path));
+  const MountEntry& mount = top ? *top : mounts.front();
+  const auto sole_device = CSI_TRY(SoleDeviceOf(parts, state, mount));
+  return StagingMount{top ? StagingShape::kAt : StagingShape::kBelow, mount.read_only,
+                      parts.root.boot_id(), mount.device, sole_device};
+}
+
+Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target) {
+  const FileKind kind = CSI_TRY(parts.root.disk().KindOf(target));
+  if (kind == FileKind::kDirectory) return !CSI_TRY(parts.root.disk().List(target)).empty();
+  return kind != FileKind::kMissing && kind != FileKind::kEmptyFile;
+}
+
+}  // namespace csi_shim

@@ -1,0 +1,44 @@
+// What the daemon's users have asked for: a file per target. Withdrawing renames the file, so one
+// that is merely missing or damaged withdraws nothing. Only the one daemon of a root writes them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/state_root.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+struct DesiredFileChanges {
+  std::vector<DesiredMount> withdrawn;  // Desired until now. Renamed, which a full disk allows.
+  std::vector<DesiredMount> disowned;   // Mounted with no readable entry, and withdrawn now.
+  std::vector<AbsolutePath> abandoned;  // Desired, but never started, so there is nothing to undo.
+  std::vector<DesiredMount> desired;
+  std::vector<DesiredMount> reprieved;  // Withdrawn, and desired again before that was carried out.
+};
+
+// Durable when it returns. All that needs room is written first, so a full disk changes nothing.
+Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes);
+
+// Forgets a withdrawal that has been carried out.
+Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount);
+
+// Removes the temporary files that a crash in SaveDesired left.
+Result<void> RemoveUnfinishedWrites(StateRoot& root);
+
+struct StoredDesired : Stored<DesiredMount> {
+  bool withdrawn = false;
+};
+
+// A target can have a desired mount and withdrawn ones, of other volumes or with other options.
+Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root);
+
+Result<bool> IsWithdrawn(const StateRoot& root, const AbsolutePath& target);
+
+// Refuses a target that another owner has asked for, although it may not be mounted yet.
+Result<void> CheckNotDesiredByAnother(const StateRoot& root, const AbsolutePath& target,
+                                      std::string_view owner);
+
+}  // namespace csi_shim
