@@ -2,6 +2,7 @@
 set(library_folders
   base
   volume
+  mounts
   os
   store
   mounter

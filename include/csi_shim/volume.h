@@ -57,6 +57,9 @@ struct TargetOptions {
   bool read_only = false;
   bool verify = true;  // False for a driver that publishes without mounting.
   StringMap context;   // Added to the volume's context for this publish, such as pod details.
+  // Whether a write to the target fails while its mount is missing. Unset, a declared mount is
+  // sealed, and any other stays as it is, which at first is unsealed.
+  std::optional<bool> seal;
 
   friend bool operator==(const TargetOptions&, const TargetOptions&) = default;
 };

@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "cli/options.h"
 #include "mounter/inventory.h"
+#include "mounts/mount_index.h"
+#include "os/processes.h"
 #include "os/resolve_path.h"
 
 namespace csi_shim::cli {
@@ -33,6 +35,21 @@ void WarnOfTargetAsVolume(Invocation& invocation, const std::string& operand) {
   Log(LogLevel::kWarning,
       "{} is a target, and this command takes a volume; to give it back: csi-shim umount {}", *path,
       ShellQuoted(path->str()));
+}
+
+void WarnOfPrivateNamespace(Invocation& invocation, const AbsolutePath& path) {
+  if (!IsAloneInMountNamespace()) return;
+  const MountTable& mounts = invocation.engine().parts().mounts;
+  const auto table = mounts.All();
+  if (!table) return;
+  const MountIndex index(*table);
+  if (const MountEntry* carrier = index.Around(path);
+      carrier == nullptr || carrier->ReceivesPropagation())
+    return;
+  Log(LogLevel::kWarning,
+      "no other process is in the private mount namespace mnt:[{}], so nobody else sees what is "
+      "mounted in it, and that ends with this process",
+      mounts.OwnNamespace());
 }
 
 }  // namespace csi_shim::cli

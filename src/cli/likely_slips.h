@@ -16,4 +16,7 @@ void WarnOfMissingRoot(Invocation& invocation);
 void WarnOfVolumeAsTarget(Invocation& invocation, const std::string& operand);
 void WarnOfTargetAsVolume(Invocation& invocation, const std::string& operand);
 
+// Under `unshare --mount`, what is mounted on `path` ends with the command.
+void WarnOfPrivateNamespace(Invocation& invocation, const AbsolutePath& path);
+
 }  // namespace csi_shim::cli

@@ -80,7 +80,7 @@ Result<VolumeOptions> ReadVolumeOptions(const Arguments& arguments) {
 TargetOptions ReadTargetOptions(const Arguments& arguments) {
   TargetOptions options;
   for (const TargetOption& option : kTargetOptions) {
-    if (arguments.Has({option.flag})) options.*option.member = !(options.*option.member);
+    if (arguments.Has({option.flag})) option.Set(options, !option.flag.starts_with("--no-"));
   }
   return options;
 }

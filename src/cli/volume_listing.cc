@@ -63,7 +63,12 @@ void AddDaemonRemarks(Invocation& invocation, std::vector<VolumeStatus>& volumes
     const auto found = by_path.find(status.state.staging_path.str());
     if (found == by_path.end()) continue;
     const auto& [report, next_attempt] = *found->second;
-    if (!report.problem.empty()) status.problem = report.problem;
+    // The daemon may not have looked since.
+    if (report.problem.find(status.problem) != std::string::npos) {
+      status.problem = report.problem;
+    } else if (!report.problem.empty()) {
+      status.problem += "; " + report.problem;
+    }
     status.last_error = report.last_error;
     status.next_attempt = next_attempt;
   }

@@ -9,7 +9,9 @@
 #include "conformance/driver_process.h"
 #include "conformance/driver_socket.h"
 #include "conformance/patience.h"
+#include "mounts/kernel.h"
 #include "os/kernel_mounts.h"
+#include "os/system_host.h"
 #include "volume/redaction.h"
 
 namespace csi_shim::conformance {
@@ -52,11 +54,14 @@ struct Session {
   // The one directory on a volume in which checks write.
   std::string scratch_name() const { return "csi-shim-conformance-" + token; }
 
+  Kernel kernel() const { return {mounts, host}; }
+
   const Options& options;
   std::stop_token stop;
   std::string token;  // Random, so that no two runs share a name.
   AbsolutePath work_directory;
   KernelMounts mounts;
+  SystemHost host;
   Patience patience;
   Redactor redactor;
   Bait secret;

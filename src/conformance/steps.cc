@@ -1,46 +1,52 @@
 #include "conformance/steps.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include "base/text.h"
 #include "csi.pb.h"
 #include "csi/channel.h"
+#include "mounts/holders.h"
+#include "mounts/identity.h"
+#include "os/system_disk.h"
 #include "volume/options.h"
 
 namespace csi_shim::conformance {
 namespace {
 
-// The device may be bound there, made there or linked from there.
-bool ShowsBlockDevice(const AbsolutePath& path) {
-  struct statx status = {};
-  return statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &status) == 0 &&
-         S_ISBLK(status.stx_mode);
-}
-
 Verdict ConfirmPublished(Trial& trial, const Subject& subject) {
+  const Kernel kernel = trial.session().kernel();
+  const Occupant occupant = CSI_TRY(OccupantOf(kernel, subject.target));
   if (subject.request.block) {
-    if (ShowsBlockDevice(subject.target)) return {};
+    if (occupant.raw) return {};
     return Verdict::Fail("a block device at the target",
                          fmt::format("there is none at {}", subject.target));
   }
   if (!trial.options().target_options.verify) return {};
-  if (CSI_TRY(trial.session().mounts.Find(subject.target))) return {};
-  return Verdict::Fail(
-      "a mount at the target",
-      fmt::format("nothing is mounted at {} (a driver in a container needs --work-dir at the same "
-                  "path, with shared propagation)",
-                  subject.target));
+  if (!occupant.mount) {
+    return Verdict::Fail(
+        "a mount at the target",
+        fmt::format("nothing is mounted at {} (a driver in a container needs --work-dir at the "
+                    "same path, with shared propagation)",
+                    subject.target));
+  }
+  if (subject.staging && ShowsBareStaging(*occupant.mount, *subject.staging) &&
+      !CSI_TRY(ShowsStaging(kernel, *occupant.mount, *subject.staging)) &&
+      CSI_TRY(SystemDisk().List(*subject.staging)).empty()) {
+    return Verdict::Fail(
+        "the volume at the target",
+        fmt::format("{} shows the bare staging directory, on the host's own disk", subject.target));
+  }
+  return {};
 }
 
 Verdict ConfirmUnmounted(Trial& trial, Rpc step, const AbsolutePath& path) {
   const MountList left = CSI_TRY(trial.session().mounts.AtOrUnder(path));
   if (left.empty()) return {};
+  const HolderNames holders = CSI_TRY(HoldersOfMount(trial.session().kernel(), path));
   return Verdict::Fail(
       fmt::format("no mount once {} has answered OK", MethodOf(step)),
-      fmt::format("{} is still mounted at {}", left.back().fs_type, left.back().mount_point));
+      fmt::format("{} is still mounted at {}{}", left.back().fs_type, left.back().mount_point,
+                  holders.empty() ? "" : "; " + ListHolders(holders)));
 }
 
 Verdict Absorb(const Reply& reply, Subject& subject) {

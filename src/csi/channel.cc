@@ -35,7 +35,7 @@ grpc::Status Invoke(const Call& call,
   context.set_deadline(std::chrono::system_clock::now() +
                        (DeadlineOf(call) - std::chrono::steady_clock::now()));
   const std::stop_callback cancel(call.stop, [&] { context.TryCancel(); });
-  const grpc::Status status = rpc(context);
+  grpc::Status status = rpc(context);
   // gRPC makes up UNIMPLEMENTED for an OK whose message is missing or does not parse, as with a
   // string that is not UTF-8. Only a status that the server sent has a debug string.
   if (status.error_code() == grpc::UNIMPLEMENTED && context.debug_error_string().empty()) {

@@ -1,4 +1,5 @@
 // The Driver port over CSI's Node service.
+#include "base/text.h"
 #include "csi/connection.h"
 #include "csi/requests.h"
 
@@ -7,8 +8,8 @@ namespace {
 
 class NodeClient final : public Driver {
  public:
-  NodeClient(std::shared_ptr<Connection> connection, DriverTraits traits)
-      : connection_(std::move(connection)), traits_(traits) {}
+  NodeClient(std::shared_ptr<Connection> connection, DriverTraits traits, bool has_health_call)
+      : connection_(std::move(connection)), traits_(traits), has_health_call_(has_health_call) {}
 
   std::string endpoint() const override { return connection_->endpoint(); }
   DriverTraits traits() const override { return traits_; }
@@ -73,6 +74,28 @@ class NodeClient final : public Driver {
     return stats;
   }
 
+  Result<VolumeCondition> Health(const VolumeId& volume, const VolumePaths& where,
+                                 const Call& call) override {
+    if (!has_health_call_)
+      return CSI_TRY(Stats(volume, where, call)).condition.value_or(VolumeCondition());
+    csi::v1::NodeGetVolumeHealthRequest message;
+    message.set_volume_id(volume.handle);
+    if (where.path != where.staging) message.set_volume_publish_path(where.path.str());
+    if (where.staging) message.set_staging_target_path(where.staging->str());
+    const auto reply =
+        CSI_TRY(connection_->Send(CSI_METHOD(Node, NodeGetVolumeHealth), message, call));
+    // Any entry is trouble, whether or not we know its status.
+    std::vector<std::string> troubles;
+    for (const auto& entry : reply.volume_health().health_statuses()) {
+      std::vector<std::string> words = {entry.Status_Name(entry.status()), entry.reason(),
+                                        entry.message()};
+      std::erase(words, "");
+      troubles.push_back(words.empty() ? fmt::format("status {}", static_cast<int>(entry.status()))
+                                       : Join(words, ": "));
+    }
+    return VolumeCondition{!troubles.empty(), Join(troubles, "; ")};
+  }
+
   Result<void> ExpandFilesystem(const VolumeRequest& request, const VolumePaths& where,
                                 std::int64_t bytes, const Call& call) override {
     auto message = MessageFor<csi::v1::NodeExpandVolumeRequest>(request);
@@ -86,6 +109,7 @@ class NodeClient final : public Driver {
  private:
   std::shared_ptr<Connection> connection_;
   DriverTraits traits_;
+  bool has_health_call_;
 };
 
 }  // namespace
@@ -94,12 +118,16 @@ Result<std::shared_ptr<Driver>> CsiPlugin::AsDriver(const Call& call) const {
   using Rpc = csi::v1::NodeServiceCapability::RPC;
   const auto has = CSI_TRY(connection_->OfNode(call));
   return std::make_shared<NodeClient>(
-      connection_, DriverTraits{.stages = has.contains(Rpc::STAGE_UNSTAGE_VOLUME),
-                                .reports_stats = has.contains(Rpc::GET_VOLUME_STATS) ||
-                                                 has.contains(Rpc::VOLUME_CONDITION),
-                                .expands = has.contains(Rpc::EXPAND_VOLUME),
-                                .has_multi_writer = has.contains(Rpc::SINGLE_NODE_MULTI_WRITER),
-                                .applies_group = has.contains(Rpc::VOLUME_MOUNT_GROUP)});
+      connection_,
+      DriverTraits{.stages = has.contains(Rpc::STAGE_UNSTAGE_VOLUME),
+                   .reports_stats =
+                       has.contains(Rpc::GET_VOLUME_STATS) || has.contains(Rpc::VOLUME_CONDITION),
+                   .reports_health =
+                       has.contains(Rpc::GET_VOLUME_HEALTH) || has.contains(Rpc::VOLUME_CONDITION),
+                   .expands = has.contains(Rpc::EXPAND_VOLUME),
+                   .has_multi_writer = has.contains(Rpc::SINGLE_NODE_MULTI_WRITER),
+                   .applies_group = has.contains(Rpc::VOLUME_MOUNT_GROUP)},
+      has.contains(Rpc::GET_VOLUME_HEALTH));
 }
 
 }  // namespace csi_shim

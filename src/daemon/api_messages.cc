@@ -103,7 +103,8 @@ void ToMessage(const DesiredMount& mount, api::MountSpec& spec) {
     return Result<void>();
   });
   for (const TargetOption& option : kTargetOptions) {
-    WriteField(spec, FieldFor(option.key), request.target_options.*option.member);
+    if (const auto value = option.In(request.target_options))
+      WriteField(spec, FieldFor(option.key), *value);
   }
 }
 
@@ -120,7 +121,7 @@ Result<DesiredMount> FromMessage(const api::MountSpec& spec) {
   for (const TargetOption& option : kTargetOptions) {
     std::optional<bool> value;
     CSI_TRY(ReadField(spec, FieldFor(option.key), value));
-    if (value) request.target_options.*option.member = *value;
+    if (value) option.Set(request.target_options, *value);
   }
   CSI_TRY(CheckAbsolute(spec.endpoint()));
   CSI_TRY(CheckAbsolute(spec.controller_endpoint()));

@@ -12,6 +12,8 @@
 #include "daemon/service_manager.h"
 #include "flex/prober.h"
 #include "kube/cluster_member.h"
+#include "mounts/mount_index.h"
+#include "mounts/namespaces.h"
 #include "os/system_clock.h"
 #include "reconcile/attachment_check.h"
 #include "reconcile/resync.h"
@@ -26,6 +28,19 @@ std::uint64_t FirstRevision() {
   return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
+// With a driver's name after it, the queue's key for that driver's health checks.
+constexpr std::string_view kHealthOf = "/health of ";
+
+void WarnOfOneWayPropagation(const MounterParts& parts) {
+  const auto table = parts.mounts.All();
+  if (!table) return;
+  const MountIndex mounts(*table);
+  const MountEntry* carrier = mounts.Around(parts.root.layout().Plugins());
+  const auto warning =
+      carrier != nullptr ? FindOneWayPropagation(parts.kernel(), *carrier) : std::nullopt;
+  if (warning) Log(LogLevel::kWarning, "{}", *warning);
+}
+
 VolumeKey KeyNamed(std::string_view name) {
   const std::size_t slash = name.find('/');
   return VolumeKey::FromDirectories(name.substr(0, slash), name.substr(slash + 1));
@@ -36,8 +51,7 @@ VolumeKey KeyNamed(std::string_view name) {
 Daemon::Daemon(DaemonOptions options)
     : options_(std::move(options)),
       feed_(FirstRevision()),
-      volumes_([this](const std::string& key,
-                      std::stop_token stop) { return reconciler_->Reconcile(KeyNamed(key), stop); },
+      volumes_(std::bind_front(&Daemon::Work, this),
                {.scheduling = {.max_running_per_group = options_.max_calls_per_driver,
                                .seed = std::random_device()()}}),
       attachment_checks_([this](const std::string& driver, std::stop_token stop) {
@@ -52,11 +66,15 @@ Result<Daemon*> Daemon::Start(const AbsolutePath& root, EngineOptions wiring,
   std::unique_ptr<Daemon> daemon(new Daemon(options));
   CSI_TRY(daemon->OpenRoot(root, std::move(wiring)));
   if (options.cluster) CSI_TRY(daemon->PrepareCluster(*options.cluster));
+  WarnOfOneWayPropagation(daemon->engine_->parts());
+  MountMonitor monitor = CSI_TRY(MountMonitor::Open());
   const std::vector<VolumeKey> known = CSI_TRY(daemon->reconciler_->Recover());
   daemon->StartRegistry();
   CSI_TRY(daemon->StartServing());
   daemon->MarkAll("recovering", known);
   daemon->StartTimers();
+  daemon->timers_.emplace_back(
+      [self = daemon.get(), monitor]() mutable { self->FollowMounts(monitor); });
   if (daemon->cluster_) daemon->cluster_->Start();
   NotifyReady();
   return daemon.release();
@@ -155,6 +173,11 @@ void Daemon::StartTimers() {
       attachment_checks_.Mark(driver, driver, OnBackoff::kReset);
     }
   });
+  Every(std::max(options_.verify_period / HealthChecks::kSlices, Duration(1)), [this] {
+    for (const std::string& driver : HealthChecks::Drivers(feed_)) {
+      volumes_.Mark(std::string(kHealthOf) + driver, driver, OnBackoff::kReset);
+    }
+  });
   if (const auto period = WatchdogPeriod()) {
     Every(*period, [this] {
       // It takes the locks that all work shares, so a deadlock ends the signs of life.
@@ -162,6 +185,29 @@ void Daemon::StartTimers() {
       NotifyAlive();
     });
   }
+}
+
+// Pausing many times as long as a look takes keeps a storm of mounts from making us busy.
+void Daemon::FollowMounts(MountMonitor& monitor) {
+  constexpr int kPausesPerLook = 100;
+  constexpr Duration kShortestPause{50};
+  constexpr Duration kLongestPause{180};
+  const std::stop_token stop = stopping_.get_token();
+  for (monitor.AwaitChange(stop); !stop.stop_requested(); monitor.AwaitChange(stop)) {
+    const TimePoint start = SystemClock().Now();
+    for (const VolumeKey& key : observations_.follower().FindChanged(engine_->parts().mounts)) {
+      Enqueue(key, OnBackoff::kReset);
+    }
+    const auto pause = std::chrono::ceil<Duration>((SystemClock().Now() - start) * kPausesPerLook);
+    SystemClock().Sleep(std::clamp(pause, kShortestPause, kLongestPause), stop);
+  }
+}
+
+RunOutcome Daemon::Work(const std::string& key, std::stop_token stop) {
+  if (!key.starts_with(kHealthOf)) return reconciler_->Reconcile(KeyNamed(key), stop);
+  MarkAll("checking health",
+          health_checks_.AskNextSlice(*parts_, key.substr(kHealthOf.size()), stop));
+  return RunOutcome::kDone;
 }
 
 void Daemon::Every(Duration period, std::function<void()> task) {

@@ -15,6 +15,8 @@
 #include "flex/installation.h"
 #include "kube/membership.h"
 #include "node/engine.h"
+#include "os/mount_monitor.h"
+#include "reconcile/health_check.h"
 #include "reconcile/reconciler.h"
 #include "reconcile/work_queue.h"
 
@@ -53,6 +55,8 @@ class Daemon {
   Result<void> StartServing();
   void StartRegistry();
   void StartTimers();
+  void FollowMounts(MountMonitor& monitor);
+  RunOutcome Work(const std::string& key, std::stop_token stop);
 
   void RouteToCluster(EngineOptions& wiring);
   Result<void> PrepareCluster(const kube::Membership& membership);
@@ -69,7 +73,8 @@ class Daemon {
   std::stop_source stopping_;
   Observations observations_;
   ChangeFeed feed_;
-  WorkQueue volumes_;
+  HealthChecks health_checks_;
+  WorkQueue volumes_;            // And each driver's health checks, which so count against its cap.
   WorkQueue attachment_checks_;  // By driver, so that a slow one delays no other.
 
   // Set while starting, each before anything can call on it.

@@ -97,7 +97,9 @@ class EntryReader {
     const std::string& key = field.key;
     if (std::ranges::count(known, key) == 0) return UnknownKey(field, known);
     for (const TargetOption& option : kTargetOptions) {
-      if (option.key == key) return Assign(request.target_options.*option.member, BooleanOf(field));
+      if (option.key != key) continue;
+      option.Set(request.target_options, CSI_TRY(BooleanOf(field)));
+      return {};
     }
     for (const VolumeOption& option : kVolumeOptions) {
       const auto read = [&](auto member) {

@@ -14,8 +14,8 @@ namespace csi_shim::doctor {
 // record-missing, record-unreadable and record-mismatch.
 Result<void> CheckRecords(const Survey& survey, Findings& findings);
 
-// mount-broken, mount-hung, mount-stacked and device-shared. Gives the unmounted targets that lie
-// in a filesystem which does not answer, and so must not be looked at.
+// mount-broken, -hung, -impaired, -foreign and -stacked, and device-shared. Gives the unmounted
+// targets that lie in a filesystem which does not answer, and so must not be looked at.
 Result<std::set<AbsolutePath>> CheckMounts(const Survey& survey, const Call& call,
                                            Findings& findings);
 
@@ -26,7 +26,7 @@ void CheckLeftovers(const Survey& survey, const std::set<AbsolutePath>& out_of_r
 // mount-held.
 void CheckHolders(const Survey& survey, Findings& findings);
 
-// driver-unreachable and socket-stale. `endpoints` are where else a driver may be.
+// driver-unreachable, volume-abnormal and socket-stale. `endpoints` are where else a driver may be.
 void CheckDrivers(const Survey& survey, const Endpoints& endpoints, const Call& call,
                   Findings& findings);
 

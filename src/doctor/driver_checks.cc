@@ -6,7 +6,7 @@
 
 #include "doctor/checks.h"
 #include "doctor/wording.h"
-#include "node/driver_directory.h"
+#include "mounter/driver_health.h"
 #include "os/directory_tree.h"
 #include "os/unix_socket.h"
 
@@ -37,12 +37,36 @@ void CheckSockets(const Survey& survey, Findings& findings) {
   }
 }
 
-Result<void> Reach(const Survey& survey, DriverQuery query, const Call& call) {
-  if (!query.asked.node.empty() && survey.parts.drivers.FindDriver(query, call)) return {};
+// The volumes that one socket serves. Gives those that it calls abnormal.
+Result<Findings> AskDriver(const Survey& survey, DriverQuery query,
+                           const std::vector<const Site*>& stages, const Call& call) {
   // A socket that the user named is for one driver, and the others are found as usual.
-  query.asked = {};
-  CSI_TRY(survey.parts.drivers.FindDriver(query, call));
-  return {};
+  if (query.asked.node.empty() || !survey.parts.drivers.FindDriver(query, call)) {
+    query.asked = {};
+    CSI_TRY(survey.parts.drivers.FindDriver(query, call));
+  }
+  // One volume that hangs must leave time for the rest.
+  const Operation operation = {.call = AtMost(call, std::chrono::seconds(1)),
+                               .endpoints = query.asked};
+  std::map<const VolumeState*, const AbsolutePath*> mounted;
+  for (const Site& site : survey.sites) {
+    if (!site.mounts.empty() && (!site.IsStaging() || !mounted.contains(site.volume))) {
+      mounted[site.volume] = &site.path;
+    }
+  }
+  Findings findings;
+  for (const Site* stage : stages) {
+    if (!mounted.contains(stage->volume)) continue;
+    const auto condition =
+        AskHealth(survey.parts, *stage->volume, operation, mounted[stage->volume]);
+    if (condition && !*condition) break;
+    if (!condition || !(*condition)->abnormal) continue;
+    findings.push_back({Kind::kVolumeAbnormal, Severity::kError, stage->path,
+                        fmt::format("{}: {}", VolumeAt(*stage), Describe(**condition)),
+                        "its workload may get errors; mend the storage, then ask the driver again",
+                        ShimCommand(survey, "doctor")});
+  }
+  return findings;
 }
 
 }  // namespace
@@ -51,31 +75,35 @@ void CheckDrivers(const Survey& survey, const Endpoints& endpoints, const Call& 
                   Findings& findings) {
   CheckSockets(survey, findings);
   struct Need {
-    std::size_t volumes = 0;
-    const VolumeState* example = nullptr;
-    std::future<Result<void>> answer;
+    std::vector<const Site*> stages;
+    std::future<Result<Findings>> answer;
   };
   std::map<std::pair<std::string, std::string>, Need> by_name_and_endpoint;
-  for (const VolumeState& volume : survey.volumes) {
-    const auto name = volume.HasRecords() ? volume.Identify() : std::nullopt;
-    const Settings* settings = volume.CurrentSettings();
-    const std::string endpoint = settings == nullptr ? "" : settings->endpoints.node;
-    // The built-in driver is always there, and starting it would write to the root.
-    const bool is_hosted = endpoint.empty() || endpoint == kHostedEndpoint;
-    if (!name || (name->driver == kLoopDriverName && is_hosted)) continue;
-    Need& need = by_name_and_endpoint[{name->driver, endpoint}];
-    if (need.volumes++ > 0) continue;
-    need.example = &volume;
-    need.answer = std::async(std::launch::async, Reach, std::cref(survey),
-                             DriverQuery{name->driver, endpoints, {endpoint}}, std::cref(call));
+  for (const Site& site : survey.sites) {
+    // A pod's volume that has no stage is known by its target alone.
+    if (site.volume == nullptr || site.IsStaging() != site.volume->place.exists) continue;
+    const auto name = site.volume->HasRecords() ? site.volume->Identify() : std::nullopt;
+    const Settings* settings = site.volume->CurrentSettings();
+    if (!name) continue;
+    by_name_and_endpoint[{name->driver, settings == nullptr ? "" : settings->endpoints.node}]
+        .stages.push_back(&site);
   }
   for (auto& [driver, need] : by_name_and_endpoint) {
-    const Result<void> answer = need.answer.get();
-    if (answer) continue;
+    need.answer = std::async(std::launch::async, AskDriver, std::cref(survey),
+                             DriverQuery{driver.first, endpoints, {driver.second}},
+                             std::cref(need.stages), std::cref(call));
+  }
+  for (auto& [driver, need] : by_name_and_endpoint) {
+    const Result<Findings> answer = need.answer.get();
+    if (answer) {
+      findings.insert(findings.end(), answer->begin(), answer->end());
+      continue;
+    }
     findings.push_back(
-        {Kind::kDriverUnreachable, Severity::kError, need.example->staging_path.Parent().Parent(),
-         fmt::format("{} has {} volume{} here: {}", driver.first, need.volumes,
-                     need.volumes == 1 ? "" : "s", answer.error().message),
+        {Kind::kDriverUnreachable, Severity::kError,
+         need.stages.front()->volume->staging_path.Parent().Parent(),
+         fmt::format("{} has {} volume{} here: {}", driver.first, need.stages.size(),
+                     need.stages.size() == 1 ? "" : "s", answer.error().message),
          "its volumes can be neither mounted nor unmounted until its node plugin runs again; "
          "start that, and check that it is listed",
          ShimCommand(survey, "drivers")});

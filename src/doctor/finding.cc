@@ -5,10 +5,11 @@
 namespace csi_shim::doctor {
 
 std::string_view NameOf(Kind kind) {
-  constexpr std::array<std::string_view, 14> kNames = {
-      "view-partial",    "record-missing", "record-unreadable",  "record-mismatch", "staged-unused",
-      "leftover-record", "stray-data",     "mount-broken",       "mount-hung",      "mount-stacked",
-      "mount-held",      "device-shared",  "driver-unreachable", "socket-stale"};
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"view-partial", "record-missing", "record-unreadable", "record-mismatch", "staged-unused",
+       "leftover-record", "stray-data", "mount-broken", "mount-hung", "mount-impaired",
+       "mount-foreign", "mount-stacked", "mount-held", "device-shared", "volume-abnormal",
+       "driver-unreachable", "socket-stale"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

@@ -18,9 +18,12 @@ enum class Kind {
   kStrayData,
   kMountBroken,
   kMountHung,
+  kMountImpaired,
+  kMountForeign,
   kMountStacked,
   kMountHeld,
   kDeviceShared,
+  kVolumeAbnormal,
   kDriverUnreachable,
   kSocketStale,
 };

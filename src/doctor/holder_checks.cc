@@ -4,9 +4,9 @@
 
 #include "base/text.h"
 #include "doctor/checks.h"
-#include "doctor/processes.h"
 #include "doctor/wording.h"
 #include "mounter/holders.h"
+#include "mounts/holders.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -19,8 +19,7 @@ Finding HeldInNamespace(const Site& site, const ForeignMount& foreign) {
   return {Kind::kMountHeld,
           Severity::kWarning,
           site.path,
-          fmt::format("process {} ({}) has {} mounted at {} in another mount namespace", where.pid,
-                      where.command, VolumeAt(site), foreign.mount->mount_point),
+          foreign.Describe(VolumeAt(site)),
           std::string(kStaysBusy),
           CommandOn(fmt::format("nsenter --target {} --mount umount", where.pid),
                     foreign.mount->mount_point)};
@@ -30,12 +29,11 @@ Finding HeldByProcess(const Site& site, const OpenFile& file) {
   return {Kind::kMountHeld,
           Severity::kWarning,
           site.path,
-          fmt::format("process {} ({}) has a file or directory of {} open", file.pid, file.command,
-                      VolumeAt(site)),
+          fmt::format("{} {}, and so holds {}", file.holder, file.how, VolumeAt(site)),
           site.IsStaging() ? "its filesystem is busy, so the unstage cannot finish"
                            : "the target's last call is unconfirmed; if that was an unmount, it "
                              "cannot finish while the target is busy",
-          fmt::format("kill {}", file.pid)};
+          file.pid != 0 ? fmt::format("kill {}", file.pid) : "lsblk"};
 }
 
 // Finds the stage whose filesystem a mount shows all or a part of.
@@ -117,48 +115,46 @@ void CheckNamespaces(const Survey& survey, const StagedFilesystems& staged, Find
     const Place staging = survey.mounts.PlaceAt(stage->site->path);
     const bool is_on_staging =
         foreign.place.first == staging.first && foreign.place.second.IsAtOrUnder(staging.second);
-    const bool holds = is_on_staging ? !foreign.follows_us : !our_places.contains(foreign.place);
+    const bool holds = is_on_staging ? !foreign.Follows(survey.mounts.Around(stage->site->path))
+                                     : !our_places.contains(foreign.place);
     if (holds && named.emplace(stage->site, foreign.where->pid).second) {
       findings.push_back(HeldInNamespace(*stage->site, foreign));
     }
   }
 }
 
-// The device that an unfinished unstage of ours waits for, if it is still the same disk.
-std::optional<dev_t> AwaitedDevice(const Survey& survey, const Site& site) {
-  const StagingMount* mount = site.volume->ConfirmedMount();
-  if (!site.IsUnmountedEverywhere() || !site.volume->staging.Exists() || mount == nullptr ||
-      !mount->sole_device || mount->boot_id != survey.parts.root.boot_id() ||
-      survey.parts.host.DeviceOf({.device = mount->sole_device->number}) != mount->sole_device) {
-    return std::nullopt;
-  }
-  return mount->device;
+// The devices that an unfinished teardown of ours waits for, if they are still the same disks.
+std::vector<SoleDevice> AwaitedDevices(const Survey& survey, const Site& site) {
+  if (!site.IsUnmountedEverywhere() || !site.volume->staging.Exists()) return {};
+  std::vector<SoleDevice> devices = site.volume->SoleDevices(survey.parts.root.boot_id());
+  std::erase_if(devices,
+                [&](const SoleDevice& sole) { return survey.parts.host.HasVanished(sole.device); });
+  return devices;
 }
 
 void CheckProcessesAndDevices(const Survey& survey, Findings& findings) {
-  std::map<int, const Site*> by_mount;
-  std::map<dev_t, const Site*> by_device;
+  std::optional<std::vector<OpenFile>> open_files;
+  const auto add_openers = [&](const Site& site, const HoldFilter& holds) {
+    if (!open_files) open_files = survey.parts.host.OpenFiles();
+    for (const OpenFile& file : OnePerHolder(*open_files, holds))
+      findings.push_back(HeldByProcess(site, file));
+  };
   for (const Site& site : survey.sites) {
     const bool is_unsettled_target = site.IsOurTarget() && site.target->phase == Phase::kUncertain;
     if (!site.is_unused_stage && !is_unsettled_target) continue;
-    for (const MountEntry& mount : site.mounts) by_mount[mount.id] = &site;
+    if (!site.mounts.empty())
+      add_openers(site, HoldsMount(survey.mounts, survey.foreign, site.path));
     if (is_unsettled_target) continue;
-    if (const auto device = AwaitedDevice(survey, site)) by_device[*device] = &site;
-  }
-  if (by_mount.empty() && by_device.empty()) return;
-  std::set<std::pair<const Site*, pid_t>> named;
-  for (const ForeignMount& foreign : survey.foreign.all()) {
-    const auto site = by_device.find(foreign.mount->device);
-    if (site != by_device.end() && named.emplace(site->second, foreign.where->pid).second) {
-      findings.push_back(HeldInNamespace(*site->second, foreign));
-    }
-  }
-  for (const OpenFile& file : ListOpenFiles()) {
-    const Site* site = by_mount.contains(file.mount_id)  ? by_mount[file.mount_id]
-                       : by_device.contains(file.device) ? by_device[file.device]
-                                                         : nullptr;
-    if (site != nullptr && named.emplace(site, file.pid).second) {
-      findings.push_back(HeldByProcess(*site, file));
+    for (const SoleDevice& sole : AwaitedDevices(survey, site)) {
+      std::set<pid_t> named;
+      for (const ForeignMount& foreign : survey.foreign.all()) {
+        if (ShowsDevice(*foreign.mount, sole) && named.insert(foreign.where->pid).second) {
+          findings.push_back(HeldInNamespace(site, foreign));
+        }
+      }
+      add_openers(site, [&](const OpenFile& file) {
+        return HoldsDevice(file, sole) && !named.contains(file.pid);
+      });
     }
   }
 }

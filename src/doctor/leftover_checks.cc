@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "doctor/checks.h"
 #include "doctor/wording.h"
-#include "mounter/observe.h"
 #include "store/kubelet_layout.h"
 
 namespace csi_shim::doctor {
@@ -106,8 +105,7 @@ void CheckStaging(const Survey& survey, const Site& site, Findings& findings) {
 void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings) {
   const bool has_record = site.target != nullptr && site.target->record;
   if (has_record && !site.target->record->options.verify) return;
-  if (const auto state = StateOfTarget(survey.parts, site.path, nullptr);
-      state && IsMounted(*state))
+  if (const auto occupant = OccupantOf(survey.parts.kernel(), site.path); occupant && *occupant)
     return;
   const std::string harm = site.pod != nullptr ? "kubelet cannot remove the pod's directory"
                                                : "csi-shim leaves it alone";

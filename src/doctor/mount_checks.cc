@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <system_error>
 
 #include "base/text.h"
 #include "doctor/checks.h"
 #include "doctor/wording.h"
+#include "mounter/observe.h"
 #include "os/system_host.h"
 
 namespace csi_shim::doctor {
@@ -42,7 +42,7 @@ Result<HealthMap> ProbeAll(const Survey& survey, const Call& call) {
       if (is_new) paths.push_back(mount->mount_point);
     }
   }
-  const auto answers = CSI_TRY(survey.parts.host.Probe(paths, call));
+  const auto answers = CSI_TRY(CheckHealth(survey.parts.kernel(), paths, call));
   HealthMap health;
   for (const auto& [place, position] : positions) health.emplace(place, answers[position]);
   return health;
@@ -62,13 +62,57 @@ Finding SickMount(const Survey& survey, const Site& site, const MountEntry& moun
             "forcing the unmount loses unwritten data",
             CommandOn("umount --force --no-canonicalize", mount.mount_point)};
   }
+  if (health.state == MountState::kMounted) {
+    return {Kind::kMountImpaired,
+            Severity::kError,
+            mount.mount_point,
+            fmt::format("{} still answers, but {}", what, health.trouble),
+            "its workload's writes may fail; stop it, then unmount the volume and mount it again",
+            TeardownCommand(survey, site)};
+  }
   return {
       Kind::kMountBroken,
       Severity::kError,
       mount.mount_point,
-      fmt::format("{} answers: {}", what, std::generic_category().message(health.os_error)),
+      fmt::format("{} is broken: {}", what, health.trouble),
       "its workload gets that error until the volume is unmounted and mounted again",
       site.mounts.empty() ? CommandOn("umount", mount.mount_point) : TeardownCommand(survey, site)};
+}
+
+// Only a record of ours says what was mounted.
+const MountIdentity* ConfirmedAt(const Site& site) {
+  return site.volume == nullptr || site.mounts.empty() ? nullptr
+                                                       : site.volume->IdentityAt(site.path);
+}
+
+bool IsForeign(const Survey& survey, const Site& site) {
+  if (ConfirmedAt(site) == nullptr) return false;
+  const auto state = site.IsStaging()
+                         ? StateOfStaging(survey.parts, *site.volume)
+                         : StateOfTarget(survey.parts, *site.volume, site.path, site.target);
+  return state && *state == MountState::kForeign;
+}
+
+Finding ForeignMountAt(const Site& site) {
+  return {
+      Kind::kMountForeign,
+      Severity::kError,
+      site.path,
+      fmt::format("{} is not what the driver mounted for {}",
+                  DescribeMount(*TopLayersOf(site).front()), VolumeAt(site)),
+      "what is written there does not reach the volume, which is neither repaired nor unmounted "
+      "until that mount is gone; save what it holds first",
+      CommandOn("umount", site.path)};
+}
+
+// What the probe found; or else how the mount has changed since the driver confirmed it.
+MountHealth HealthAt(const Survey& survey, const Site& site, const MountHealth& probed) {
+  const MountIdentity* confirmed = ConfirmedAt(site);
+  if (probed.state != MountState::kMounted) return probed;
+  if (confirmed == nullptr) return site.mounts.empty() ? MountHealth() : probed;
+  const auto occupant = OccupantOf(survey.parts.kernel(), site.path);
+  return occupant && *occupant ? VisibleHealth(survey.parts.kernel(), *occupant, confirmed)
+                               : probed;
 }
 
 void CheckStacking(const Survey& survey, const Site& site, Findings& findings) {
@@ -128,9 +172,17 @@ Result<std::set<AbsolutePath>> CheckMounts(const Survey& survey, const Call& cal
   const HealthMap health = CSI_TRY(ProbeAll(survey, call));
   std::set<AbsolutePath> out_of_reach;
   for (const Site& site : survey.sites) {
+    const auto is_hung = [&](const MountEntry* mount) {
+      return health.at({mount->device, mount->root}).state == MountState::kHung;
+    };
+    // What hangs may be a filesystem on the way to it.
+    if (std::ranges::none_of(MountsToProbe(survey, site), is_hung) && IsForeign(survey, site)) {
+      findings.push_back(ForeignMountAt(site));
+      continue;
+    }
     for (const MountEntry* mount : MountsToProbe(survey, site)) {
-      const MountHealth& answer = health.at({mount->device, mount->root});
-      if (answer.state == MountState::kMounted) continue;
+      const MountHealth answer = HealthAt(survey, site, health.at({mount->device, mount->root}));
+      if (answer.IsSound()) continue;
       findings.push_back(SickMount(survey, site, *mount, answer));
       if (site.mounts.empty()) out_of_reach.insert(site.path);
     }

@@ -5,7 +5,7 @@
 #include <set>
 #include <utility>
 
-#include "doctor/processes.h"
+#include "os/processes.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim::doctor {
@@ -70,8 +70,7 @@ Blindness FindHiddenMounts(const Survey& survey, const std::vector<pid_t>& hosts
   }
   Blindness blindness;
   for (const auto& [pid, example] : one_of_each_namespace) {
-    const std::string name = MountNamespaceOf(pid);
-    const bool is_host = std::ranges::count(hosts, name, MountNamespaceOf) > 0;
+    const bool is_host = std::ranges::count(hosts, example.first->where->id, MountNamespaceOf) > 0;
     if (!is_host && sees_a_mount) continue;
     blindness = {fmt::format("this mount namespace {} not see the host's mounts, as in a debug "
                              "container: process {} ({}) has one at {}, and we have none",
@@ -99,7 +98,7 @@ Blindness FindBlindness(const Survey& survey) {
   }
   const MountEntry* carrier = survey.mounts.Around(survey.layout().Pods());
   const bool is_lent =
-      carrier != nullptr && !carrier->root.IsRoot() && !carrier->receives_propagation;
+      carrier != nullptr && !carrier->root.IsRoot() && !carrier->ReceivesPropagation();
   if (is_lent && !sees_a_mount && !survey.tree.users.empty() && !IsInFirstPidNamespace()) {
     return {.reason =
                 "this container may not see the host's mounts: it has the root through a "
@@ -112,7 +111,7 @@ Blindness FindBlindness(const Survey& survey) {
 
 Result<std::unique_ptr<const Survey>> TakeSurvey(const MounterParts& parts) {
   auto table = CSI_TRY(parts.mounts.All());
-  auto namespaces = CSI_TRY(parts.mounts.OtherNamespaces());
+  auto namespaces = CSI_TRY(parts.mounts.OtherNamespaces({}));
   KubeletTree tree = CSI_TRY(ReadKubeletTree(parts.root));
   auto survey = std::make_unique<Survey>(parts, MountIndex(std::move(table)),
                                          ForeignIndex(std::move(namespaces)), std::move(tree));

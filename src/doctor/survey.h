@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "doctor/mount_index.h"
 #include "mounter/parts.h"
+#include "mounts/mount_index.h"
 #include "store/kubelet_tree.h"
 
 namespace csi_shim::doctor {

@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/text.h"
+#include "mounts/holders.h"
 #include "os/descriptor_io.h"
 
 namespace csi_shim::loop {
@@ -36,7 +37,7 @@ Result<std::optional<LoopDevice>> Attach(const Presence& presence) {
   CSI_TRY(volume.Write(Attachment{std::move(boot_id), ThisNodeId()}));
   if (volume.backing() == Backing::kDirectory) return std::nullopt;
   if (!presence.Device()) CSI_TRY(ForgetStaging(volume));
-  return CSI_TRY(AttachLoopDevice(volume.storage(), /*read_only=*/false));
+  return CSI_TRY(AttachLoopDevice(presence.mounts(), volume.storage(), /*read_only=*/false));
 }
 
 Result<void> Detach(const Presence& presence, const std::string& node_id) {
@@ -48,6 +49,8 @@ Result<void> Detach(const Presence& presence, const std::string& node_id) {
   if (!means_this_node) return {};
   CSI_TRY(presence.CheckUnmounted());
   for (const LoopDevice& device : presence.devices()) {
+    const HolderNames binds = CSI_TRY(BindsOf(presence.mounts(), device.path));
+    if (!binds.empty()) return Refused("{} is still in use: {}", device.path, ListHolders(binds));
     CSI_TRY(DetachLoopDevice(device, volume.storage()));
   }
   CSI_TRY(ForgetStaging(volume));

@@ -6,12 +6,14 @@
 #include <sys/stat.h>
 
 #include <climits>
+#include <mutex>
 #include <optional>
 #include <thread>
 
 #include "base/text.h"
 #include "base/time.h"
 #include "base/unique_fd.h"
+#include "mounts/holders.h"
 #include "os/descriptor_io.h"
 #include "os/system_disk.h"
 
@@ -57,7 +59,23 @@ Result<bool> CancelPendingDetach(const LoopDevice& device, const AbsolutePath& f
   return true;
 }
 
-Result<LoopDevice> AttachFreeDevice(const AbsolutePath& file, bool read_only) {
+// The first number from the kernel's own choice on that has no file, and no bind of its device
+// file.
+Result<AbsolutePath> FindFreeDevice(const MountTable& mounts, const UniqueFd& control) {
+  const int first = ioctl(control.get(), LOOP_CTL_GET_FREE);
+  if (first < 0) return OsError("finding", "a free loop device");
+  for (int index = first;; ++index) {
+    if (index > first && ioctl(control.get(), LOOP_CTL_ADD, index) < 0 && errno != EEXIST) {
+      return OsError("adding", "a loop device");
+    }
+    AbsolutePath path = AbsolutePath() / fmt::format("dev/loop{}", index);
+    const bool has_file = access(fmt::format("/sys/block/{}/loop", path.Name()).c_str(), F_OK) == 0;
+    if (!has_file && CSI_TRY(BindsOf(mounts, path)).empty()) return path;
+  }
+}
+
+Result<LoopDevice> AttachFreeDevice(const MountTable& mounts, const AbsolutePath& file,
+                                    bool read_only) {
   const int access = (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC;
   const UniqueFd backing(open(file.c_str(), access | O_NOFOLLOW));
   if (!backing) return OsError("opening", file.str());
@@ -68,10 +86,10 @@ Result<LoopDevice> AttachFreeDevice(const AbsolutePath& file, bool read_only) {
 
   // Others race for the same free device, and each round has a winner.
   constexpr int kAttempts = 2000;
+  static std::mutex own_turn;
+  const std::lock_guard turn(own_turn);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const int index = ioctl(control.get(), LOOP_CTL_GET_FREE);
-    if (index < 0) return OsError("finding", "a free loop device");
-    const AbsolutePath path = AbsolutePath() / fmt::format("dev/loop{}", index);
+    const AbsolutePath path = CSI_TRY(FindFreeDevice(mounts, control));
     const UniqueFd device(open(path.c_str(), access));
     struct stat node = {};
     if (device && fstat(device.get(), &node) == 0 &&
@@ -126,12 +144,26 @@ Result<std::vector<LoopDevice>> LoopTable::BackedBy(const AbsolutePath& file) {
   return devices;
 }
 
-Result<LoopDevice> AttachLoopDevice(const AbsolutePath& file, bool read_only) {
+Result<LoopDevice> AttachLoopDevice(const MountTable& mounts, const AbsolutePath& file,
+                                    bool read_only) {
   const auto devices = CSI_TRY(LoopTable().BackedBy(file));
   for (const LoopDevice& device : devices) {
     if (device.read_only == read_only && CSI_TRY(CancelPendingDetach(device, file))) return device;
   }
-  return AttachFreeDevice(file, read_only);
+  return AttachFreeDevice(mounts, file, read_only);
+}
+
+Result<UniqueFd> PinLoopDevice(const LoopDevice& device, const AbsolutePath& file) {
+  auto held = CSI_TRY(Hold(device.path, file));
+  if (!held) return Retry("{} was detached just now", device.path);
+  return std::move(held->fd);
+}
+
+Result<std::vector<std::string>> BindsOf(const MountTable& mounts, const AbsolutePath& device) {
+  // Some containers get every device file that way, under its own name.
+  return FindMounts(mounts, [&, file = AbsolutePath() / device.Name()](const MountEntry& mount) {
+    return mount.root == file && mount.mount_point != device;
+  });
 }
 
 Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file) {

@@ -9,6 +9,8 @@
 
 #include "base/error.h"
 #include "base/path.h"
+#include "base/unique_fd.h"
+#include "volume/mount_table.h"
 
 namespace csi_shim::loop {
 
@@ -36,8 +38,16 @@ class LoopTable {
   std::optional<std::vector<Row>> rows_;
 };
 
-// Gives the device of that kind that `file` already has, if there is one.
-Result<LoopDevice> AttachLoopDevice(const AbsolutePath& file, bool read_only);
+// Gives the device of that kind that `file` already has, if there is one. It never takes a number
+// whose device file is still bound somewhere, since writes there would reach this file.
+Result<LoopDevice> AttachLoopDevice(const MountTable& mounts, const AbsolutePath& file,
+                                    bool read_only);
+
+// While the result is open, the device stays that of `file`, whoever detaches it.
+Result<UniqueFd> PinLoopDevice(const LoopDevice& device, const AbsolutePath& file);
+
+// Names the binds of a device's file, in any namespace. A bind does not claim its device.
+Result<std::vector<std::string>> BindsOf(const MountTable& mounts, const AbsolutePath& device);
 
 // kRefused while anyone holds it, and it then stays attached.
 Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file);

@@ -1,5 +1,8 @@
 #include "loop_driver/mounting.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <tuple>
 
@@ -93,6 +96,8 @@ Result<void> MountStaging(const Presence& presence, const AbsolutePath& staging,
   if (volume.backing() == Backing::kDirectory) {
     CSI_TRY(MountBind(volume.storage(), staging, access.mount_flags));
   } else {
+    const LoopDevice device = CSI_TRY(presence.Device());
+    const UniqueFd pin = CSI_TRY(PinLoopDevice(device, volume.storage()));
     CSI_TRY(MountContents(presence, staging, access));
   }
   return {};
@@ -112,21 +117,42 @@ Result<void> MakeTarget(const AbsolutePath& target, bool block) {
                  block ? "file" : "directory");
 }
 
-// Whatever has content is not ours, and stays.
+// Whatever has content is not ours, and stays. So does a target that is sealed.
 Result<void> RemoveTarget(const AbsolutePath& target) {
   Disk& disk = SystemDisk();
   const FileKind kind = CSI_TRY(disk.KindOf(target));
-  if (kind == FileKind::kEmptyFile) return disk.Unlink(target);
-  if (kind != FileKind::kDirectory || !CSI_TRY(disk.List(target)).empty()) return {};
-  return disk.RemoveEmptyDirectory(target);
+  const bool is_empty = kind == FileKind::kEmptyFile ||
+                        (kind == FileKind::kDirectory && CSI_TRY(disk.List(target)).empty());
+  if (!is_empty || disk.IsSealed(target)) return {};
+  return kind == FileKind::kEmptyFile ? disk.Unlink(target) : disk.RemoveEmptyDirectory(target);
+}
+
+// Through a descriptor, since a staging path that is unmounted meanwhile shows the host's disk.
+Result<void> BindStaging(const Presence& presence, const Publication& publication,
+                         const std::vector<std::string>& flags) {
+  const AbsolutePath& staging = publication.staging;
+  const UniqueFd place(open(staging.c_str(), O_PATH | O_CLOEXEC));
+  struct statx status = {};
+  if (!place ||
+      statx(place.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, &status) != 0) {
+    return OsError("opening", staging.str());
+  }
+  const auto mount = CSI_TRY(presence.MountAt(staging));
+  if (!mount || static_cast<std::uint64_t>(mount->id) != status.stx_mnt_id) {
+    return Retry("{} was unmounted just now", staging);
+  }
+  return MountBind(AbsolutePath() / fmt::format("proc/self/fd/{}", place.get()), publication.target,
+                   flags);
 }
 
 Result<void> BindTarget(const Presence& presence, const Publication& publication, bool read_only) {
   std::vector<std::string> flags = publication.access.mount_flags;
   if (read_only) flags.emplace_back("ro");
-  if (!publication.access.block) return MountBind(publication.staging, publication.target, flags);
+  if (!publication.access.block) return BindStaging(presence, publication, flags);
   // A read-only bind of a device node stays writable, so readers get a device of their own.
-  const LoopDevice device = CSI_TRY(AttachLoopDevice(presence.volume().storage(), read_only));
+  const AbsolutePath storage = presence.volume().storage();
+  const LoopDevice device = CSI_TRY(AttachLoopDevice(presence.mounts(), storage, read_only));
+  const UniqueFd pin = CSI_TRY(PinLoopDevice(device, storage));
   return MountBind(device.path, publication.target, flags);
 }
 
@@ -136,7 +162,8 @@ Result<void> DetachUnusedReadOnlyDevice(const Presence& earlier) {
   const auto device = std::ranges::find(presence.devices(), true, &LoopDevice::read_only);
   if (device == presence.devices().end()) return {};
   const auto live = CSI_TRY(presence.LiveUses());
-  if (std::ranges::any_of(live, [](const Use& use) { return use.is_target && use.read_only; })) {
+  if (std::ranges::any_of(live, [](const Use& use) { return use.is_target && use.read_only; }) ||
+      !CSI_TRY(BindsOf(presence.mounts(), device->path)).empty()) {
     return {};
   }
   return DetachLoopDevice(*device, presence.volume().storage());

@@ -11,6 +11,8 @@
 #include "loop_driver/contents.h"
 #include "loop_driver/mounting.h"
 #include "loop_driver/status.h"
+#include "mounts/health.h"
+#include "os/system_host.h"
 
 namespace csi_shim::loop {
 namespace {
@@ -35,7 +37,33 @@ void AddUsage(v1::NodeGetVolumeStatsResponse& reply, v1::VolumeUsage::Unit unit,
   usage.set_available(static_cast<std::int64_t>(available));
 }
 
-// An error is what is wrong with the volume.
+// A volume's file is sparse, so a write that the volume has room for can still fail.
+Result<void> CheckRoomBelow(const Volume& volume) {
+  constexpr std::uint64_t kLeastRoom = 1 << 20;
+  const AbsolutePath storage = volume.storage();
+  struct stat file = {};
+  struct statvfs space = {};
+  if (stat(storage.c_str(), &file) != 0 || statvfs(storage.c_str(), &space) != 0) {
+    return OsError("looking at", storage.str());
+  }
+  const bool can_grow = S_ISDIR(file.st_mode) || file.st_blocks * S_BLKSIZE < file.st_size;
+  if (can_grow && space.f_blocks > 0 && space.f_bavail * space.f_frsize < kLeastRoom) {
+    return Failed("the disk under the volume is full");
+  }
+  return {};
+}
+
+// For these two, an error is what is wrong with the volume.
+Result<void> CheckCondition(const Presence& presence, const Use& use) {
+  CSI_TRY(CheckRoomBelow(presence.volume()));
+  const SystemHost host;
+  const Kernel kernel = {presence.mounts(), host};
+  const MountIdentity asked = {.read_only = use.read_only};
+  const MountHealth health = VisibleHealth(kernel, CSI_TRY(OccupantOf(kernel, use.path)), &asked);
+  if (!health.IsSound()) return Failed("{}", health.trouble);
+  return {};
+}
+
 Result<void> Measure(const Presence& presence, const Use& use,
                      v1::NodeGetVolumeStatsResponse& reply) {
   if (use.block) {
@@ -52,10 +80,6 @@ Result<void> Measure(const Presence& presence, const Use& use,
   // An xfs that has shut down still answers statvfs.
   struct stat root = {};
   if (stat(use.path.c_str(), &root) != 0) return OsError("looking at", use.path.str());
-  const auto mount = CSI_TRY(presence.MountAt(use.path));
-  if (mount && mount->read_only && !use.read_only) {
-    return Failed("the filesystem has become read-only");
-  }
   return {};
 }
 
@@ -157,7 +181,8 @@ grpc::Status NodeService::NodeGetVolumeStats(grpc::ServerContext*,
     const Volume volume = CSI_TRY(store_.Get(request->volume_id()));
     const Presence presence = CSI_TRY(Presence::Of(volume, mounts_));
     const Use use = CSI_TRY(UseAt(presence, request->volume_path()));
-    const auto measured = Measure(presence, use, *reply);
+    Result<void> measured = Measure(presence, use, *reply);
+    if (measured) measured = CheckCondition(presence, use);
     v1::VolumeCondition& condition = *reply->mutable_volume_condition();
     condition.set_abnormal(!measured);
     condition.set_message(measured ? "healthy" : Printable(measured.error().message));

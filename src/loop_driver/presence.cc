@@ -1,27 +1,11 @@
 #include "loop_driver/presence.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
-
 #include <algorithm>
 
 #include "os/resolve_path.h"
+#include "os/system_host.h"
 
 namespace csi_shim::loop {
-namespace {
-
-std::optional<dev_t> BlockDeviceAt(const AbsolutePath& path) {
-  struct statx status = {};
-  if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, STATX_TYPE,
-            &status) != 0 ||
-      !S_ISBLK(status.stx_mode)) {
-    return std::nullopt;
-  }
-  return makedev(status.stx_rdev_major, status.stx_rdev_minor);
-}
-
-}  // namespace
 
 Result<Presence> Presence::Of(const Volume& volume, const MountTable& mounts) {
   Presence presence(volume, mounts);
@@ -59,7 +43,7 @@ bool Presence::Shows(const MountEntry& mount) const {
 Result<std::optional<MountEntry>> Presence::MountAt(const AbsolutePath& path) const {
   auto top = CSI_TRY(mounts_->Find(path));
   if (!top || Shows(*top)) return top;
-  const auto device = BlockDeviceAt(path);
+  const auto device = BlockDeviceAt(path.str());
   if (device && std::ranges::count(devices_, *device, &LoopDevice::number) > 0) return top;
   return std::nullopt;
 }

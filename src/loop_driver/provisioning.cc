@@ -7,6 +7,7 @@
 #include "loop_driver/attaching.h"
 #include "loop_driver/filesystem.h"
 #include "loop_driver/status.h"
+#include "mounts/holders.h"
 #include "os/resolve_path.h"
 
 namespace csi_shim::loop {
@@ -127,13 +128,10 @@ Result<void> CheckDeletable(const Presence& presence) {
         .WithHint("unmount it first");
   }
   if (volume.backing() == Backing::kLoop) return {};
-  const auto others = CSI_TRY(presence.mounts().OtherNamespaces());
-  for (const MountNamespace& other : others) {
-    if (std::ranges::any_of(other.mounts, [&](const auto& one) { return presence.Shows(one); })) {
-      return Refused("volume {} is still mounted in the namespace of process {} ({})",
-                     volume.name(), other.pid, other.command);
-    }
-  }
+  const HolderNames holders =
+      CSI_TRY(FindMounts(presence.mounts(), std::bind_front(&Presence::Shows, &presence)));
+  if (!holders.empty())
+    return Refused("volume {} is still in use: {}", volume.name(), ListHolders(holders));
   return {};
 }
 

@@ -1,6 +1,8 @@
 #include <tuple>
 
 #include "base/check.h"
+#include "mounter/confirmation.h"
+#include "mounter/observe.h"
 #include "mounter/steps.h"
 #include "store/volume_reader.h"
 
@@ -47,6 +49,15 @@ Result<void> SavePublishContext(Job& job, AttachmentRecord record, StringMap con
   return saved ? saved : saved.error().As(ErrorCode::kFailed);
 }
 
+Result<void> ConfirmAttach(Job& job) {
+  if (HasLostDevice(job.parts(), job.state())) {
+    // The stage was one of the disk that is gone.
+    if (job.state().stage == Phase::kDone) CSI_TRY(job.records().SetStagePhase(Phase::kUncertain));
+    ForgetVanishedDevices(job);
+  }
+  return job.records().SetAttachPhase(Phase::kDone);
+}
+
 }  // namespace
 
 Result<void> TakeAttach(Job& job) {
@@ -64,7 +75,7 @@ Result<void> TakeAttach(Job& job) {
   const Result<void> attached =
       context ? SavePublishContext(job, record, Seal(*context, request.secrets)) : context.error();
   if (attached) {
-    const auto confirmed = job.records().SetAttachPhase(Phase::kDone);
+    const auto confirmed = ConfirmAttach(job);
     return confirmed ? confirmed : LeftUncertain(job, confirmed.error());
   }
   const Aftermath aftermath = AfterFailedCall(attached.error(), is_first, /*is_mounted=*/false);

@@ -5,19 +5,63 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "mounts/holders.h"
 #include "store/kubelet_tree.h"
 #include "store/target_claims.h"
-#include "volume/mount_relations.h"
 
 namespace csi_shim {
 namespace {
 
-std::string DescribeHolder(const MountNamespace& where, const MountEntry& mount) {
-  return fmt::format("process {} ({}) has it mounted at {} in another mount namespace", where.pid,
-                     where.command, mount.mount_point);
+Holders DeviceInUse(const SoleDevice& sole, const HolderNames& holders) {
+  const dev_t number = sole.device.number;
+  return {
+      Retry("block device {}:{} is still in use: {}", major(number), minor(number),
+            ListHolders(holders))
+          .WithHint("repeat this once the holder has let go; until then the volume stays in use")};
 }
 
-Result<Holders> FindForeignBind(const MounterParts& parts, const VolumeState& state) {
+Result<HolderNames> MountsOf(const MounterParts& parts, const SoleDevice& sole) {
+  return FindMounts(
+      parts.mounts, [&](const MountEntry& mount) { return ShowsDevice(mount, sole); },
+      [&](const MountEntry& mount) { return IsAccountedFor(parts, mount); });
+}
+
+Result<Holders> FindDeviceHolders(const MounterParts& parts, const SoleDevice& sole) {
+  if (parts.host.HasVanished(sole.device)) return Holders();
+  const DeviceUse use = parts.host.UseOf(sole.device);
+  // Only a mount claims a device. A raw one is held by any opener, and by a bind of its file.
+  if (use == DeviceUse::kFree && !sole.raw_file) return Holders();
+  const auto table = CSI_TRY(parts.mounts.All());
+  // Another handle for the same device keeps it in use under that name.
+  const dev_t filesystem = sole.raw_file ? sole.device.number : sole.filesystem;
+  if (std::ranges::any_of(*table, [&](const MountEntry& mount) {
+        return mount.device == filesystem && IsAccountedFor(parts, mount);
+      })) {
+    return Holders();
+  }
+  HolderNames holders = CSI_TRY(MountsOf(parts, sole));
+  std::ranges::move(
+      Openers(parts.host, [&](const OpenFile& file) { return HoldsDevice(file, sole); }),
+      std::back_inserter(holders));
+  if (!holders.empty() || use == DeviceUse::kBusy) return DeviceInUse(sole, holders);
+  if (use == DeviceUse::kFree) return Holders();
+  return Holders{
+      Retry("we cannot open block device {}:{} to learn whether it is still in use",
+            major(sole.device.number), minor(sole.device.number))
+          .WithHint("repeat this where /sys and /dev show it, or force it", {.option = "force"}),
+      /*is_certain=*/false};
+}
+
+}  // namespace
+
+bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
+  if (mount.mount_point.IsAtOrUnder(parts.root.layout().Plugins())) return true;
+  if (IsRecordedPodMount(parts.root, mount.mount_point)) return true;
+  const auto claim = ReadLiveClaim(parts.root, mount.mount_point);
+  return claim && *claim;
+}
+
+Result<Holders> FindBinds(const MounterParts& parts, const VolumeState& state) {
   const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
   for (const MountEntry& mount : staged) {
     const auto table = CSI_TRY(parts.mounts.Around(mount));
@@ -30,73 +74,21 @@ Result<Holders> FindForeignBind(const MounterParts& parts, const VolumeState& st
                 binds.size() > 1 ? fmt::format(" and {} more", binds.size() - 1) : "")
             .WithHint("when nothing uses that, run: umount " + ShellQuoted(first.str()))};
   }
+  // An opener does not count yet, since the driver's own helper is one until the unstage.
+  for (const SoleDevice& sole : state.SoleDevices(parts.root.boot_id())) {
+    if (!sole.raw_file || parts.host.HasVanished(sole.device)) continue;
+    const HolderNames binds = CSI_TRY(MountsOf(parts, sole));
+    if (!binds.empty()) return DeviceInUse(sole, binds);
+  }
   return Holders();
 }
 
-Result<Holders> FindDeviceHolder(const MounterParts& parts, const StagingMount& staged) {
-  if (!staged.sole_device || staged.boot_id != parts.root.boot_id()) return Holders();
-  const DeviceUse use = parts.host.UseOf(*staged.sole_device);
-  if (use == DeviceUse::kFree) return Holders();
-
-  std::string holder;
-  const auto table = CSI_TRY(parts.mounts.All());
-  for (const MountEntry& mount : *table) {
-    if (mount.device != staged.device) continue;
-    // Another handle for the same device keeps it in use under that name.
-    if (IsAccountedFor(parts, mount)) return Holders();
-    holder = fmt::format("it is mounted at {}", mount.mount_point);
+Result<Holders> FindHolders(const MounterParts& parts, const VolumeState& state) {
+  for (const SoleDevice& sole : state.SoleDevices(parts.root.boot_id())) {
+    Holders holders = CSI_TRY(FindDeviceHolders(parts, sole));
+    if (holders.reason) return holders;
   }
-  const auto others = CSI_TRY(parts.mounts.OtherNamespaces());
-  for (const MountNamespace& other : others) {
-    const auto mount = std::ranges::find(other.mounts, staged.device, &MountEntry::device);
-    if (holder.empty() && mount != other.mounts.end()) holder = DescribeHolder(other, *mount);
-  }
-  const dev_t number = staged.sole_device->number;
-  if (holder.empty() && use == DeviceUse::kUnknown) {
-    return Holders{
-        Retry("we cannot open block device {}:{} to learn whether it is still in use",
-              major(number), minor(number))
-            .WithHint("repeat this where /sys and /dev show it, or force it", {.option = "force"}),
-        /*is_certain=*/false};
-  }
-  if (holder.empty()) holder = "a process that we cannot see has it, or a file on it, open";
-  return Holders{
-      Retry("block device {}:{} is still in use: {}", major(number), minor(number), holder)
-          .WithHint("repeat this once the holder has let go; until then the volume stays in use")};
-}
-
-}  // namespace
-
-bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
-  if (mount.mount_point.IsAtOrUnder(parts.root.layout().Plugins())) return true;
-  if (IsRecordedPodMount(parts.root, mount.mount_point)) return true;
-  const auto claim = ReadLiveClaim(parts.root, mount.mount_point);
-  return claim && *claim;
-}
-
-Result<Holders> FindHolders(const MounterParts& parts, const VolumeState& state, bool is_staged) {
-  if (is_staged) return FindForeignBind(parts, state);
-  const StagingMount* confirmed = state.ConfirmedMount();
-  return confirmed == nullptr ? Holders() : FindDeviceHolder(parts, *confirmed);
-}
-
-Result<void> CheckUnmountedEverywhere(const MounterParts& parts, const AbsolutePath& path) {
-  const MountList here = CSI_TRY(parts.mounts.AtOrUnder(path));
-  if (!here.empty()) {
-    const AbsolutePath& last = here.back().mount_point;
-    return Refused("{} is still mounted", last)
-        .WithHint(fmt::format("when nothing uses it, run: umount {}", ShellQuoted(last.str())));
-  }
-  if (CSI_TRY(parts.root.disk().KindOf(path)) == FileKind::kMissing) return {};
-  const auto table = CSI_TRY(parts.mounts.All());
-  const auto others = CSI_TRY(parts.mounts.OtherNamespaces());
-  for (const MountNamespace& other : others) {
-    const MountList mounts = MountsOnDirectory(*table, path, other.mounts);
-    if (mounts.empty()) continue;
-    return Refused("{} is in use: {}", path, DescribeHolder(other, mounts.front()))
-        .WithHint("stop that process, or run this in its namespace");
-  }
-  return {};
+  return Holders();
 }
 
 }  // namespace csi_shim

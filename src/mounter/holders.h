@@ -9,12 +9,12 @@ namespace csi_shim {
 // Whether it is some volume's staging path or target, or a driver's own workings.
 bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount);
 
-// While the volume is staged: a bind mount that someone made of its filesystem. Afterwards: whoever
-// has the block device that only this stage had mounted, as a container with its own copy does.
-Result<Holders> FindHolders(const MounterParts& parts, const VolumeState& state, bool is_staged);
+// What holds the unstage: a bind that someone made of the staged filesystem in our namespace, or of
+// the raw device's file in any.
+Result<Holders> FindBinds(const MounterParts& parts, const VolumeState& state);
 
-// Refuses while anything is mounted at or under `path`, here or in another namespace, from which
-// an rmdir would rip it away.
-Result<void> CheckUnmountedEverywhere(const MounterParts& parts, const AbsolutePath& path);
+// What holds the record afterwards: whoever has a block device that the volume alone had, as a
+// container with its own copy of a mount does.
+Result<Holders> FindHolders(const MounterParts& parts, const VolumeState& state);
 
 }  // namespace csi_shim

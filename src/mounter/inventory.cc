@@ -12,26 +12,32 @@
 namespace csi_shim {
 namespace {
 
+// Whether the path does not lead to the volume, although it should.
+bool IsMissing(MountState mount) {
+  return mount == MountState::kLost || mount == MountState::kForeign ||
+         mount == MountState::kBroken;
+}
+
 // A kubelet confirms nothing on disk, and records no options. The mount is all the evidence.
 void TakeKernelsWord(const MounterParts& parts, TargetStatus& status) {
   TargetRecord& record = status.target.record.value();
-  const auto mount = parts.mounts.Find(record.path);
-  const auto device_is_read_only = parts.host.IsReadOnlyDevice(record.path);
-  if (!mount || !device_is_read_only || (!*mount && !*device_is_read_only)) return;
-  record.options.read_only = *device_is_read_only ? **device_is_read_only : (*mount)->read_only;
+  const auto occupant = OccupantOf(parts.kernel(), record.path);
+  if (!occupant || !*occupant) return;
+  record.options.read_only = occupant->IsReadOnly();
   status.summary = ListedState::kPublished;
 }
 
-TargetStatus StatusOfTarget(const MounterParts& parts, const Target& target) {
+TargetStatus StatusOfTarget(const MounterParts& parts, const VolumeState& state,
+                            const Target& target) {
   TargetStatus status = {target};
   if (target.released) status.summary = ListedState::kReleased;
   if (target.released || !target.record) return status;
-  const auto mount = StateOfTarget(parts, target.record->path, &target);
+  const auto mount = StateOfTarget(parts, state, target.record->path, &target);
   status.mount = mount ? *mount : MountState::kLost;
   if (!mount) return status;
   if (target.pod) {
     TakeKernelsWord(parts, status);
-  } else if (*mount == MountState::kLost || target.phase == Phase::kLapsed) {
+  } else if (IsMissing(*mount) || target.phase == Phase::kLapsed) {
     status.summary = ListedState::kLost;
   } else if (target.phase == Phase::kDone) {
     status.summary = ListedState::kPublished;
@@ -52,7 +58,7 @@ ListedState Summarize(const VolumeStatus& status) {
     return ListedState::kStaged;
   }
   if (state.stage == Phase::kDone || state.stage == Phase::kSkipped) {
-    return status.staging == MountState::kLost ? ListedState::kUncertain : ListedState::kStaged;
+    return IsMissing(status.staging) ? ListedState::kUncertain : ListedState::kStaged;
   }
   if (status.in_use) return ListedState::kUncertain;
   if (state.attach == Phase::kDone) return ListedState::kAttached;
@@ -80,6 +86,40 @@ std::string FindStagingProblem(const MounterParts& parts, VolumeStatus& status) 
   return state.staging.damage;
 }
 
+// What the kernel shows to be wrong at one of the volume's paths. Empty if nothing.
+std::string TroubleAt(const MounterParts& parts, const VolumeState& state, const AbsolutePath& path,
+                      MountState mount) {
+  const MountIdentity* confirmed = state.IdentityAt(path);
+  if (mount == MountState::kForeign) return fmt::format("the mount at {} is a stranger's", path);
+  if (mount == MountState::kLost && confirmed != nullptr &&
+      confirmed->boot_id == parts.root.boot_id() &&
+      confirmed->seen_from != parts.mounts.OwnNamespace()) {
+    return fmt::format("{} was mounted in the mount namespace mnt:[{}], and this is mnt:[{}]", path,
+                       confirmed->seen_from, parts.mounts.OwnNamespace());
+  }
+  if (!IsMounted(mount)) return "";
+  const auto occupant = OccupantOf(parts.kernel(), path);
+  const MountHealth health =
+      occupant ? VisibleHealth(parts.kernel(), *occupant, confirmed) : MountHealth();
+  if (!health.IsSound()) return Describe(path, health);
+  return mount == MountState::kBroken ? fmt::format("{} shows the bare staging directory", path)
+                                      : "";
+}
+
+// The first will do: a target's trouble is mostly its staging mount's too.
+std::string FindMountProblem(const MounterParts& parts, const VolumeStatus& status) {
+  const VolumeState& state = status.state;
+  std::string problem = TroubleAt(parts, state, state.staging_path, status.staging);
+  if (problem.empty() && state.stage == Phase::kDone && status.staging == MountState::kLost) {
+    return "its staging mount is lost";
+  }
+  for (const auto& [target, summary, mount] : status.targets) {
+    if (!problem.empty() || !target.record || !MayHaveActed(target.phase)) continue;
+    problem = TroubleAt(parts, state, target.record->path, mount);
+  }
+  return problem;
+}
+
 }  // namespace
 
 std::string_view NameOf(ListedState state) {
@@ -89,27 +129,23 @@ std::string_view NameOf(ListedState state) {
   return kNames.at(static_cast<std::size_t>(state));
 }
 
-VolumeStatus StatusOf(const MounterParts& parts, VolumeState read) {
-  VolumeStatus status = {.state = std::move(read)};
-  const VolumeState& state = status.state;
+VolumeStatus StatusOf(const MounterParts& parts, VolumeState state) {
+  VolumeStatus status = {.state = std::move(state)};
   status.problem = FindStagingProblem(parts, status);
-  status.volume = state.Identify();
-  status.in_use = !status.problem.empty() || state.IsRecordedInUse();
+  status.volume = status.state.Identify();
+  status.in_use = !status.problem.empty() || status.state.IsRecordedInUse();
   status.unidentified = !status.problem.empty() || (status.in_use && !status.volume);
-  if (status.problem.empty()) status.problem = state.attachment.damage;
-  if (status.problem.empty() && status.in_use) status.problem = state.own.damage;
-  const bool has_users = !state.Users().empty();
-  for (const Target& target : state.targets) {
+  if (status.problem.empty()) status.problem = status.state.attachment.damage;
+  if (status.problem.empty() && status.in_use) status.problem = status.state.own.damage;
+  const bool has_users = !status.state.Users().empty();
+  for (const Target& target : status.state.targets) {
     // Beside other users no unmount is unfinished, so a released record would only puzzle.
     if (target.released && has_users) continue;
-    status.targets.push_back(StatusOfTarget(parts, target));
+    status.targets.push_back(StatusOfTarget(parts, status.state, target));
     if (status.problem.empty()) status.problem = target.damage;
   }
   status.summary = Summarize(status);
-  if (status.problem.empty() && state.stage == Phase::kDone &&
-      status.staging == MountState::kLost) {
-    status.problem = "its staging mount is lost";
-  }
+  if (status.problem.empty()) status.problem = FindMountProblem(parts, status);
   return status;
 }
 

@@ -42,7 +42,7 @@ struct VolumeStatus {
   bool in_use = false;
   // In use, without a staging record that says by what.
   bool unidentified = false;
-  std::string problem;  // Why it is unreadable or unidentified.
+  std::string problem;  // Why it is unreadable or unidentified, or what ails its mounts.
   std::vector<TargetStatus> targets;
 
   // What only a running daemon knows.

@@ -7,6 +7,8 @@
 #include "mounter/holders.h"
 #include "mounter/observe.h"
 #include "mounter/steps.h"
+#include "mounts/holders.h"
+#include "mounts/namespaces.h"
 #include "store/last_endpoints.h"
 #include "store/target_claims.h"
 
@@ -81,29 +83,50 @@ Result<void> Job::Ask(const Decision& question, Facts& facts) {
     facts.driver = attempt_.driver;
   } else if (question.step == Step::kProbe) {
     CSI_TRY(Probe(facts));
+  } else if (question.step == Step::kCompareViews) {
+    facts.same_view = CompareViews(facts);
+  } else if (question.step == Step::kFindBinds) {
+    facts.binds = CSI_TRY(FindBinds(parts_, state()));
   } else if (question.step == Step::kFindHolders) {
-    facts.holders = CSI_TRY(FindHolders(parts_, state(), IsMounted(facts.staging.mount)));
+    facts.holders = CSI_TRY(FindHolders(parts_, state()));
   } else {
-    const Target* target = state().FindTarget(question.path);
-    facts.unmounted_everywhere = target != nullptr && target->pod
-                                     ? CheckUnmountedEverywhere(parts_, target->pod->binds)
-                                     : Result<void>();
-    if (*facts.unmounted_everywhere) {
-      facts.unmounted_everywhere = CheckUnmountedEverywhere(parts_, question.path);
-    }
+    facts.unmounted_everywhere = SearchNamespaces(question.path);
+  }
+  return {};
+}
+
+Result<void> Job::SearchNamespaces(const AbsolutePath& path) const {
+  if (const Target* target = state().FindTarget(path); target != nullptr && target->pod) {
+    CSI_TRY(CheckUnmountedEverywhere(parts_.mounts, parts_.root.disk(), target->pod->binds));
+  }
+  return CheckUnmountedEverywhere(parts_.mounts, parts_.root.disk(), path);
+}
+
+Result<void> Job::CompareViews(const Facts& facts) {
+  // With no driver to unmount elsewhere, force would act from here.
+  const auto driver_mounts_here = [&] {
+    return !driver_.FindDriver() || parts_.host.SharesOurNamespace(driver_.endpoint());
+  };
+  for (const AbsolutePath& path : {facts.target.path, facts.staging.path}) {
+    if (path != facts.staging.path && !MayHaveActed(facts.target.phase)) continue;
+    const MountIdentity* confirmed = state().IdentityAt(path);
+    const bool is_of_this_boot =
+        confirmed != nullptr && confirmed->boot_id == parts_.root.boot_id();
+    CSI_TRY(CheckSameView(parts_.kernel(), path,
+                          is_of_this_boot ? std::optional(confirmed->seen_from) : std::nullopt,
+                          driver_mounts_here));
   }
   return {};
 }
 
 Result<void> Job::Probe(Facts& facts) {
-  constexpr Duration kLongestProbe = std::chrono::seconds(5);
   std::vector<AbsolutePath> paths;
   if (IsMounted(facts.staging.mount)) paths.push_back(facts.staging.path);
   if (IsMounted(facts.target.mount)) paths.push_back(facts.target.path);
   attempt_.is_probed = facts.is_probed = true;
   if (paths.empty()) return {};
   ReportProgress(call(), fmt::format("the filesystem at {}", paths.front()));
-  const auto answers = CSI_TRY(parts_.host.Probe(paths, AtMost(call(), kLongestProbe)));
+  const auto answers = CSI_TRY(CheckHealth(parts_.kernel(), paths, AtMost(call(), kHungAfter)));
   attempt_.suspicions.sick_mounts.clear();
   for (std::size_t i = 0; i < paths.size(); ++i) {
     if (answers[i].state == MountState::kMounted) continue;

@@ -54,6 +54,8 @@ class Job {
   // Puts the answer into `facts`.
   Result<void> Ask(const Decision& question, Facts& facts);
   Result<void> Probe(Facts& facts);
+  Result<void> CompareViews(const Facts& facts);
+  Result<void> SearchNamespaces(const AbsolutePath& path) const;
   // The steps that would follow if each succeeded.
   Result<std::vector<Decision>> Forecast(Facts facts);
   Result<void> ReadSecretsAhead(const Facts& facts);

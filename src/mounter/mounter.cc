@@ -2,6 +2,7 @@
 
 #include "mounter/admission.h"
 #include "mounter/job.h"
+#include "mounter/sealing.h"
 #include "store/kubelet_tree.h"
 #include "store/staging_record.h"
 #include "store/target_claims.h"
@@ -134,8 +135,16 @@ Result<Outcome> Naming(std::string_view action, std::string_view object, Result<
   return outcome.error().While(fmt::format("{} {}", action, object));
 }
 
-Goal GoalFor(GoalKind kind, const MountRequest& request) {
-  return {.kind = kind, .target = request.target, .read_only = request.target_options.read_only};
+Result<void> MountOrPublish(Job& job, GoalKind kind, const MountRequest& request) {
+  const TargetOptions& options = request.target_options;
+  Goal goal = {
+      .kind = kind, .target = request.target, .read_only = options.read_only, .seal = options.seal};
+  const std::string_view reason = ReasonNotToSeal(job.parts().root.layout(), request);
+  if (goal.seal == true && !reason.empty()) {
+    job.Note(fmt::format("the target is not sealed, since {}", reason));
+    goal.seal.reset();
+  }
+  return RunOrUndo(job, goal);
 }
 
 }  // namespace
@@ -155,14 +164,14 @@ Result<Outcome> Mounter::RunLocked(std::string_view action, const Request& reque
 Result<Outcome> Mounter::Mount(const MountRequest& request, const Operation& operation) const {
   CSI_TRY(CheckRequest(parts_.root.layout(), request));
   return RunLocked("mounting", {request.volume, request.options, request.target_options}, operation,
-                   [&](Job& job) { return RunOrUndo(job, GoalFor(GoalKind::kMount, request)); });
+                   [&](Job& job) { return MountOrPublish(job, GoalKind::kMount, request); });
 }
 
 Result<Outcome> Mounter::Publish(const MountRequest& request, const Operation& operation) const {
   CSI_TRY(CheckRequest(parts_.root.layout(), request));
   return RunLocked("publishing", {request.volume, request.options, request.target_options},
                    operation,
-                   [&](Job& job) { return RunOrUndo(job, GoalFor(GoalKind::kPublish, request)); });
+                   [&](Job& job) { return MountOrPublish(job, GoalKind::kPublish, request); });
 }
 
 Result<Outcome> Mounter::Stage(const VolumeId& volume, const VolumeOptions& options,

@@ -4,7 +4,6 @@
 
 #include "store/desired_mounts.h"
 #include "store/target_claims.h"
-#include "volume/mount_relations.h"
 
 namespace csi_shim {
 namespace {
@@ -25,7 +24,8 @@ TargetFacts FactsOfTarget(const AbsolutePath& path, const Target* target) {
           .is_released = target->released,
           .owner = target->record ? target->record->owner : "",
           .damage = target->damage,
-          .is_claimed = true};
+          .is_claimed = true,
+          .is_sealed = !target->released && target->IsSealed()};
 }
 
 // The files of a target that is published without a mount are the driver's.
@@ -43,7 +43,7 @@ Result<void> ObserveOtherUsers(const MounterParts& parts, const VolumeState& sta
     const auto path = user->Path();
     if (!path || (goal.HasTarget() && path == goal.target) || !MayHaveActed(user->phase)) continue;
     TargetFacts other = FactsOfTarget(*path, user);
-    other.mount = CSI_TRY(StateOfTarget(parts, *path, user));
+    other.mount = CSI_TRY(StateOfTarget(parts, state, *path, user));
     other.has_content = CSI_TRY(HoldsUserContent(parts, other, user));
     if (facts.other_user.damage.empty()) facts.other_user = other;
     if (IsMounted(other.mount)) break;
@@ -58,21 +58,33 @@ Result<bool> HasGoneReadOnly(const MounterParts& parts, const VolumeState& state
   return mount && mount->read_only;
 }
 
-Result<std::optional<BlockDevice>> SoleDeviceOf(const MounterParts& parts, const VolumeState& state,
-                                                const MountEntry& mount) {
-  // A bind of a subdirectory always has the whole filesystem mounted somewhere else.
-  const auto device = mount.root.IsRoot() ? parts.host.DeviceOf(mount) : std::nullopt;
-  if (!device) return std::nullopt;
-  // The second time the workloads' own copies are there too, so the first answer stands.
-  if (const StagingMount* first = state.ConfirmedMount();
-      first != nullptr && first->boot_id == parts.root.boot_id() && first->sole_device == device) {
-    return device;
+bool IsAsConfirmed(const MounterParts& parts, const MountIdentity& confirmed,
+                   const Occupant& occupant) {
+  return IsSameVolume(confirmed, Identify(parts.kernel(), occupant, parts.root.boot_id()));
+}
+
+// Whose mount it is, at a target where the driver once confirmed one.
+Result<MountState> Recognise(const MounterParts& parts, const VolumeState& state,
+                             const MountIdentity& confirmed, const Occupant& occupant) {
+  if (IsAsConfirmed(parts, confirmed, occupant)) {
+    const bool is_stale = occupant.raw && parts.host.HasVanished(confirmed.device.value());
+    return is_stale ? MountState::kBroken : MountState::kMounted;
   }
-  const auto table = CSI_TRY(parts.mounts.Around(mount));
-  const MountList others = OtherMountsOf(*table, mount, false, [&](const MountEntry& entry) {
-    return state.FindTarget(entry.mount_point) != nullptr;
-  });
-  return others.empty() ? device : std::nullopt;
+  if (!occupant.mount) return MountState::kForeign;
+  if (CSI_TRY(ShowsStaging(parts.kernel(), *occupant.mount, state.staging_path))) {
+    return StateOfStaging(parts, state);
+  }
+  // That is the driver's mistake, and the driver's to take away.
+  return ShowsBareStaging(*occupant.mount, state.staging_path) ? MountState::kBroken
+                                                               : MountState::kForeign;
+}
+
+// With no note of who saw it, a mount that is about to be undone may be a mere copy of the host's.
+bool IsConfirmedElsewhere(const MounterParts& parts, const Goal& goal,
+                          const MountIdentity* confirmed, MountState mount) {
+  if (confirmed == nullptr) return !goal.IsForward() && IsMounted(mount);
+  return confirmed->boot_id == parts.root.boot_id() &&
+         confirmed->seen_from != parts.mounts.OwnNamespace();
 }
 
 }  // namespace
@@ -82,29 +94,37 @@ Result<MountState> StateOfStaging(const MounterParts& parts, const VolumeState& 
   const StagingMount* confirmed =
       state.staging.Exists() && state.stage != Phase::kSkipped ? state.ConfirmedMount() : nullptr;
   if (mounts.empty()) return confirmed == nullptr ? MountState::kBare : MountState::kLost;
+  const Occupant top = CSI_TRY(OccupantOf(parts.kernel(), state.staging_path));
+  const auto& identity = state.staging_identity;
+  if (top && identity && !IsAsConfirmed(parts, *identity, top)) return MountState::kForeign;
   if (state.stage != Phase::kDone) {
     const bool is_stacked = state.staging.record && IsStacked(mounts, state.staging_path);
     return is_stacked ? MountState::kStacked : MountState::kMounted;
   }
   if (confirmed == nullptr || confirmed->shape == StagingShape::kBelow) return MountState::kMounted;
-  const auto top = CSI_TRY(parts.mounts.Find(state.staging_path));
-  return top && top->device == confirmed->device ? MountState::kMounted : MountState::kLost;
+  return top.mount && (identity || top.mount->device == confirmed->device) ? MountState::kMounted
+                                                                           : MountState::kLost;
 }
 
-Result<MountState> StateOfTarget(const MounterParts& parts, const AbsolutePath& path,
-                                 const Target* target) {
+Result<MountState> StateOfTarget(const MounterParts& parts, const VolumeState& state,
+                                 const AbsolutePath& path, const Target* target) {
   const Phase phase = target == nullptr || target->released ? Phase::kAbsent : target->phase;
-  if (CSI_TRY(parts.mounts.Find(path))) {
-    const bool is_unconfirmed = phase == Phase::kUncertain && !target->pod;
-    return is_unconfirmed && IsStacked(CSI_TRY(parts.mounts.AtOrUnder(path)), path)
-               ? MountState::kStacked
-               : MountState::kMounted;
+  const Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), path));
+  if (!occupant) {
+    const bool was_mounted =
+        phase == Phase::kDone && target->record && target->record->options.verify;
+    return was_mounted || phase == Phase::kLapsed ? MountState::kLost : MountState::kBare;
   }
-  // Some drivers make a device file in place of a mount.
-  if (CSI_TRY(parts.host.IsReadOnlyDevice(path))) return MountState::kMounted;
-  const bool was_mounted =
-      phase == Phase::kDone && target->record && target->record->options.verify;
-  return was_mounted || phase == Phase::kLapsed ? MountState::kLost : MountState::kBare;
+  if (MayHaveActed(phase) && target->identity) {
+    const MountState whose = CSI_TRY(Recognise(parts, state, *target->identity, occupant));
+    if (whose == MountState::kForeign || whose == MountState::kBroken) return whose;
+  }
+  const bool is_unconfirmed = phase == Phase::kUncertain && !target->pod;
+  // Nothing tells whether that device is still the disk that the driver put there.
+  if (is_unconfirmed && occupant.raw && !target->identity) return MountState::kStacked;
+  return is_unconfirmed && IsStacked(CSI_TRY(parts.mounts.AtOrUnder(path)), path)
+             ? MountState::kStacked
+             : MountState::kMounted;
 }
 
 Facts FactsOf(const VolumeState& state, const Goal& goal, MountState staging, MountState target,
@@ -154,7 +174,7 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
                           CSI_TRY(ReadClaim(parts.root, goal.target)) == state.key;
   const bool needs_target = goal.HasTarget() && (goal.IsForward() || is_user || is_claimed);
   const MountState at_target =
-      needs_target ? CSI_TRY(StateOfTarget(parts, goal.target, target)) : MountState::kBare;
+      needs_target ? CSI_TRY(StateOfTarget(parts, state, goal.target, target)) : MountState::kBare;
   Facts facts = FactsOf(state, goal, staging, at_target, suspicions);
 
   facts.target.is_claimed |= is_claimed;
@@ -164,7 +184,18 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
   if (goal.HasTarget() && goal.force) {
     facts.target.is_withdrawn = CSI_TRY(IsWithdrawn(parts.root, goal.target));
   }
+  facts.is_confirmed_elsewhere =
+      IsConfirmedElsewhere(parts, goal, state.IdentityAt(state.staging_path), staging) ||
+      (is_user && IsConfirmedElsewhere(parts, goal, state.IdentityAt(goal.target), at_target));
   if (!goal.IsForward()) return facts;
+  facts.target.is_exposed = facts.target.is_sealed && MayHaveActed(facts.target.phase) &&
+                            !IsMounted(at_target) && !facts.target.has_content &&
+                            !parts.root.disk().IsSealed(goal.target);
+  // Promise 10: the device's number may be another disk's by now, so no confirmation of it stands.
+  if (HasLostDevice(parts, state)) {
+    if (state.attach == Phase::kDone) facts.attachment.phase = Phase::kLapsed;
+    if (state.stage == Phase::kDone && !IsMounted(staging)) facts.staging.phase = Phase::kLapsed;
+  }
   if (facts.staging.mount != MountState::kMounted && facts.staging.mount != MountState::kBare) {
     CSI_TRY(ObserveOtherUsers(parts, state, goal, facts));
   } else if (goal.HasTarget() && IsMounted(staging)) {
@@ -173,14 +204,10 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
   return facts;
 }
 
-Result<StagingMount> DescribeStagingMount(const MounterParts& parts, const VolumeState& state) {
-  const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
-  if (mounts.empty()) return StagingMount();
-  const auto top = CSI_TRY(parts.mounts.Find(state.staging_path));
-  const MountEntry& mount = top ? *top : mounts.front();
-  const auto sole_device = CSI_TRY(SoleDeviceOf(parts, state, mount));
-  return StagingMount{top ? StagingShape::kAt : StagingShape::kBelow, mount.read_only,
-                      parts.root.boot_id(), mount.device, sole_device};
+bool HasLostDevice(const MounterParts& parts, const VolumeState& state) {
+  return std::ranges::any_of(state.SoleDevices(parts.root.boot_id()), [&](const SoleDevice& sole) {
+    return parts.host.HasVanished(sole.device);
+  });
 }
 
 Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target) {

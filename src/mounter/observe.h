@@ -9,8 +9,8 @@ namespace csi_shim {
 // The engine, list, doctor and the resync all judge a path by these two.
 Result<MountState> StateOfStaging(const MounterParts& parts, const VolumeState& state);
 // `target` is null for a path that has no record.
-Result<MountState> StateOfTarget(const MounterParts& parts, const AbsolutePath& path,
-                                 const Target* target);
+Result<MountState> StateOfTarget(const MounterParts& parts, const VolumeState& state,
+                                 const AbsolutePath& path, const Target* target);
 
 // All that needs no question. `staging` and `target` are from the two above.
 Facts FactsOf(const VolumeState& state, const Goal& goal, MountState staging, MountState target,
@@ -20,8 +20,8 @@ Facts FactsOf(const VolumeState& state, const Goal& goal, MountState staging, Mo
 Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const Goal& goal,
                       const Suspicions& suspicions);
 
-// What is mounted at or below the staging path now, for the volume's record.
-Result<StagingMount> DescribeStagingMount(const MounterParts& parts, const VolumeState& state);
+// Whether a disk that the driver confirmed in this boot has gone since.
+bool HasLostDevice(const MounterParts& parts, const VolumeState& state);
 
 // Whether an unmounted `target` is anything but missing, an empty directory or an empty file.
 Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "mounts/health.h"
 #include "store/state_root.h"
 #include "volume/driver.h"
 #include "volume/host.h"
@@ -36,6 +37,8 @@ struct MounterParts {
   DriverSource& drivers;
   SecretsSource& secrets;
   MounterHooks hooks;
+
+  Kernel kernel() const { return {mounts, host}; }
 };
 
 // What the daemon has learnt in the background. It can start a repair, which then looks for itself.

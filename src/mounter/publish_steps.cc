@@ -1,22 +1,18 @@
+#include <algorithm>
 #include <tuple>
 
 #include "base/check.h"
-#include "mounter/holders.h"
+#include "mounter/confirmation.h"
 #include "mounter/observe.h"
+#include "mounter/sealing.h"
 #include "mounter/steps.h"
+#include "mounts/holders.h"
+#include "mounts/mount_relations.h"
 #include "store/pod_release.h"
 #include "store/target_claims.h"
 
 namespace csi_shim {
 namespace {
-
-// They are not synced: a power cut that takes them takes the mount too.
-Result<void> MakeParents(Disk& disk, const AbsolutePath& path) {
-  const AbsolutePath parent = path.Parent();
-  if (CSI_TRY(disk.KindOf(parent)) != FileKind::kMissing) return {};
-  CSI_TRY(MakeParents(disk, parent));
-  return disk.MakeDirectory(parent, 0755);
-}
 
 // The driver should have removed it. Whatever is not empty stays.
 Result<void> RemoveMountPoint(Job& job, const AbsolutePath& path) {
@@ -31,27 +27,112 @@ Result<void> RemoveMountPoint(Job& job, const AbsolutePath& path) {
   return {};
 }
 
-// Fails with kFailed if the kernel belies the driver's OK, and with kRetry if it cannot be asked.
-Result<void> VerifyPublish(const Job& job, const TargetRecord& target) {
-  if (!target.options.verify) return {};
-  const auto mount = job.parts().mounts.Find(target.path);
-  const auto device_is_read_only = job.parts().host.IsReadOnlyDevice(target.path);
-  if (!mount) return mount.error().As(ErrorCode::kRetry);
-  if (!device_is_read_only) return device_is_read_only.error().As(ErrorCode::kRetry);
-  if (!*mount && !*device_is_read_only) {
-    return Failed("the driver answered OK, but nothing is mounted at {}", target.path)
-        .WithHint(
-            "the driver and csi-shim must see the root and the target at the same paths, with "
-            "shared mount propagation; if this driver never mounts, do not verify",
-            {.option = "verify"});
+// What is wrong with a mount that does not show the staging mount. Empty if nothing that we know
+// of.
+Result<std::string> FindWrongSource(const Job& job, const MountEntry& mount) {
+  const MounterParts& parts = job.parts();
+  const VolumeState& state = job.state();
+  const bool has_staged_a_mount = state.stage == Phase::kDone && state.ConfirmedMount() != nullptr;
+  if (ShowsBareStaging(mount, state.staging_path) &&
+      (has_staged_a_mount || !CSI_TRY(HasContent(parts, state.staging_path)))) {
+    return std::string("the bare staging directory, so writes would land on the host's own disk");
   }
-  // A read-only bind of a device file can still be written through.
-  const bool is_read_only = *device_is_read_only ? **device_is_read_only : (*mount)->read_only;
-  if (target.options.read_only && !is_read_only) {
-    return Failed("the driver was asked for read-only, and made {} writable", target.path)
-        .WithHint("use a driver that honours read-only, or leave it out", {.option = "readOnly"});
+  if (!has_staged_a_mount) return std::string();
+  const auto table = CSI_TRY(parts.mounts.Around(mount));
+  const bool is_anothers = std::ranges::any_of(*table, [&](const MountEntry& other) {
+    const auto key = parts.root.layout().KeyOfStagingPath(other.mount_point);
+    return key && key != state.key && ShowsPartOf(mount, other);
+  });
+  return std::string(is_anothers ? "what is staged for another volume" : "");
+}
+
+// Why the kernel belies the driver's OK, if it does.
+Result<std::optional<Error>> FindFalsePublish(const Job& job, const TargetRecord& target,
+                                              const Occupant& occupant, bool shows_staging) {
+  if (!occupant) {
+    return std::optional(
+        Failed("the driver answered OK, but nothing is mounted at {}", target.path)
+            .WithHint("the driver and csi-shim must see the root and the target at the same paths, "
+                      "with shared mount propagation; if this driver never mounts, do not verify",
+                      {.option = "verify"}));
   }
-  return {};
+  std::string wrong;
+  if (occupant.mount && !shows_staging) wrong = CSI_TRY(FindWrongSource(job, *occupant.mount));
+  if (const auto& staged = job.state().staging_identity;
+      shows_staging && staged && staged->filesystem != occupant.mount.value().device &&
+      CSI_TRY(StateOfStaging(job.parts(), job.state())) == MountState::kForeign) {
+    wrong = "a stranger's mount that covers the staging path";
+  }
+  if (!wrong.empty()) {
+    return std::optional(Failed("the driver answered OK, but {} shows {}", target.path, wrong)
+                             .WithHint("see the driver's log"));
+  }
+  if (target.options.read_only && !occupant.IsReadOnly()) {
+    return std::optional(
+        Failed("the driver was asked for read-only, and made {} writable", target.path)
+            .WithHint("use a driver that honours read-only, or leave it out",
+                      {.option = "readOnly"}));
+  }
+  return std::optional<Error>();
+}
+
+// Checks the driver's OK against the kernel, and notes what is there. Gives why it is rejected.
+Result<std::optional<Error>> VerifyPublish(Job& job, const TargetRecord& target) {
+  const MounterParts& parts = job.parts();
+  const VolumeState& state = job.state();
+  const AbsolutePath& path = target.path;
+  const Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), path));
+  const bool shows_staging =
+      occupant.mount && CSI_TRY(ShowsStaging(parts.kernel(), *occupant.mount, state.staging_path));
+  if (target.options.verify) {
+    if (auto wrong = CSI_TRY(FindFalsePublish(job, target, occupant, shows_staging))) {
+      // Whatever is there, the driver has just put it there.
+      if (occupant) job.records().NoteIdentity(path, std::nullopt);
+      // So that the next attempt stages again.
+      if (occupant.mount && ShowsBareStaging(*occupant.mount, state.staging_path) &&
+          state.stage == Phase::kDone) {
+        std::ignore = job.records().SetStagePhase(Phase::kUncertain);
+      }
+      return wrong;
+    }
+  }
+  if (state.IdentityAt(path) != nullptr &&
+      CSI_TRY(StateOfTarget(parts, state, path, state.FindUser(path))) == MountState::kForeign) {
+    return Retry("the driver answered OK, but the mount at {} is not the volume's", path);
+  }
+  if (!shows_staging || occupant.raw) {
+    if (const auto record = CSI_TRY(RecordWithDeviceAt(job, path, occupant))) {
+      CSI_TRY(job.records().SaveRecord(*record));
+    }
+  }
+  CSI_TRY(NoteMount(job, path, occupant, shows_staging));
+  NoteSurprises(job, path, occupant);
+  return std::optional<Error>();
+}
+
+// Taking the seal off lets a write through, so no other failure is a reason to.
+bool HasMetSeal(const Job& job, const AbsolutePath& path, const Result<void>& answer) {
+  return !answer && job.state().FindUser(path)->IsSealed() &&
+         answer.error().message.find("peration not permitted") != std::string::npos;
+}
+
+// A driver may change the mount point before it mounts over it, and that alone needs the seal off.
+Result<void> PublishOverSeal(Job& job, const AbsolutePath& path,
+                             const std::function<Result<void>()>& publish) {
+  Result<void> published = publish();
+  return HasMetSeal(job, path, published) && UnsealIfAsked(job, path) ? publish() : published;
+}
+
+// The seal stays through a repair. If the driver fails over it, it finds no mount point next time.
+Result<void> UnpublishOverSeal(Job& job, const AbsolutePath& path,
+                               const std::function<Result<void>()>& unpublish) {
+  Result<void> unpublished = unpublish();
+  if (!HasMetSeal(job, path, unpublished) || !CSI_TRY(job.parts().mounts.AtOrUnder(path)).empty()) {
+    return unpublished;
+  }
+  CSI_TRY(UnsealIfAsked(job, path));
+  CSI_TRY(RemoveMountPoint(job, path));
+  return unpublish();
 }
 
 // For a driver that cannot apply a group itself.
@@ -63,16 +144,26 @@ Result<void> ApplyGroup(Job& job, const AbsolutePath& path, const VolumeRequest&
   return job.parts().host.GiveToGroup(path, *group, job.call());
 }
 
+// Notes which device the teardown must free, for a publish that left no note of it.
+Result<void> NoteUnconfirmedDevice(Job& job, const AbsolutePath& path) {
+  const Occupant occupant = CSI_TRY(OccupantOf(job.parts().kernel(), path));
+  // Such a target's device file may show another volume's disk by now.
+  if (occupant.raw && job.state().IdentityAt(path) != nullptr) return {};
+  const auto record = CSI_TRY(RecordWithDeviceAt(job, path, occupant));
+  if (record) job.records().SaveRecordIfPossible(*record);
+  return {};
+}
+
 Error AfterFailedPublish(Job& job, const Error& error, bool is_first, bool was_missing) {
   const AbsolutePath& path = job.goal().target;
-  const auto state = StateOfTarget(job.parts(), path, nullptr);
+  const auto occupant = OccupantOf(job.parts().kernel(), path);
   const auto below = job.parts().mounts.AtOrUnder(path);
-  const bool is_mounted = !state || IsMounted(*state) || !below || !below->empty();
+  const bool is_mounted = !occupant || *occupant || !below || !below->empty();
   const Aftermath aftermath = AfterFailedCall(error, is_first, is_mounted);
   std::ignore = job.records().SetTargetPhase(path, aftermath.phase);
   // No OK of the driver's covers this rmdir, and a directory that was there is the user's.
   if (aftermath.phase == Phase::kUnsent && was_missing &&
-      CheckUnmountedEverywhere(job.parts(), path)) {
+      CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), path)) {
     std::ignore = RemoveMountPoint(job, path);
   }
   return aftermath.is_final ? error : LeftUncertain(job, error);
@@ -96,18 +187,25 @@ Result<void> TakePublish(Job& job) {
   CSI_TRY(MakeParents(job.parts().root.disk(), path));
   const bool was_missing = CSI_TRY(job.parts().root.disk().KindOf(path)) == FileKind::kMissing;
   if (MayHaveActed(before)) job.records().NoteRepublish(path);
+  if (before != Phase::kUnsent) SealStagingForRepair(job);
   CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
-  const auto published = job.driver().Send(
-      "publish", [&](const Call& call) { return driver->Publish(request, paths, call); });
+  const auto publish = [&] {
+    return job.driver().Send(
+        "publish", [&](const Call& call) { return driver->Publish(request, paths, call); });
+  };
+  const auto published =
+      ExpectingNewMount(job, path, [&] { return PublishOverSeal(job, path, publish); });
+  if (published || before != Phase::kUnsent) SealIfAsked(job, path);
   if (!published) {
     return AfterFailedPublish(job, published.error(), before == Phase::kUnsent, was_missing);
   }
-  Result<void> confirmed = VerifyPublish(job, target);
-  if (!confirmed && confirmed.error().code == ErrorCode::kFailed) {
+  const auto rejection = VerifyPublish(job, target);
+  if (!rejection) return LeftUncertain(job, rejection.error());
+  if (*rejection) {
     job.RejectPublish();
-    return confirmed;
+    return **rejection;
   }
-  if (confirmed) confirmed = ApplyGroup(job, path, request);
+  Result<void> confirmed = ApplyGroup(job, path, request);
   if (confirmed) confirmed = job.records().SetTargetPhase(path, Phase::kDone);
   return confirmed ? confirmed : LeftUncertain(job, confirmed.error());
 }
@@ -126,14 +224,21 @@ Result<void> TakeUnpublish(Job& job, const AbsolutePath& path) {
     const auto lock = CSI_TRY(LockTargetPath(parts.root, path, job.call()));
     return CSI_TRY(IsVacant(parts.root, path)) ? PeelMounts(job, path, unpublish) : Result<void>();
   }
+  if (target.phase != Phase::kDone || !target.identity) CSI_TRY(NoteUnconfirmedDevice(job, path));
   CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
   if (target.pod) {
     CSI_TRY(UnmountPodBinds(parts.mounts, *target.pod, job.call()));
-    CSI_TRY(CheckUnmountedEverywhere(parts, target.pod->binds));
+    CSI_TRY(CheckUnmountedEverywhere(parts.mounts, parts.root.disk(), target.pod->binds));
     CSI_TRY(RemovePodBindMountPoints(parts.root.disk(), *target.pod));
   }
-  CSI_TRY(PeelMounts(job, path, unpublish));
-  if (CSI_TRY(parts.host.IsReadOnlyDevice(path))) {
+  const bool is_repair = job.goal().IsForward();
+  // If this fails, so does the driver's rmdir or the release.
+  if (!is_repair) std::ignore = UnsealIfAsked(job, path);
+  const auto peeled = PeelMounts(
+      job, path, [&] { return is_repair ? UnpublishOverSeal(job, path, unpublish) : unpublish(); });
+  if (is_repair || !peeled) SealIfAsked(job, path);
+  CSI_TRY(peeled);
+  if (CSI_TRY(parts.host.DeviceAt(path))) {
     return Retry("the driver answered OK, but the device is still at {}", path)
         .WithHint("the volume stays in use; remove that file, then repeat this");
   }
@@ -142,7 +247,10 @@ Result<void> TakeUnpublish(Job& job, const AbsolutePath& path) {
 
 Result<void> ReleaseTarget(Job& job, const AbsolutePath& path) {
   // If the driver never heard of it, whatever is at the path is not its doing, nor ours.
-  if (job.state().FindUser(path)->phase != Phase::kUnsent) CSI_TRY(RemoveMountPoint(job, path));
+  if (job.state().FindUser(path)->phase != Phase::kUnsent) {
+    CSI_TRY(UnsealIfAsked(job, path));
+    CSI_TRY(RemoveMountPoint(job, path));
+  }
   return job.records().ReleaseTarget(path);
 }
 

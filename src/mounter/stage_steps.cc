@@ -1,8 +1,10 @@
 #include <tuple>
 
-#include "mounter/holders.h"
+#include "mounter/confirmation.h"
 #include "mounter/observe.h"
+#include "mounter/sealing.h"
 #include "mounter/steps.h"
+#include "mounts/holders.h"
 
 namespace csi_shim {
 namespace {
@@ -24,13 +26,25 @@ Result<void> RecordUse(Job& job) {
   return on_in_use ? on_in_use(job.driver().volume(), job.state()) : Result<void>();
 }
 
-// Leaves the stage uncertain if the mount that an earlier one made is missing.
+// Leaves the stage uncertain if the mount that an earlier one made is missing, or is covered.
 Result<void> ConfirmStage(Job& job) {
-  const StagingMount mount = CSI_TRY(DescribeStagingMount(job.parts(), job.state()));
-  if (mount.shape == StagingShape::kNothing && job.state().ConfirmedMount() != nullptr) return {};
-  VolumeRecord record = job.state().own.record.value();
+  const MounterParts& parts = job.parts();
+  const VolumeState& state = job.state();
+  const StagingMount mount = CSI_TRY(DescribeStagingMount(parts, state));
+  if (mount.shape == StagingShape::kNothing && state.ConfirmedMount() != nullptr) return {};
+  if (state.staging_identity && CSI_TRY(StateOfStaging(parts, state)) == MountState::kForeign)
+    return {};
+  Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), state.staging_path));
+  if (mount.shape == StagingShape::kBelow) {
+    const MountList below = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
+    if (!below.empty()) occupant.mount = below.front();
+  }
+  VolumeRecord record = state.own.record.value();
   record.staging_mount = mount;
   CSI_TRY(job.records().SaveRecord(record));
+  ForgetVanishedDevices(job);
+  CSI_TRY(NoteMount(job, state.staging_path, occupant, /*shows_staging=*/false));
+  if (!job.goal().HasTarget()) NoteSurprises(job, state.staging_path, occupant);
   return job.records().SetStagePhase(Phase::kDone);
 }
 
@@ -57,7 +71,13 @@ Result<void> TakeStage(Job& job) {
   CSI_TRY(CheckStagingDirectories(job.parts().root.disk(), staging));
   const bool is_first = !state.IsRecordedInUse();
   // A driver that does not share its mounts with us may have made one before it failed.
-  const auto is_mounted = [&] { return !CheckUnmountedEverywhere(job.parts(), staging); };
+  const auto is_mounted = [&] {
+    return !CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), staging);
+  };
+  const auto stage = [&] {
+    return job.driver().Send(
+        "stage", [&](const Call& call) { return driver->Stage(request, staging, call); });
+  };
 
   if (auto recorded = RecordUse(job); !recorded) {
     if (is_first && state.staging.Exists() && !is_mounted()) {
@@ -65,12 +85,11 @@ Result<void> TakeStage(Job& job) {
     }
     return recorded;
   }
+  if (!is_first) UnsealBareStaging(job);
   Result<void> confirmed;
   if (!driver->traits().stages) {
     confirmed = job.records().SetStagePhase(Phase::kSkipped);
-  } else if (auto staged = job.driver().Send("stage", [&](const Call& call) {
-               return driver->Stage(request, staging, call);
-             })) {
+  } else if (auto staged = ExpectingNewMount(job, staging, stage)) {
     confirmed = ConfirmStage(job);
   } else {
     const bool may_be_final = is_first && staged.error().code != ErrorCode::kRetry;
@@ -88,13 +107,17 @@ Result<void> TakeUnstage(Job& job) {
   Driver* driver = CSI_TRY(job.driver().FindDriver());
   if (driver->traits().stages) {
     CSI_TRY(job.records().SetStagePhase(Phase::kUncertain));
-    CSI_TRY(PeelMounts(job, staging, [&] {
+    const auto unstage = [&] {
       return job.driver().Send("unstage", [&](const Call& call) {
         return driver->Unstage(job.driver().volume(), staging, call);
       });
+    };
+    CSI_TRY(PeelMounts(job, staging, [&] {
+      Result<void> unstaged = unstage();
+      return !unstaged && UnsealBareStaging(job) ? unstage() : unstaged;
     }));
   } else if (!CSI_TRY(job.parts().mounts.AtOrUnder(staging)).empty()) {
-    return CheckUnmountedEverywhere(job.parts(), staging);
+    return CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), staging);
   }
   return job.records().SetStagePhase(Phase::kUndone);
 }

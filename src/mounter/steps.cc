@@ -1,6 +1,15 @@
 #include "mounter/steps.h"
 
+#include <algorithm>
+
 #include "base/check.h"
+#include "base/text.h"
+#include "mounter/confirmation.h"
+#include "mounter/observe.h"
+#include "mounter/sealing.h"
+#include "mounts/holders.h"
+#include "mounts/namespaces.h"
+#include "volume/options.h"
 
 namespace csi_shim {
 namespace {
@@ -36,6 +45,7 @@ Result<void> RecordRequest(Job& job) {
   const Target* released = job.state().FindTarget(goal.target);
   TargetRecord record = {job.driver().volume(), goal.target, goal.owner,
                          job.request().target_options};
+  record.options.seal = goal.seal;
   record.republished =
       released != nullptr && released->record ? released->record->republished : false;
   // The claim comes first, since it is how an unmount finds all else.
@@ -45,6 +55,7 @@ Result<void> RecordRequest(Job& job) {
 }
 
 Result<void> RemoveStaging(Job& job) {
+  UnsealBareStaging(job);
   if (!CSI_TRY(job.records().RemoveStaging())) {
     job.Note(fmt::format("kept the files that the driver left in {}",
                          job.state().staging_path.Parent()));
@@ -61,6 +72,34 @@ Result<void> Grow(Job& job) {
     job.Note("its filesystem is yet to grow: " + grown.error().message);
   }
   return {};
+}
+
+bool ExpectsToWrite(Job& job) {
+  const VolumeOptions& options = job.driver().settings().options;
+  const AccessMode mode = ToCsiMode(options.access_mode, /*driver_has_multi_writer=*/false);
+  const std::string flags = Join(options.mount_flags.value_or(std::vector<std::string>()), ",");
+  return !job.goal().read_only && mode != AccessMode::kSingleNodeReaderOnly &&
+         mode != AccessMode::kMultiNodeReaderOnly &&
+         std::ranges::count(Split(flags, ','), "ro") == 0;
+}
+
+// A driver's error rarely says who keeps a mount busy.
+Error WithHolders(const Job& job, const AbsolutePath& path, Error error) {
+  const Kernel kernel = job.parts().kernel();
+  const auto mount = kernel.mounts.Find(path);
+  if (error.code == ErrorCode::kRetry || !mount || !*mount) return error;
+  const auto holders = HoldersOfMount(kernel, path);
+  if (holders && (!holders->empty() || error.message.find("busy") != std::string::npos)) {
+    error.message += "; " + ListHolders(*holders);
+  }
+  return error;
+}
+
+Result<MountState> StateAt(const Job& job, const AbsolutePath& path) {
+  const VolumeState& state = job.state();
+  return path == state.staging_path
+             ? StateOfStaging(job.parts(), state)
+             : StateOfTarget(job.parts(), state, path, state.FindTarget(path));
 }
 
 }  // namespace
@@ -83,6 +122,8 @@ Result<void> Take(Job& job, const Decision& decision) {
       return Grow(job);
     case Step::kRecordRequest:
       return RecordRequest(job);
+    case Step::kSeal:
+      return TakeSeal(job);
     case Step::kReleaseTarget:
       return ReleaseTarget(job, decision.path);
     case Step::kRemoveStaging:
@@ -114,19 +155,40 @@ Error LeftUncertain(const Job& job, const Error& error) {
        .subject = goal.HasTarget() ? goal.target.str() : ""});
 }
 
+void NoteSurprises(Job& job, const AbsolutePath& path, const Occupant& occupant) {
+  if (occupant && occupant.IsReadOnly() && ExpectsToWrite(job)) {
+    job.Note(fmt::format("the driver made {} read-only, although it was asked for writing", path));
+  }
+  const Kernel kernel = job.parts().kernel();
+  const auto carrier =
+      occupant.mount ? kernel.mounts.ParentOf(*occupant.mount) : std::optional<MountEntry>();
+  const auto warning =
+      carrier && *carrier ? FindOneWayPropagation(kernel, **carrier) : std::nullopt;
+  if (warning && kernel.host.SharesOurNamespace(job.driver().endpoint())) job.Note(*warning);
+}
+
 Result<void> PeelMounts(Job& job, const AbsolutePath& path,
                         const std::function<Result<void>()>& reverse_call) {
   const MountTable& mounts = job.parts().mounts;
+  const bool had_lost_device = HasLostDevice(job.parts(), job.state());
   for (std::size_t before = CSI_TRY(mounts.AtOrUnder(path)).size();;) {
-    if (const auto undone = reverse_call(); !undone) return LeftUncertain(job, undone.error());
+    if (const auto undone = reverse_call(); !undone) {
+      return LeftUncertain(job, WithHolders(job, path, undone.error()));
+    }
     const MountList left = CSI_TRY(mounts.AtOrUnder(path));
-    if (left.empty()) return {};
-    if (left.size() >= before) {
-      return Retry("the driver answered OK, but {} is still mounted", left.back().mount_point)
+    if (left.empty()) break;
+    if (left.size() >= before || CSI_TRY(StateAt(job, path)) == MountState::kForeign) {
+      const Error error =
+          Failed("the driver answered OK, but {} is still mounted", left.back().mount_point);
+      return WithHolders(job, path, error)
+          .As(ErrorCode::kRetry)
           .WithHint("the volume stays in use; see the driver's log, then repeat this");
     }
     before = left.size();
   }
+  // A device that the driver has just given up is not one that the volume has lost.
+  if (!had_lost_device) ForgetVanishedDevices(job);
+  return {};
 }
 
 }  // namespace csi_shim

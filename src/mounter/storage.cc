@@ -1,6 +1,6 @@
 // Mounter's operations on the storage itself: create, delete, expand and stats.
+#include "mounter/driver_health.h"
 #include "mounter/mounter.h"
-#include "mounter/observe.h"
 #include "mounter/steps.h"
 #include "volume/options.h"
 
@@ -14,31 +14,6 @@ Result<std::shared_ptr<Provisioner>> RequireProvisioner(Job& job) {
   if (provisioner) return provisioner;
   return Failed("the driver's socket has no controller service")
       .WithHint("name the controller's socket", {.option = "controllerEndpoint"});
-}
-
-// Where the driver can be asked about a volume: at a target if there is one, else at its staging
-// path. Nothing if it is not on this node for certain.
-Result<std::optional<VolumePaths>> LivePathsOf(Job& job) {
-  const VolumeState& state = job.state();
-  if (!state.staging.record) return std::nullopt;
-  std::optional<AbsolutePath> staging;
-  if (CSI_TRY(job.driver().FindDriver())->traits().stages) staging = state.staging_path;
-
-  std::optional<VolumePaths> paths;
-  const bool is_staged =
-      !state.own.record || state.stage == Phase::kDone || state.stage == Phase::kSkipped;
-  if (staging && is_staged && CSI_TRY(StateOfStaging(job.parts(), state)) != MountState::kLost) {
-    paths = {*staging, staging};
-  }
-  for (const Target* user : state.Users()) {
-    if (user->phase != Phase::kDone || !user->record) continue;
-    const AbsolutePath& path = user->record->path;
-    if (CSI_TRY(StateOfTarget(job.parts(), path, user)) == MountState::kLost) continue;
-    // A filesystem cannot be grown through a read-only mount.
-    if (!user->record->options.read_only) return VolumePaths{path, staging};
-    if (!paths || job.driver().settings().options.block == true) paths = {path, staging};
-  }
-  return paths;
 }
 
 // A repeated create keeps what it leaves out. Where it differs, the driver has just agreed to that.
@@ -76,7 +51,7 @@ Result<void> RunExpand(Job& job, ExpandOutcome& expansion) {
 }  // namespace
 
 Result<bool> GrowFilesystem(Job& job, std::int64_t bytes) {
-  const auto paths = CSI_TRY(LivePathsOf(job));
+  const auto paths = CSI_TRY(LivePathsOf(job.parts(), job.state(), job.driver()));
   if (!paths) return false;
   Driver* driver = CSI_TRY(job.driver().FindDriver());
   const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kNodeExpand));
@@ -154,13 +129,17 @@ Result<VolumeStats> Mounter::Stats(const VolumeId& volume, const Operation& oper
   reading.dry_run = true;
   VolumeStats stats;
   CSI_TRY(RunLocked("measuring", {volume}, reading, [&](Job& job) -> Result<void> {
-    const auto paths = CSI_TRY(LivePathsOf(job));
+    const auto paths = CSI_TRY(LivePathsOf(job.parts(), job.state(), job.driver()));
     if (!paths) return Refused("it is not staged or published").WithHint("mount it first");
     Driver* driver = CSI_TRY(job.driver().FindDriver());
     if (!driver->traits().reports_stats) return Failed("the driver does not report usage");
     stats = CSI_TRY(job.driver().Send(
         "stats", [&](const Call& call) { return driver->Stats(volume, *paths, call); }));
-    if (stats.condition) stats.condition->message = job.driver().Redact(stats.condition->message);
+    if (stats.condition) {
+      stats.condition->message = job.driver().Redact(stats.condition->message);
+    } else if (const auto health = AskHealth(parts_, job.state(), reading)) {
+      stats.condition = *health;
+    }
     return {};
   }));
   return stats;

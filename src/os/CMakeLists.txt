@@ -1,1 +1,1 @@
-csi_shim_module(csi_shim_volume PkgConfig::libblkid PkgConfig::libmount)
+csi_shim_module(csi_shim_mounts PkgConfig::libblkid PkgConfig::libmount)

@@ -9,11 +9,11 @@
 #include <set>
 
 #include "base/text.h"
+#include "mounts/mount_relations.h"
 #include "os/descriptor_io.h"
 #include "os/mount_tracker.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
-#include "volume/mount_relations.h"
 
 namespace csi_shim {
 namespace {
@@ -26,17 +26,26 @@ MountEntry ToEntry(libmnt_fs* mount) {
   // Since Linux 6.15 an ext4 that gave up after errors says emergency_ro and stays "rw".
   const bool read_only = mnt_fs_get_option(mount, "ro", nullptr, nullptr) == 0 ||
                          mnt_fs_get_option(mount, "emergency_ro", nullptr, nullptr) == 0;
-  const std::string_view peers = OrEmpty(mnt_fs_get_optional_fields(mount));
-  return {.id = mnt_fs_get_id(mount),
-          .parent_id = mnt_fs_get_parent_id(mount),
-          .device = mnt_fs_get_devno(mount),
-          .root = KernelPath(OrEmpty(mnt_fs_get_root(mount))),
-          .mount_point = KernelPath(OrEmpty(mnt_fs_get_target(mount))),
-          .fs_type = std::string(OrEmpty(mnt_fs_get_fstype(mount))),
-          .source = std::string(OrEmpty(mnt_fs_get_source(mount))),
-          .options = std::string(OrEmpty(mnt_fs_get_options(mount))),
-          .read_only = read_only,
-          .receives_propagation = peers.starts_with("shared:") || peers.starts_with("master:")};
+  const auto group = [&](std::string_view tag) {
+    for (const std::string_view field : Split(OrEmpty(mnt_fs_get_optional_fields(mount)), ' ')) {
+      if (field.starts_with(tag)) return ParseInteger<int>(field.substr(tag.size())).value_or(0);
+    }
+    return 0;
+  };
+  MountEntry entry = {
+      .id = mnt_fs_get_id(mount),
+      .parent_id = mnt_fs_get_parent_id(mount),
+      .device = mnt_fs_get_devno(mount),
+      .mount_point = KernelPath(OrEmpty(mnt_fs_get_target(mount))),
+      .fs_type = std::string(OrEmpty(mnt_fs_get_fstype(mount))),
+      .source = std::string(OrEmpty(mnt_fs_get_source(mount))),
+      .options = std::string(OrEmpty(mnt_fs_get_options(mount))),
+      .read_only = read_only,
+      .has_gone_read_only = read_only && OrEmpty(mnt_fs_get_vfs_options(mount)).starts_with("rw"),
+      .peer_group = group("shared:"),
+      .master = group("master:")};
+  SetRoot(entry, OrEmpty(mnt_fs_get_root(mount)));
+  return entry;
 }
 
 Result<MountList> ParseTable(const char* file) {
@@ -64,14 +73,12 @@ Result<AbsolutePath> AsInTable(const AbsolutePath& path) {
 enum class PathAnswer { kMountPoint, kNoMountPoint, kUnknown };
 
 // An empty mask keeps FUSE from refusing the question to other users.
-PathAnswer AskPath(const AbsolutePath& path, int& mount_id) {
-  struct statx status = {};
+PathAnswer AskPath(const AbsolutePath& path, struct statx& status) {
   if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, 0,
             &status) != 0) {
     return errno == ENOENT || errno == ENOTDIR ? PathAnswer::kNoMountPoint : PathAnswer::kUnknown;
   }
   if ((status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) == 0) return PathAnswer::kUnknown;
-  mount_id = static_cast<int>(status.stx_mnt_id);
   return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 ? PathAnswer::kMountPoint
                                                               : PathAnswer::kNoMountPoint;
 }
@@ -83,6 +90,7 @@ struct KernelMounts::Snapshot {
 
   MountList mounts;
   MountsById by_id;
+  TimePoint taken = std::chrono::steady_clock::now();
 };
 
 Result<std::shared_ptr<const KernelMounts::Snapshot>> KernelMounts::Current() const {
@@ -90,7 +98,9 @@ Result<std::shared_ptr<const KernelMounts::Snapshot>> KernelMounts::Current() co
   if (!changes_) changes_.Reset(open(kOwnTable, O_RDONLY | O_CLOEXEC));
   pollfd changed = {.fd = changes_.get(), .events = POLLPRI};
   if (!changes_ || poll(&changed, 1, 0) != 0) snapshot_.reset();
-  if (!snapshot_) {
+  // No event tells of a filesystem that has gone read-only, or of a root that was deleted.
+  constexpr Duration kLongestLife = std::chrono::seconds(1);
+  if (!snapshot_ || std::chrono::steady_clock::now() - snapshot_->taken > kLongestLife) {
     MountList mounts = CSI_TRY(ParseTable(kOwnTable));
     snapshot_ = std::make_shared<const Snapshot>(std::move(mounts));
     if (parses_left_ > 0) --parses_left_;
@@ -109,12 +119,35 @@ MountTracker* KernelMounts::Tracker() const {
   return tracker_->get();
 }
 
+Result<std::optional<MountEntry>> KernelMounts::WithId(int id) const {
+  if (MountTracker* tracker = Tracker()) {
+    if (auto mount = tracker->WithId(id)) return *std::move(mount);
+  }
+  const auto table = CSI_TRY(Current());
+  const auto mount = table->by_id.find(id);
+  return mount == table->by_id.end() ? std::nullopt : std::optional(*mount->second);
+}
+
+Result<std::optional<MountEntry>> KernelMounts::ParentOf(const MountEntry& mount) const {
+  return WithId(mount.parent_id);
+}
+
+std::uint64_t KernelMounts::StampAt(const AbsolutePath& path) const {
+  struct statx status = {};
+  const PathAnswer answer = AskPath(path, status);
+  if (answer != PathAnswer::kMountPoint) return answer == PathAnswer::kUnknown ? 1 : 0;
+  // The next mount is likely to get the same id.
+  return std::hash<std::string>()(fmt::format("{} {}:{} {}", status.stx_mnt_id,
+                                              status.stx_dev_major, status.stx_dev_minor,
+                                              status.stx_ino));
+}
+
 Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) const {
   // The table can change between the two questions, and a read of it can then miss a line.
   constexpr int kAttempts = 10;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    int id = 0;
-    const PathAnswer answer = AskPath(path, id);
+    struct statx status = {};
+    const PathAnswer answer = AskPath(path, status);
     if (answer == PathAnswer::kNoMountPoint) return std::nullopt;
     if (answer == PathAnswer::kUnknown) {
       const AbsolutePath listed_as = CSI_TRY(AsInTable(path));
@@ -123,11 +156,7 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
           std::ranges::find(mounts->rbegin(), mounts->rend(), listed_as, &MountEntry::mount_point);
       return top == mounts->rend() ? std::nullopt : std::optional(*top);
     }
-    if (MountTracker* tracker = Tracker()) {
-      if (auto top = tracker->WithId(id)) return *std::move(top);
-    }
-    const auto table = CSI_TRY(Current());
-    if (const auto top = table->by_id.find(id); top != table->by_id.end()) return *top->second;
+    if (auto top = CSI_TRY(WithId(static_cast<int>(status.stx_mnt_id)))) return top;
   }
   return Retry("{} is a mount point that the mount table does not show", path);
 }
@@ -164,23 +193,20 @@ Result<std::shared_ptr<const MountList>> KernelMounts::All() const {
   return std::shared_ptr<const MountList>(table, &table->mounts);
 }
 
-Result<std::vector<MountNamespace>> KernelMounts::OtherNamespaces() const {
-  const AbsolutePath proc = AbsolutePath() / "proc";
-  const auto own = CSI_TRY(SystemDisk().ReadLink(proc / "self/ns/mnt"));
-  std::set<std::optional<std::string>> seen = {own};
+Result<std::vector<MountNamespace>> KernelMounts::OtherNamespaces(
+    std::optional<NamespaceId> only) const {
+  // A process that has exited, or that is not ours to inspect, is passed over.
+  std::set<NamespaceId> seen = {0, own_namespace_};
   std::vector<MountNamespace> others;
-  const auto names = CSI_TRY(SystemDisk().List(proc));
-  for (const std::string& name : names) {
-    const auto pid = ParseInteger<pid_t>(name);
-    if (!pid) continue;
-    // A process that has exited, or that is not ours to inspect, is passed over.
-    const auto identity = SystemDisk().ReadLink(proc / name / "ns/mnt");
-    if (!identity || !*identity || seen.contains(*identity)) continue;
-    auto mounts = ParseTable((proc / name / "mountinfo").c_str());
-    const auto command = ReadFile((proc / name / "comm").str(), 4096);
-    if (!mounts || !command) continue;
-    seen.insert(*identity);
-    others.push_back({*pid, std::string(Trim(*command)), std::move(*mounts)});
+  const std::vector<pid_t> pids = CSI_TRY(OtherProcesses());
+  for (const pid_t pid : pids) {
+    const NamespaceId id = MountNamespaceOf(pid);
+    if (seen.contains(id) || id != only.value_or(id)) continue;
+    auto mounts = ParseTable(fmt::format("/proc/{}/mountinfo", pid).c_str());
+    if (!mounts) continue;
+    seen.insert(id);
+    others.push_back({id, pid, CommandOf(pid), std::move(*mounts)});
+    if (only) break;
   }
   return others;
 }

@@ -2,6 +2,7 @@
 
 #include "base/mutex.h"
 #include "base/unique_fd.h"
+#include "os/processes.h"
 #include "volume/mount_table.h"
 
 namespace csi_shim {
@@ -17,10 +18,14 @@ class KernelMounts final : public MountTable {
   explicit KernelMounts(int parses_before_tracking) : parses_left_(parses_before_tracking) {}
 
   Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const override;
+  std::uint64_t StampAt(const AbsolutePath& path) const override;
+  Result<std::optional<MountEntry>> ParentOf(const MountEntry& mount) const override;
   Result<MountList> AtOrUnder(const AbsolutePath& path) const override;
   Result<std::shared_ptr<const MountList>> Around(const MountEntry& mount) const override;
   Result<std::shared_ptr<const MountList>> All() const override;
-  Result<std::vector<MountNamespace>> OtherNamespaces() const override;
+  NamespaceId OwnNamespace() const override { return own_namespace_; }
+  Result<std::vector<MountNamespace>> OtherNamespaces(
+      std::optional<NamespaceId> only) const override;
 
  private:
   struct Snapshot;
@@ -28,7 +33,9 @@ class KernelMounts final : public MountTable {
   Result<std::shared_ptr<const Snapshot>> Current() const;
   // Null until it has begun, or if it cannot.
   MountTracker* Tracker() const;
+  Result<std::optional<MountEntry>> WithId(int id) const;
 
+  const NamespaceId own_namespace_ = MountNamespaceOf(getpid());
   mutable Mutex mutex_;
   mutable UniqueFd changes_ CSI_GUARDED_BY(mutex_);
   mutable std::shared_ptr<const Snapshot> snapshot_ CSI_GUARDED_BY(mutex_);

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <atomic>
@@ -20,7 +20,7 @@ namespace {
 // One mount point's place in memory that parent and children share. It starts as zeros.
 struct ProbeSlot {
   std::atomic<pid_t> taken_by;
-  std::atomic<int> os_error;
+  ProbeAnswer answer;
   std::atomic<bool> answered;
 };
 
@@ -50,22 +50,25 @@ std::uint64_t MountIdOf(const AbsolutePath& path) {
   return status.stx_mnt_id;
 }
 
-int EnterFilesystem(const char* path) {
-  struct statfs usage = {};
+// Not with statfs, which some healthy filesystems answer by adding up all that they hold.
+ProbeAnswer EnterFilesystem(const char* path) {
   struct statx status = {};
-  if (statfs(path, &usage) == 0 &&
-      statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) == 0) {
-    return 0;
+  if (statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) == 0) {
+    return {.device = S_ISBLK(status.stx_mode)
+                          ? makedev(status.stx_rdev_major, status.stx_rdev_minor)
+                          : makedev(status.stx_dev_major, status.stx_dev_minor),
+            .is_deleted = status.stx_nlink == 0};
   }
   // Turning us away is an answer, and a path that is gone is for the mount table to judge.
-  return errno == EACCES || errno == EPERM || errno == ENOSYS || errno == ENOENT ? 0 : errno;
+  const bool is_answer = errno == EACCES || errno == EPERM || errno == ENOSYS || errno == ENOENT;
+  return {.os_error = is_answer ? 0 : errno};
 }
 
 void ProbeFreeSlots(const std::vector<AbsolutePath>& paths, std::span<ProbeSlot> slots) {
   const pid_t self = getpid();
   for (std::size_t i = 0; i < slots.size(); ++i) {
     if (pid_t nobody = 0; !slots[i].taken_by.compare_exchange_strong(nobody, self)) continue;
-    slots[i].os_error = EnterFilesystem(paths[i].c_str());
+    slots[i].answer = EnterFilesystem(paths[i].c_str());
     slots[i].answered = true;
   }
 }
@@ -120,7 +123,7 @@ bool MountProber::HasStuckProbe(const AbsolutePath& mount_point) {
 
 Result<std::vector<std::size_t>> MountProber::ProbeWave(
     const std::vector<AbsolutePath>& mount_points, const std::vector<std::size_t>& wave,
-    const Call& call, std::vector<MountHealth>& health) {
+    const Call& call, std::vector<ProbeAnswer>& health) {
   std::vector<AbsolutePath> paths;
   paths.reserve(wave.size());
   for (const std::size_t position : wave) paths.push_back(mount_points[position]);
@@ -133,11 +136,11 @@ Result<std::vector<std::size_t>> MountProber::ProbeWave(
   const MutexLock lock(mutex_);
   for (std::size_t i = 0; i < paths.size(); ++i) {
     const ProbeSlot& slot = slots.all()[i];
-    if (slot.answered && slot.os_error != 0) health[wave[i]] = {MountState::kBroken, slot.os_error};
+    if (slot.answered) health[wave[i]] = slot.answer;
     if (slot.taken_by == 0) left.push_back(wave[i]);
     const auto worker = std::ranges::find(workers, slot.taken_by.load(), &Child::pid);
     if (slot.answered || worker == workers.end()) continue;
-    health[wave[i]] = {MountState::kHung};
+    health[wave[i]] = {.is_hung = true};
     // Where the kernel lets it die, it then no longer keeps the mount busy.
     worker->Signal(SIGKILL);
     stuck_.emplace(MountIdOf(paths[i]), std::move(*worker));
@@ -146,14 +149,14 @@ Result<std::vector<std::size_t>> MountProber::ProbeWave(
   return left;
 }
 
-Result<std::vector<MountHealth>> MountProber::Probe(const std::vector<AbsolutePath>& mount_points,
+Result<std::vector<ProbeAnswer>> MountProber::Probe(const std::vector<AbsolutePath>& mount_points,
                                                     const Call& call) {
-  std::vector<MountHealth> health(mount_points.size());
+  std::vector<ProbeAnswer> health(mount_points.size());
   std::vector<std::size_t> wave;
   CountStuck();
   for (std::size_t i = 0; i < mount_points.size(); ++i) {
     if (HasStuckProbe(mount_points[i])) {
-      health[i] = {MountState::kHung};
+      health[i] = {.is_hung = true};
     } else {
       wave.push_back(i);
     }

@@ -19,7 +19,7 @@ class MountProber {
   // for healthy until the next.
   static constexpr std::size_t kMostChildren = 64;
 
-  Result<std::vector<MountHealth>> Probe(const std::vector<AbsolutePath>& mount_points,
+  Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call);
 
  private:
@@ -27,7 +27,7 @@ class MountProber {
   // Gives the positions in `wave` that no child was left for.
   Result<std::vector<std::size_t>> ProbeWave(const std::vector<AbsolutePath>& mount_points,
                                              const std::vector<std::size_t>& wave, const Call& call,
-                                             std::vector<MountHealth>& health);
+                                             std::vector<ProbeAnswer>& health);
   // Forgets those that have ended.
   std::size_t CountStuck();
 

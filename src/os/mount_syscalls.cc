@@ -86,18 +86,20 @@ std::optional<MountEntry> DecodeAnswer(const std::string& bytes) {
   MountEntry entry = {.id = static_cast<int>(answer.id),
                       .parent_id = static_cast<int>(answer.parent_id),
                       .device = makedev(answer.device_major, answer.device_minor),
-                      .root = KernelPath(text(kRootPart, answer.root_at)),
                       .mount_point = KernelPath(mount_point),
                       .fs_type = std::string(text(kTypePart, answer.type_at)),
                       .source = std::string(text(kSourcePart, answer.source_at)),
                       .options = FlagsOf(answer),
-                      .receives_propagation = (answer.propagation & (MS_SHARED | MS_SLAVE)) != 0};
+                      .peer_group = static_cast<int>(answer.peer_group),
+                      .master = static_cast<int>(answer.master)};
+  SetRoot(entry, text(kRootPart, answer.root_at));
   const std::string_view subtype = text(kSubtypePart, answer.subtype_at);
   if (!subtype.empty()) entry.fs_type.append(".").append(subtype);
   const std::string_view options = text(kOptionsPart, answer.options_at);
   if (!options.empty()) entry.options.append(",").append(options);
   entry.read_only = entry.options.starts_with("ro") ||
                     std::ranges::count(Split(options, ','), "emergency_ro") > 0;
+  entry.has_gone_read_only = entry.read_only && (answer.attributes & MOUNT_ATTR_RDONLY) == 0;
   return entry;
 }
 
@@ -114,6 +116,13 @@ struct MountEvent {
 
 AbsolutePath KernelPath(std::string_view text) {
   return AbsolutePath() / text.substr(text.starts_with('/') ? 1 : 0);
+}
+
+void SetRoot(MountEntry& mount, std::string_view text) {
+  constexpr std::string_view kDeleted = "//deleted";
+  mount.is_deleted = text.ends_with(kDeleted);
+  if (mount.is_deleted) text.remove_suffix(kDeleted.size());
+  mount.root = KernelPath(text);
 }
 
 Result<std::vector<UniqueMountId>> ListMountIds() {

@@ -23,6 +23,9 @@ Result<std::optional<MountEntry>> StatMount(UniqueMountId id);
 // The kernel's paths are clean already. Some roots, such as "net:[4026531840]", are no paths.
 AbsolutePath KernelPath(std::string_view text);
 
+// Sets `root` and `is_deleted` from the kernel's spelling of the root.
+void SetRoot(MountEntry& mount, std::string_view text);
+
 // The mounts and unmounts of this namespace. Each is queued before the call that made it returns.
 class MountEvents {
  public:

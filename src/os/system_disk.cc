@@ -13,6 +13,7 @@
 
 #include "base/unique_fd.h"
 #include "os/descriptor_io.h"
+#include "os/immutable_flag.h"
 
 namespace csi_shim {
 namespace {
@@ -193,6 +194,12 @@ class PosixDisk final : public Disk {
     for (auto& share : shares) CSI_TRY(share.get());
     return {};
   }
+
+  Result<void> SetSealed(const AbsolutePath& path, bool sealed) override {
+    return SetImmutableBeneathMounts(path, sealed);
+  }
+
+  bool IsSealed(const AbsolutePath& path) const override { return IsImmutable(path); }
 
   Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
                                                 std::int64_t offset) override {

@@ -6,9 +6,14 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include <set>
+
 #include "base/text.h"
 #include "os/descriptor_io.h"
 #include "os/group_walk.h"
+#include "os/open_files.h"
+#include "os/processes.h"
+#include "os/system_disk.h"
 
 namespace csi_shim {
 namespace {
@@ -19,14 +24,28 @@ std::string SysfsDirectoryOf(dev_t number) {
   return fmt::format("/sys/dev/block/{}:{}", major(number), minor(number));
 }
 
+bool HasSysfs() { return access("/sys/dev/block", F_OK) == 0; }
+
+// Empty if it cannot be read.
+std::string AttributeOf(dev_t number, std::string_view name) {
+  const auto text = ReadFile(fmt::format("{}/{}", SysfsDirectoryOf(number), name), kSysfsLimit);
+  return text ? std::string(Trim(*text)) : "";
+}
+
+// A loop or nbd device that was disconnected stays, with no size.
+bool HasDisk(dev_t number) {
+  const std::string size = AttributeOf(number, "size");
+  return !size.empty() && size != "0";
+}
+
 std::uint64_t SequenceOf(dev_t number) {
+  if (!HasDisk(number)) return 0;
   // A partition shares its disk's.
-  for (const char* file : {"/diskseq", "/../diskseq"}) {
-    if (const auto text = ReadFile(SysfsDirectoryOf(number) + file, kSysfsLimit)) {
-      return ParseInteger<std::uint64_t>(Trim(*text)).value_or(0);
-    }
+  for (const char* name : {"diskseq", "../diskseq"}) {
+    if (const auto sequence = ParseInteger<std::uint64_t>(AttributeOf(number, name)))
+      return *sequence;
   }
-  return 0;
+  return 1;  // Before Linux 5.15 all disks look alike.
 }
 
 std::optional<std::string> DeviceFileOf(dev_t number) {
@@ -68,10 +87,9 @@ std::optional<BlockDevice> SystemHost::DeviceOf(const MountEntry& mount) const {
 }
 
 DeviceUse SystemHost::UseOf(const BlockDevice& device) const {
-  if (access("/sys/dev/block", F_OK) != 0) return DeviceUse::kUnknown;
+  if (!HasSysfs()) return DeviceUse::kUnknown;
   const auto has_vanished = [&] {
-    return access(SysfsDirectoryOf(device.number).c_str(), F_OK) != 0 ||
-           (device.sequence != 0 && SequenceOf(device.number) != device.sequence);
+    return access(SysfsDirectoryOf(device.number).c_str(), F_OK) != 0 || HasVanished(device);
   };
   if (has_vanished()) return DeviceUse::kFree;
   const auto file = DeviceFileOf(device.number);
@@ -82,20 +100,52 @@ DeviceUse SystemHost::UseOf(const BlockDevice& device) const {
   return problem == EBUSY ? DeviceUse::kBusy : DeviceUse::kUnknown;
 }
 
-Result<std::optional<bool>> SystemHost::IsReadOnlyDevice(const AbsolutePath& path) const {
+Result<std::optional<RawDevice>> SystemHost::DeviceAt(const AbsolutePath& path) const {
   const auto number = BlockDeviceAt(path.str());
   if (!number) return std::nullopt;
+  const BlockDevice device = {*number, SequenceOf(*number)};
   // sysfs has BLKROGET's answer, and needs no open of a device that may not respond.
-  if (const auto flag = ReadFile(SysfsDirectoryOf(*number) + "/ro", kSysfsLimit)) {
-    return Trim(*flag) == "1";
-  }
+  if (HasSysfs()) return RawDevice{device, AttributeOf(*number, "ro") == "1"};
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   int read_only = 0;
   if (!fd || ioctl(fd.get(), BLKROGET, &read_only) != 0) return OsError("asking", path.str());
-  return read_only != 0;
+  return RawDevice{device, read_only != 0};
 }
 
-Result<std::vector<MountHealth>> SystemHost::Probe(const std::vector<AbsolutePath>& mount_points,
+bool SystemHost::HasVanished(const BlockDevice& device) const {
+  return device.sequence != 0 && SequenceOf(device.number) != device.sequence && HasSysfs();
+}
+
+std::string SystemHost::FaultOf(dev_t number) const {
+  const auto directory = SystemDisk().ReadLink(AbsolutePath() / SysfsDirectoryOf(number).substr(1));
+  if (!directory || !*directory || !HasDisk(number)) return HasSysfs() ? "its disk is gone" : "";
+  const std::string state = AttributeOf(number, "device/state");  // SCSI's and NVMe's.
+  if (state.ends_with("offline") || state == "dead") return "its disk is " + state;
+  const std::string name = (*directory)->substr((*directory)->rfind('/') + 1);
+  const auto errors = ReadFile(fmt::format("/sys/fs/ext4/{}/errors_count", name), kSysfsLimit);
+  return errors && Trim(*errors) != "0" ? "its filesystem has met errors, and needs an fsck" : "";
+}
+
+std::vector<OpenFile> SystemHost::OpenFiles() const { return ListOpenFiles(); }
+
+std::vector<NamespaceId> SystemHost::OuterNamespaces() const {
+  std::set<NamespaceId> outer;
+  for (const pid_t pid : Ancestors()) outer.insert(MountNamespaceOf(pid));
+  outer.erase(0);
+  outer.erase(MountNamespaceOf(getpid()));
+  return {outer.begin(), outer.end()};
+}
+
+bool SystemHost::SharesOurNamespace(std::string_view endpoint) const {
+  // The built-in driver runs in our process, and a FlexVolume driver in a child.
+  constexpr std::string_view kScheme = "unix://";
+  if (!endpoint.starts_with(kScheme)) return true;
+  const auto socket = AbsolutePath::Parse(endpoint.substr(kScheme.size()));
+  const auto pid = socket ? ListenerOf(*socket) : std::nullopt;
+  return pid && MountNamespaceOf(*pid) == MountNamespaceOf(getpid());
+}
+
+Result<std::vector<ProbeAnswer>> SystemHost::Probe(const std::vector<AbsolutePath>& mount_points,
                                                    const Call& call) const {
   return prober_.Probe(mount_points, call);
 }

@@ -14,8 +14,13 @@ class SystemHost final : public Host {
   Result<std::string> BootId() const override;
   std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const override;
   DeviceUse UseOf(const BlockDevice& device) const override;
-  Result<std::optional<bool>> IsReadOnlyDevice(const AbsolutePath& path) const override;
-  Result<std::vector<MountHealth>> Probe(const std::vector<AbsolutePath>& mount_points,
+  Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const override;
+  bool HasVanished(const BlockDevice& device) const override;
+  std::string FaultOf(dev_t number) const override;
+  std::vector<OpenFile> OpenFiles() const override;
+  std::vector<NamespaceId> OuterNamespaces() const override;
+  bool SharesOurNamespace(std::string_view endpoint) const override;
+  Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call) const override;
   Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group, const Call& call) override;
 

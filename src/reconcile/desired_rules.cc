@@ -21,6 +21,7 @@ DesiredMount Essence(DesiredMount mount) {
   if (!options.publish_context) options.publish_context.emplace();
   options.secrets_path.reset();
   options.controller_secrets_path.reset();
+  mount.request.target_options.seal.reset();
   mount.endpoints = {};
   return mount;
 }

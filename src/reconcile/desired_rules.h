@@ -16,8 +16,8 @@ Result<void> CheckOwnerName(std::string_view owner);
 // Each is valid, no target is repeated or inside another, and those of one volume agree.
 Result<void> CheckMountSet(const Layout& layout, const std::vector<DesiredMount>& mounts);
 
-// Whether one can take the place of the other without an unmount: they differ at most in where the
-// secrets and the driver are found.
+// Whether one can take the place of the other without an unmount: they differ at most in the seal,
+// and in where the secrets and the driver are found.
 bool IsSameMount(const DesiredMount& a, const DesiredMount& b);
 
 }  // namespace csi_shim

@@ -5,6 +5,7 @@
 
 #include "base/mutex.h"
 #include "mounter/parts.h"
+#include "reconcile/mount_follower.h"
 
 namespace csi_shim {
 
@@ -13,7 +14,8 @@ namespace csi_shim {
 struct Observed : Suspicions {
   // Why the latest attempt failed, by target. Under "" if it failed for all.
   std::map<std::string, std::string> errors;
-  std::string notice;  // Such as a changed publish context.
+  std::string notice;   // Such as a changed publish context.
+  std::string ailment;  // The driver's own word.
   // An answer to a question that was asked before these is out of date.
   TimePoint attachment_changed = TimePoint::min();
   TimePoint mounts_changed = TimePoint::min();
@@ -39,7 +41,10 @@ class Observations {
     volumes_.erase(key);
   }
 
+  MountFollower& follower() { return follower_; }
+
  private:
+  MountFollower follower_;
   mutable Mutex mutex_;
   std::map<VolumeKey, Observed> volumes_ CSI_GUARDED_BY(mutex_);
 };

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "mounter/job.h"
 #include "mounter/observe.h"
+#include "mounter/sealing.h"
 #include "store/volume_reader.h"
 #include "volume/options.h"
 
@@ -15,7 +16,7 @@ namespace {
 using EntryKind = DesiredEntry::Kind;
 
 // A volume's goals in the order in which they are pursued: teardowns first.
-std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const VolumeState& state,
+std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const Layout& layout, const VolumeState& state,
                                                    std::vector<DesiredEntry> entries) {
   std::set<AbsolutePath> desired;
   std::set<AbsolutePath> withdrawn;
@@ -42,12 +43,14 @@ std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const VolumeState& state,
     const bool mounts = entry.kind == EntryKind::kDesired;
     // The end of the earlier mount at this target brings the volume back to the queue.
     if (mounts && withdrawn.contains(request.target)) continue;
-    Goal goal = {.kind = mounts ? Goal::Kind::kMount : Goal::Kind::kUnmount,
-                 .target = request.target,
-                 .owner = entry.mount.owner,
-                 .read_only = request.target_options.read_only,
-                 .is_declared = true,
-                 .may_interrupt_others = is_wholly_declared};
+    Goal goal = {
+        .kind = mounts ? Goal::Kind::kMount : Goal::Kind::kUnmount,
+        .target = request.target,
+        .owner = entry.mount.owner,
+        .read_only = request.target_options.read_only,
+        .seal = request.target_options.seal != false && ReasonNotToSeal(layout, request).empty(),
+        .is_declared = true,
+        .may_interrupt_others = is_wholly_declared};
     goals.emplace_back(std::move(entry), std::move(goal));
   }
   return goals;
@@ -107,7 +110,7 @@ void Reconciler::OnStep(const VolumeKey& key, Step step) {
     } else {
       observed.mounts_changed = now;
     }
-    if (step == Step::kUnstage) observed.notice.clear();
+    if (step == Step::kUnstage) observed.notice = observed.ailment = "";
   });
 }
 
@@ -155,12 +158,13 @@ Result<VolumeState> Reconciler::Converge(const VolumeKey& key, Round& round, std
   if (parts_.desired.Of(key).empty()) {
     // A volume that is not ours is only reported, which must not wait for its owner's lock.
     VolumeState state = CSI_TRY(ReadVolume(root, key));
-    if (GoalsOf(state, {}).empty()) return state;
+    if (GoalsOf(root.layout(), state, {}).empty()) return state;
   }
   LockedVolume records =
       CSI_TRY(LockedVolume::Open(root, key, {.timeout = parts_.call_timeout, .stop = stop}));
   Report(records.state());
-  for (const auto& [entry, goal] : GoalsOf(records.state(), parts_.desired.Of(key))) {
+  for (const auto& [entry, goal] :
+       GoalsOf(root.layout(), records.state(), parts_.desired.Of(key))) {
     const Result<bool> is_reached = Pursue(records, entry, goal, stop);
     if (is_reached && *is_reached) round.reached.push_back(entry);
     // An entry that changed meanwhile has marked the key again, and its failure means nothing.
@@ -175,6 +179,8 @@ Result<VolumeState> Reconciler::Converge(const VolumeKey& key, Round& round, std
 }
 
 RunOutcome Reconciler::Reconcile(const VolumeKey& key, std::stop_token stop) {
+  MountFollower& follower = parts_.observations.follower();
+  follower.Ignore(key);
   Round round;
   auto state = Converge(key, round, stop);
   if (!state) {
@@ -193,7 +199,10 @@ RunOutcome Reconciler::Reconcile(const VolumeKey& key, std::stop_token stop) {
 
   // Watchers learn of it before a waiting request returns.
   parts_.desired.NoteRecords(*state);
-  Report(*state);
+  // In this order, a mount that goes now is missed by at most one of the two.
+  follower.Follow(parts_.mounter.mounts, *state);
+  const VolumeStatus status = StatusOf(parts_.mounter, *state);
+  Report(status);
   if (!parts_.feed.Find(key)) parts_.observations.Forget(key);
   bool is_done = round.errors.empty();
   for (const DesiredEntry& entry : round.reached) {
@@ -201,12 +210,17 @@ RunOutcome Reconciler::Reconcile(const VolumeKey& key, std::stop_token stop) {
       is_done &= static_cast<bool>(parts_.desired.MarkReleased(key, entry));
     } else if (entry.kind == EntryKind::kDesired) {
       // A later goal's restage unpublishes the earlier ones.
-      const Target* target = state->FindUser(entry.mount.request.target);
-      const bool stands = target != nullptr && target->phase == Phase::kDone;
+      const bool stands = std::ranges::any_of(status.targets, [&](const TargetStatus& one) {
+        return one.summary == ListedState::kPublished &&
+               one.target.Path() == entry.mount.request.target;
+      });
       if (stands) parts_.desired.MarkMounted(key, entry);
       is_done &= stands;
     }
   }
+  // Nor will any event tell of a staging mount that has gone since its goals were reached.
+  is_done &=
+      status.staging != MountState::kLost || round.reached.empty() || !NeedsReconcile(status);
   return is_done ? RunOutcome::kDone : RunOutcome::kFailed;
 }
 
@@ -220,7 +234,8 @@ bool Reconciler::NeedsReconcile(const VolumeStatus& status) const {
   for (const TargetStatus& target : status.targets) {
     if (target.target.record) mounts[target.target.record->path] = target.mount;
   }
-  return std::ranges::any_of(GoalsOf(status.state, parts_.desired.Of(key)), [&](const auto& pair) {
+  const auto goals = GoalsOf(parts_.mounter.root.layout(), status.state, parts_.desired.Of(key));
+  return std::ranges::any_of(goals, [&](const auto& pair) {
     const Goal& goal = pair.second;
     const auto next =
         NextStep(FactsOf(status.state, goal, status.staging, mounts[goal.target], observed), goal);

@@ -44,10 +44,11 @@ std::optional<std::uint64_t> StampOfVolume(const StateRoot& root, const VolumeRe
   return sum;
 }
 
-// A stamp covers neither a kubelet's records nor mounts below the staging path.
+// A stamp covers no kubelet's records, no mounts below the staging path and no raw device's disk.
 bool StampCovers(const VolumeState& state) {
   const StagingMount* mount = state.ConfirmedMount();
-  return state.own.record && (mount == nullptr || mount->shape != StagingShape::kBelow) &&
+  return state.own.record && state.own.record->settings.options.block != true &&
+         (mount == nullptr || mount->shape != StagingShape::kBelow) &&
          std::ranges::none_of(state.targets,
                               [](const Target& target) { return target.pod.has_value(); });
 }
@@ -107,15 +108,17 @@ Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::sto
       owners.push_back(&report->key);
     }
   }
-  constexpr Duration kHungAfter = std::chrono::seconds(3);
-  const auto health =
-      CSI_TRY(node.host.Probe(paths, {.timeout = kHungAfter, .stop = std::move(stop)}));
+  const Call call = {.timeout = parts.call_timeout, .stop = std::move(stop)};
+  const auto health = CSI_TRY(CheckHealth(node.kernel(), paths, AtMost(call, kHungAfter)));
   std::map<VolumeKey, std::map<AbsolutePath, MountHealth>> sick;
   for (std::size_t i = 0; i < paths.size(); ++i) {
-    if (health[i].state == MountState::kMounted) continue;
+    if (health[i].IsSound()) continue;
     // Where nothing is mounted, the ailment is that of the filesystem around it.
     const auto mount = node.mounts.Find(paths[i]);
-    if (mount && *mount) sick[*owners[i]][paths[i]] = health[i];
+    if (!mount || !*mount) continue;
+    // A Reconcile sees for itself what ails a mount that still answers.
+    auto& of_volume = sick[*owners[i]];
+    if (health[i].state != MountState::kMounted) of_volume[paths[i]] = health[i];
   }
 
   std::vector<VolumeKey> keys;

@@ -17,7 +17,8 @@ using SoundVolumes = std::map<VolumeKey, std::uint64_t>;
 Result<std::vector<VolumeKey>> Resync(const ReconcileParts& parts, const Reconciler& reconciler,
                                       SoundVolumes& sound, std::stop_token stop);
 
-// The same for mounts that are broken or hung. It takes seconds when one hangs, so it runs apart.
+// The same for mounts that are impaired, broken or hung. It takes seconds when one hangs, so it
+// runs apart.
 Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::stop_token stop);
 
 }  // namespace csi_shim

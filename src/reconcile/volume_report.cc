@@ -1,7 +1,6 @@
 #include "reconcile/volume_report.h"
 
 #include <map>
-#include <system_error>
 
 #include "base/text.h"
 #include "store/desired_mounts.h"
@@ -14,11 +13,9 @@ std::string DescribeTrouble(const VolumeStatus& status, const Observed& observed
   std::vector<std::string> troubles;
   if (!status.problem.empty()) troubles.push_back(status.problem);
   for (const auto& [path, health] : observed.sick_mounts) {
-    troubles.push_back(health.state == MountState::kHung
-                           ? fmt::format("the mount at {} is hung", path)
-                           : fmt::format("the mount at {} is broken: {}", path,
-                                         std::generic_category().message(health.os_error)));
+    if (Describe(path, health) != status.problem) troubles.push_back(Describe(path, health));
   }
+  if (!observed.ailment.empty()) troubles.push_back(observed.ailment);
   if (observed.seems_detached) troubles.emplace_back("the driver says that it is not attached");
   if (!observed.notice.empty()) troubles.push_back(observed.notice);
   return Join(troubles, "; ");
@@ -42,6 +39,7 @@ VolumeReport ReportOf(const VolumeStatus& status, const Observed& observed) {
                          .problem = DescribeTrouble(status, observed),
                          .last_error = errors.empty() ? status.last_error : errors.begin()->second,
                          .errors = errors};
+  if (state.own.record) report.endpoint = state.own.record->settings.endpoints.node;
   if (state.attach == Phase::kDone || state.attach == Phase::kAbsent) {
     report.attached = state.attach == Phase::kDone;
   }

@@ -27,9 +27,11 @@ struct VolumeReport {
   std::optional<bool> attached;
   bool in_use = false;
   std::vector<TargetReport> targets;
-  std::string problem;     // A damaged record, or a mount that is lost, broken or hung.
+  std::string problem;     // A damaged record, a sick mount, or what the driver reports.
   std::string last_error;  // Of the daemon's latest attempt.
-  std::map<std::string, std::string> errors;  // As Observed has them. The API leaves these out.
+  // The API leaves these two out.
+  std::map<std::string, std::string> errors;  // As Observed has them.
+  std::string endpoint;
 
   // Why the daemon's latest attempt at that target failed. Empty if it did not.
   std::string ErrorAt(const AbsolutePath& target) const;

@@ -55,6 +55,11 @@ std::optional<PodUse> PodUseAround(const Layout& layout, const AbsolutePath& pat
   return std::nullopt;
 }
 
+bool IsKubeletsToClean(const Layout& layout, const AbsolutePath& path) {
+  return path.IsAtOrUnder(layout.Pods()) || path.IsAtOrUnder(layout.BlockVolumes()) ||
+         path.str().find(fmt::format("/volumes/{}/", kPodPluginDirectory)) != std::string::npos;
+}
+
 VolumeKey StandInKey(const PodUse& use) {
   if (use.block_link) return VolumeKey::FromDirectories(kBlockDirectory, use.name);
   return VolumeKey::FromDirectories(kUnnamedDirectory, fmt::format("{}~{}", use.pod_uid, use.name));

@@ -23,6 +23,9 @@ std::vector<AbsolutePath> DirectoriesOfPod(const Layout& layout, std::string_vie
 // Whether `path` is at or under a pod's volume of any plugin, such as NFS.
 bool IsInPodVolume(const Layout& layout, const AbsolutePath& path);
 
+// Whether `path` is one that a kubelet cleans up, on this root or another.
+bool IsKubeletsToClean(const Layout& layout, const AbsolutePath& path);
+
 // The key that stands in for a use's volume while its record is missing or damaged.
 VolumeKey StandInKey(const PodUse& use);
 

@@ -161,6 +161,8 @@ Result<void> LockedVolume::SaveStaging(const VolumeId& volume) {
   const AbsolutePath file = RecordBeside(state_.staging_path);
   CSI_TRY(WritePhase(Own(volume_files::kStagePhase), Phase::kUncertain));
   if (state_.staging.Exists()) state_.stage = Phase::kUncertain;
+  // A kubelet that undid an earlier stage knew nothing of its identity.
+  if (!state_.staging.Exists()) CSI_TRY(disk().Unlink(Own(volume_files::kStageIdentity)));
   CSI_TRY(Recording(root_->MakeUnsyncedDirectory(file.Parent())));
   if (state_.staging.record == volume) {
     // Kubelet, or a process that died, may have written it and not synced it.
@@ -189,6 +191,7 @@ Result<bool> LockedVolume::RemoveStaging() {
   const int problem = emptied ? 0 : emptied.error().os_error;
   if (!emptied && problem != ENOTEMPTY && problem != ENOTDIR) return emptied.error();
 
+  NoteIdentity(state_.staging_path, std::nullopt);
   CSI_TRY(disk().Unlink(TemporaryBeside(file)));
   CSI_TRY(disk().Unlink(file));
   CSI_TRY(SyncIfPresent(disk(), file.Parent()));
@@ -215,6 +218,7 @@ Result<std::unique_ptr<FileLock>> LockedVolume::ClaimTarget(const AbsolutePath& 
 Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRecord& record) {
   const std::string hash = Sha256Hex(record.path.str());
   CSI_TRY(MakeOwnDirectory());
+  CSI_TRY(disk().Unlink(Own(hash, volume_files::kIdentitySuffix)));
   CSI_TRY(WritePhase(Own(hash, volume_files::kPhaseSuffix), Phase::kUnsent));
   CSI_TRY(Save(Own(hash, volume_files::kTargetSuffix), EncodeRecord(record)));
   std::erase_if(state_.targets, [&](const Target& target) { return target.path_hash == hash; });
@@ -222,6 +226,28 @@ Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRec
   CSI_TRY(disk().Unlink(Own(hash, volume_files::kReleasedSuffix)));
   // Of two nested paths that are claimed at once, each now sees the other.
   return CheckNotNested(*root_, record.path);
+}
+
+Result<void> LockedVolume::SaveSeal(const AbsolutePath& path, bool is_sealed) {
+  Target& target = *FindTarget(path);
+  TargetRecord record = target.record.value();
+  record.options.seal = is_sealed;
+  CSI_TRY(Save(Own(target.path_hash, volume_files::kTargetSuffix), EncodeRecord(record)));
+  target.record = std::move(record);
+  return {};
+}
+
+void LockedVolume::NoteIdentity(const AbsolutePath& path,
+                                const std::optional<MountIdentity>& identity) {
+  CSI_CHECK(lock_ != nullptr);
+  Target* target = path == state_.staging_path ? nullptr : FindTarget(path);
+  auto& known = target == nullptr ? state_.staging_identity : target->identity;
+  if (std::exchange(known, identity) == identity) return;
+  const AbsolutePath link = target == nullptr
+                                ? Own(volume_files::kStageIdentity)
+                                : Own(target->path_hash, volume_files::kIdentitySuffix);
+  std::ignore = disk().Unlink(link);
+  if (identity) std::ignore = disk().MakeLink(link, EncodeIdentity(*identity));
 }
 
 void LockedVolume::NoteRepublish(const AbsolutePath& path) {
@@ -258,6 +284,7 @@ Result<void> LockedVolume::Sync() {
 }
 
 Result<void> LockedVolume::RemoveTargetFiles(std::string path_hash) {
+  CSI_TRY(disk().Unlink(Own(path_hash, volume_files::kIdentitySuffix)));
   CSI_TRY(disk().Unlink(Own(path_hash, volume_files::kPhaseSuffix)));
   CSI_TRY(disk().Unlink(Own(path_hash, volume_files::kReleasedSuffix)));
   std::erase_if(state_.targets, [hash = std::move(path_hash)](const Target& target) {
@@ -305,6 +332,7 @@ Result<void> LockedVolume::Tidy(const Call& call) {
   for (const std::string& name : names) {
     const bool is_in_use = name == volume_files::kAttachPhase && state_.attachment.Exists();
     if (name == volume_files::kRecord || name == volume_files::kTemporary ||
+        name.ends_with(volume_files::kIdentitySuffix) ||
         (name.ends_with(volume_files::kPhaseSuffix) && !is_in_use)) {
       CSI_TRY(disk().Unlink(Own(name)));
     }

@@ -47,8 +47,10 @@ class LockedVolume {
   Result<std::unique_ptr<FileLock>> ClaimTarget(const AbsolutePath& path, const Call& call);
   // Records the target as unsent.
   Result<void> SaveTarget(const FileLock& claim, const TargetRecord& record);
-  // Likewise only if possible.
+  Result<void> SaveSeal(const AbsolutePath& path, bool is_sealed);
+  // These two only if possible. The second is for the staging path too.
   void NoteRepublish(const AbsolutePath& path);
+  void NoteIdentity(const AbsolutePath& path, const std::optional<MountIdentity>& identity);
   Result<void> SetTargetPhase(const AbsolutePath& path, Phase phase);
   Result<void> ReleaseTarget(const AbsolutePath& path);
   // Removes a released target, or a claim whose record a crash has prevented.

@@ -52,10 +52,18 @@ void Fields(auto& field, StagingMount& mount) {
   field("soleDevice", mount.sole_device);
 }
 
+void Fields(auto& field, SoleDevice& sole) {
+  field("bootId", sole.boot_id);
+  field("device", sole.device);
+  field("filesystem", sole.filesystem);
+  field("rawFile", sole.raw_file);
+}
+
 void Fields(auto& field, VolumeRecord& record) {
   Fields(field, record.settings);
   Fields(field, record.ownership);
   field("staging", record.staging_mount);
+  field("targetDevices", record.target_devices);
 }
 
 void Fields(auto& field, AttachmentRecord& record) {
@@ -67,7 +75,9 @@ void Fields(auto& field, AttachmentRecord& record) {
 }
 
 void Fields(auto& field, TargetOptions& options) {
-  for (const TargetOption& option : kTargetOptions) field(option.key, options.*option.member);
+  for (const TargetOption& option : kTargetOptions) {
+    std::visit([&](auto member) { field(option.key, options.*member); }, option.member);
+  }
   field("context", options.context);
 }
 
@@ -118,6 +128,9 @@ class FieldWriter {
   void operator()(std::string_view key, std::optional<T>& value) {
     if (value) object_[key] = Write(*value);
   }
+  void operator()(std::string_view key, std::vector<SoleDevice>& list) {
+    for (SoleDevice& item : list) object_[key].push_back(Write(item));
+  }
 
  private:
   Json object_ = Json::object();
@@ -162,6 +175,9 @@ class FieldReader {
   void operator()(std::string_view key, std::optional<T>& value) {
     if (object_.contains(key)) Read(object_.at(key), value.emplace());
   }
+  void operator()(std::string_view key, std::vector<SoleDevice>& list) {
+    for (const Json& item : object_.value(key, Json::array())) Read(item, list.emplace_back());
+  }
 
  private:
   explicit FieldReader(const Json& object) : object_(object) {}
@@ -188,6 +204,37 @@ Result<Record> DecodeRecord(std::string_view bytes) {
   } catch (const std::exception&) {
     return Usage("a field is missing or invalid");
   }
+}
+
+// Not JSON, since a directory's name need not be UTF-8. The root comes last, and may have spaces.
+std::string EncodeIdentity(const MountIdentity& identity) {
+  const BlockDevice device = identity.device.value_or(BlockDevice());
+  return fmt::format("{} {} {} {} {} {} -{}{}{} {}", identity.boot_id, identity.seen_from,
+                     identity.filesystem, device.number, device.sequence, identity.origin,
+                     identity.is_raw ? "b" : "", identity.read_only ? "r" : "",
+                     identity.shows_staging ? "s" : "", identity.root);
+}
+
+std::optional<MountIdentity> DecodeIdentity(std::string_view text) {
+  const std::size_t slash = text.find(" /");
+  const auto fields = Split(text.substr(0, slash), ' ');
+  if (slash == std::string_view::npos || fields.size() != 7) return std::nullopt;
+  const auto seen_from = ParseInteger<NamespaceId>(fields[1]);
+  const auto filesystem = ParseInteger<dev_t>(fields[2]);
+  const auto number = ParseInteger<dev_t>(fields[3]);
+  const auto sequence = ParseInteger<std::uint64_t>(fields[4]);
+  if (!seen_from || !filesystem || !number || !sequence) return std::nullopt;
+  const auto has = [&](char flag) { return fields[6].find(flag) != std::string_view::npos; };
+  return MountIdentity{
+      .boot_id = std::string(fields[0]),
+      .seen_from = *seen_from,
+      .filesystem = *filesystem,
+      .root = AbsolutePath() / text.substr(slash + 2),
+      .origin = std::string(fields[5]),
+      .device = *number == 0 ? std::nullopt : std::optional(BlockDevice{*number, *sequence}),
+      .is_raw = has('b'),
+      .read_only = has('r'),
+      .shows_staging = has('s')};
 }
 
 template std::string EncodeRecord(const Settings&);

@@ -31,4 +31,8 @@ Stored<Record> ReadRecord(const Disk& disk, const AbsolutePath& file) {
   return {.record = std::move(*record)};
 }
 
+// The content of a symlink. Nothing for a text that is not one of these.
+std::string EncodeIdentity(const MountIdentity& identity);
+std::optional<MountIdentity> DecodeIdentity(std::string_view text);
+
 }  // namespace csi_shim

@@ -24,6 +24,10 @@ inline constexpr std::string_view kPhaseSuffix = ".phase";
 inline constexpr std::string_view kAttachPhase = "attach.phase";
 inline constexpr std::string_view kStagePhase = "stage.phase";
 
+// So is the identity of a confirmed mount. Losing one only means that any mount passes for it.
+inline constexpr std::string_view kIdentitySuffix = ".mount";
+inline constexpr std::string_view kStageIdentity = "stage.mount";
+
 // Empty for the phases that have no link.
 inline std::string EncodePhase(Phase phase, std::string_view boot_id) {
   const std::string_view word = phase == Phase::kDone      ? "confirmed"

@@ -18,6 +18,11 @@ Phase ReadPhase(const StateRoot& root, const AbsolutePath& link) {
   return text && *text ? volume_files::DecodePhase(**text, root.boot_id()) : Phase::kUncertain;
 }
 
+std::optional<MountIdentity> ReadIdentity(const StateRoot& root, const AbsolutePath& link) {
+  const auto text = root.disk().ReadLink(link);
+  return text && *text ? DecodeIdentity(**text) : std::nullopt;
+}
+
 const VolumeId& VolumeIn(const Settings& settings) { return settings.volume; }
 const VolumeId& VolumeIn(const VolumeRecord& record) { return record.settings.volume; }
 const VolumeId& VolumeIn(const AttachmentRecord& record) { return record.settings.volume; }
@@ -87,6 +92,16 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
                name.ends_with(volume_files::kReleasedSuffix)) {
       ReadTarget(root, name, state);
     }
+  }
+  const auto read_identity = [&](const std::string& name) {
+    return std::ranges::binary_search(names, name) ? ReadIdentity(root, directory / name)
+                                                   : std::nullopt;
+  };
+  for (Target& target : state.targets) {
+    target.identity = read_identity(target.path_hash + std::string(volume_files::kIdentitySuffix));
+  }
+  if (state.staging.Exists()) {
+    state.staging_identity = read_identity(std::string(volume_files::kStageIdentity));
   }
   if (state.attachment.Exists()) {
     state.attach = state.attachment.record ? ReadPhase(root, directory / volume_files::kAttachPhase)

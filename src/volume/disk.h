@@ -70,6 +70,12 @@ class Disk {
     return {};
   }
 
+  // Sets or clears the immutable flag of the directory or file at `path`, beneath whatever is
+  // mounted there. What is missing is fine. Only an empty one is sealed.
+  virtual Result<void> SetSealed(const AbsolutePath& path, bool sealed) = 0;
+  // For a path with no mount.
+  virtual bool IsSealed(const AbsolutePath& path) const = 0;
+
   // Locks one byte of `file`, creating the file if need be, against all other threads and
   // processes. Null when someone else holds it.
   virtual Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,

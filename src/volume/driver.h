@@ -41,6 +41,7 @@ struct VolumePaths {
 struct DriverTraits {
   bool stages = false;
   bool reports_stats = false;
+  bool reports_health = false;
   bool expands = false;
   bool has_multi_writer = false;  // Knows the SINGLE_NODE_*_WRITER modes.
   bool applies_group = false;     // Takes mount_group, so we walk no files.
@@ -93,6 +94,11 @@ class Driver {
                                  const Call& call) = 0;
   virtual Result<VolumeStats> Stats(const VolumeId& volume, const VolumePaths& where,
                                     const Call& call) = 0;
+  // Only for a driver that reports health.
+  virtual Result<VolumeCondition> Health(const VolumeId& /*volume*/, const VolumePaths& /*where*/,
+                                         const Call& /*call*/) {
+    return VolumeCondition();
+  }
   // Grows the filesystem. FAILED_PRECONDITION means that it cannot while the volume is staged.
   virtual Result<void> ExpandFilesystem(const VolumeRequest& request, const VolumePaths& where,
                                         std::int64_t bytes, const Call& call) = 0;

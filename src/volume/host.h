@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/error.h"
@@ -16,9 +17,16 @@ namespace csi_shim {
 
 struct BlockDevice {
   dev_t number = 0;
-  std::uint64_t sequence = 0;  // Tells apart the disks that had one number. Zero if unknown.
+  // Tells apart the disks that had one number. Zero if it is unknown, or no disk is behind it.
+  std::uint64_t sequence = 0;
 
   friend bool operator==(const BlockDevice&, const BlockDevice&) = default;
+};
+
+// A block device as a path shows it.
+struct RawDevice {
+  BlockDevice device;
+  bool read_only = false;
 };
 
 enum class DeviceUse { kFree, kBusy, kUnknown };
@@ -31,13 +39,29 @@ enum class MountState {
   kStacked,  // Mounted more than once, by calls that were never confirmed.
   kBroken,   // Mounted, and answers with errors.
   kHung,     // Mounted, and does not answer.
+  kForeign,  // A stranger's mount lies on top, whether or not the volume's is under it.
 };
 
 inline bool IsMounted(MountState state) { return state >= MountState::kMounted; }
 
-struct MountHealth {
-  MountState state = MountState::kMounted;  // Or kBroken, or kHung.
-  int os_error = 0;                         // Why it is broken.
+// What a look inside a filesystem gave.
+struct ProbeAnswer {
+  bool is_hung = false;
+  int os_error = 0;
+  dev_t device = 0;  // The filesystem's number, or that of the block device which the path is.
+  bool is_deleted = false;
+};
+
+// A process's or the kernel's hold on a file.
+struct OpenFile {
+  pid_t pid = 0;         // Zero for the kernel's.
+  std::string holder;    // Such as "process 12 (sleep)" or "/dev/loop3".
+  std::string_view how;  // Such as "has its working directory there".
+  // For a process's. Of the kernel's only the path is known.
+  dev_t filesystem = 0;
+  int mount_id = 0;
+  std::optional<AbsolutePath> path;
+  std::optional<dev_t> block_device;  // Set if the file is one.
 };
 
 // What we ask of the machine besides its files and its mount table. Thread-safe.
@@ -51,13 +75,24 @@ class Host {
   virtual std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const = 0;
   // Whether a filesystem in any namespace still holds it. One that has vanished is free.
   virtual DeviceUse UseOf(const BlockDevice& device) const = 0;
-  // Whether the block device at or linked from `path` rejects writes. Nothing if there is none.
-  virtual Result<std::optional<bool>> IsReadOnlyDevice(const AbsolutePath& path) const = 0;
+  // The block device at or linked from `path`, if there is one.
+  virtual Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const = 0;
+  // Whether that disk is known to be gone. Its number may be another's by now.
+  virtual bool HasVanished(const BlockDevice& device) const = 0;
+  // What the kernel holds against the disk that has this number now. Empty if nothing.
+  virtual std::string FaultOf(dev_t number) const = 0;
+
+  // Those of every process but ours, and of loop devices, swap and stacked devices. Slow.
+  virtual std::vector<OpenFile> OpenFiles() const = 0;
+  // The mount namespaces of our ancestors that differ from ours. None when we are in the host's.
+  virtual std::vector<NamespaceId> OuterNamespaces() const = 0;
+  // Whether the driver at `endpoint` is known to mount in our namespace.
+  virtual bool SharesOurNamespace(std::string_view endpoint) const = 0;
 
   // These two enter a filesystem, from a child process that is abandoned when it hangs.
 
   // One answer for each mount point. One that stays silent for `call.timeout` is hung.
-  virtual Result<std::vector<MountHealth>> Probe(const std::vector<AbsolutePath>& mount_points,
+  virtual Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                                  const Call& call) const = 0;
   // Gives every file of the mount to `group`, unless its root shows that this was done.
   virtual Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group,

@@ -65,16 +65,24 @@ inline constexpr auto kVolumeOptions = std::to_array<VolumeOption>({
 
 // The same for what each target chooses alone.
 struct TargetOption {
-  bool TargetOptions::* member;
+  std::variant<bool TargetOptions::*, std::optional<bool> TargetOptions::*> member;
   std::string_view key;
-  std::string_view flag;  // It sets the opposite of the default.
+  std::string_view flag;  // One that starts with --no- sets false.
   std::string_view help;
+
+  std::optional<bool> In(const TargetOptions& options) const {
+    return std::visit([&](auto field) { return std::optional<bool>(options.*field); }, member);
+  }
+  void Set(TargetOptions& options, bool value) const {
+    std::visit([&](auto field) { options.*field = value; }, member);
+  }
 };
 
 inline constexpr auto kTargetOptions = std::to_array<TargetOption>({
     {&TargetOptions::read_only, "readOnly", "--read-only", "Use the volume read-only"},
     {&TargetOptions::verify, "verify", "--no-verify",
      "For a driver that publishes without mounting"},
+    {&TargetOptions::seal, "seal", "--seal", "Make writes fail whenever the mount is missing"},
 });
 
 // Calls `visit` with each row and its member of `options`, a std::optional, until one fails.

@@ -48,6 +48,12 @@ Error MisplacedRecord(const Facts& facts) {
       .WithHint("correct the file");
 }
 
+// Promise 5: a stranger's mount is neither taken for the volume nor handed to the driver.
+Error StrangersMount(const AbsolutePath& path) {
+  return Refused("the mount at {} is not the one that the driver made, so it is left alone", path)
+      .WithHint("when nothing uses it, run: umount " + ShellQuoted(path.str()));
+}
+
 // The gRPC codes that say that the driver has done nothing: INVALID_ARGUMENT, NOT_FOUND,
 // ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, OUT_OF_RANGE, UNIMPLEMENTED and
 // UNAUTHENTICATED.
@@ -82,7 +88,9 @@ bool IsInPlace(const Facts& facts, const Goal& goal) {
       attachment.phase == Phase::kAbsent ||
       (attachment.phase == Phase::kDone && (!attachment.is_doubted || attachment.ownership.pinned));
   // A stage that others share is theirs to repair, as long as this target works without it.
-  const bool needs_restage = !IsSound(facts.staging.mount) && goal.may_interrupt_others;
+  const bool needs_restage = !IsSound(facts.staging.mount) &&
+                             facts.staging.mount != MountState::kForeign &&
+                             goal.may_interrupt_others;
   return is_attached && IsStaged(facts) && !needs_restage && facts.target.phase == Phase::kDone &&
          IsSound(facts.target.mount);
 }
@@ -103,8 +111,16 @@ Result<void> CheckTargetIsVacant(const TargetFacts& target) {
     return Refused("something that we have no record of is mounted at {}", target.path)
         .WithHint("choose another path, or unmount that first");
   }
+  if (target.mount == MountState::kForeign) return StrangersMount(target.path);
   if (target.has_content) return ContentInTheWay(target);
   return {};
+}
+
+// Promise 10. A target that was never published gets its seal from the publish.
+bool NeedsSealing(const Facts& facts, const Goal& goal) {
+  const TargetFacts& target = facts.target;
+  return target.phase != Phase::kAbsent && !facts.taken.contains(Step::kSeal) &&
+         (goal.seal.value_or(target.is_sealed) != target.is_sealed || target.is_exposed);
 }
 
 // A failed forward call ends the attempt, after what must not be left as it is.
@@ -124,6 +140,17 @@ Next AfterForwardFailure(const Facts& facts, const Facts::Failure& failure) {
   return failure.error;
 }
 
+// Every record is kept.
+Next UnpublishAllAndUnstage(const Facts& facts) {
+  for (const TargetFacts* user : {&facts.target, &facts.other_user}) {
+    if (!MayHaveActed(user->phase)) continue;
+    if (!user->damage.empty()) return Refused("a record of a target is unreadable");
+    CSI_TRY(CheckTargetIsVacant(*user));
+    return Decision{Step::kUnpublish, user->path};
+  }
+  return Decision{Step::kUnstage, facts.staging.path};
+}
+
 // Unstages a mount that is of no use, keeping its record. Nobody else may lose a mount by that.
 Next ClearStaging(const Facts& facts, const Goal& goal) {
   const StagingFacts& staging = facts.staging;
@@ -133,24 +160,20 @@ Next ClearStaging(const Facts& facts, const Goal& goal) {
                    staging.mount == MountState::kBroken ? "broken" : "stacked")
         .WithHint("unmount its other targets and unstage it, then mount it again");
   }
-  if (!facts.holders) return Decision{Step::kFindHolders};
-  if (facts.holders->reason) return *facts.holders->reason;
-  for (const TargetFacts* user : {&facts.target, &facts.other_user}) {
-    if (!MayHaveActed(user->phase)) continue;
-    if (!user->damage.empty()) return Refused("a record of a target is unreadable");
-    if (user->has_content) return ContentInTheWay(*user);
-    return Decision{Step::kUnpublish, user->path};
-  }
-  return Decision{Step::kUnstage, staging.path};
+  if (!facts.binds) return Decision{Step::kFindBinds};
+  if (facts.binds->reason) return *facts.binds->reason;
+  return UnpublishAllAndUnstage(facts);
 }
 
 // A driver that trusts a marker of its own can answer OK after a reboot and mount nothing.
 // Publishing would then bind the host's disk, so unstage and stage once, then refuse.
-Next InsistOnStagingMount(const Facts& facts) {
+Next InsistOnStagingMount(const Facts& facts, const Goal& goal) {
   const bool is_published = IsMounted(facts.target.mount) || IsMounted(facts.other_user.mount) ||
                             !facts.other_user.damage.empty();
-  if (!is_published && !facts.taken.contains(Step::kUnstage)) {
-    return Decision{Step::kUnstage, facts.staging.path};
+  const bool is_a_commands =
+      goal.is_declared && !goal.may_interrupt_others && MayHaveActed(facts.other_user.phase);
+  if (!is_published && !is_a_commands && !facts.taken.contains(Step::kUnstage)) {
+    return UnpublishAllAndUnstage(facts);
   }
   return Refused(
              "the driver answers OK but no longer mounts anything at {}, so writes would land "
@@ -172,13 +195,15 @@ Next PlanAttach(const Facts& facts, const Goal& goal) {
   if (attachment.phase == Phase::kAbsent || attachment.phase == Phase::kDone) return Decision{};
   // A stage or a publish passes on the attachment's context, which must be this boot's.
   return Refused("its attachment is {}, so its device may be another's by now",
-                 attachment.phase == Phase::kLapsed ? "from an earlier boot" : "not confirmed")
+                 attachment.phase == Phase::kLapsed
+                     ? "from an earlier boot or of a disk that is gone"
+                     : "not confirmed")
       .WithHint("attach it first", To(facts, "attach"));
 }
 
 Next PlanStage(const Facts& facts, const Goal& goal) {
   const StagingFacts& staging = facts.staging;
-  const Decision stage = {Step::kStage, staging.path};
+  Decision stage = {Step::kStage, staging.path};
   // With a driver that does not stage, the step only writes the record that says "in use".
   if (!facts.driver->stages) return staging.phase == Phase::kSkipped ? Decision{} : stage;
   if (!facts.taken.contains(Step::kStage)) {
@@ -188,7 +213,7 @@ Next PlanStage(const Facts& facts, const Goal& goal) {
     return staging.phase == Phase::kDone && is_vouched_for ? Decision{} : stage;
   }
   if (staging.phase == Phase::kUndone) return stage;
-  return staging.mount == MountState::kLost ? InsistOnStagingMount(facts) : Decision{};
+  return staging.mount == MountState::kLost ? InsistOnStagingMount(facts, goal) : Decision{};
 }
 
 Next PlanPublish(const Facts& facts, const Goal& goal) {
@@ -211,6 +236,7 @@ Next PlanGrowth(const Facts& facts) {
 
 // The calls of a stage or a mount, in order.
 Next PlanCalls(const Facts& facts, const Goal& goal) {
+  if (NeedsSealing(facts, goal)) return Decision{Step::kSeal, goal.target};
   if (NeedsClearing(facts.staging.mount) && !facts.taken.contains(Step::kStage)) {
     return ClearStaging(facts, goal);
   }
@@ -228,6 +254,8 @@ Next PlanForward(const Facts& facts, const Goal& goal) {
   const bool is_hung =
       facts.staging.mount == MountState::kHung || facts.target.mount == MountState::kHung;
   if (goal.is_declared && !facts.driver) {
+    // The driver may be down for long, and the target must not wait for it unsealed.
+    if (NeedsSealing(facts, goal)) return Decision{Step::kSeal, goal.target};
     // Slow is not dead: a hung mount is only reported.
     if (is_hung) return Decision{Step::kWait};
     if (IsInPlace(facts, goal)) return Decision{};
@@ -242,6 +270,7 @@ Next PlanForward(const Facts& facts, const Goal& goal) {
 
   if (facts.staging.misplaced) return MisplacedRecord(facts);
   CSI_TRY(CheckTargetIsVacant(facts.target));
+  if (facts.staging.mount == MountState::kForeign) return StrangersMount(facts.staging.path);
   if (!facts.is_probed) return Decision{Step::kProbe};
   if (is_hung) {
     return Retry("the filesystem at {} does not answer",
@@ -249,7 +278,7 @@ Next PlanForward(const Facts& facts, const Goal& goal) {
         .WithHint("bring its server back, or unmount the volume");
   }
   // Promise 1: the records come before any call. A request that is refused leaves none.
-  const Decision next = CSI_TRY(PlanCalls(facts, goal));
+  Decision next = CSI_TRY(PlanCalls(facts, goal));
   if (IsQuestion(next.step) || facts.taken.contains(Step::kRecordRequest)) return next;
   return Decision{Step::kRecordRequest};
 }
@@ -262,7 +291,11 @@ Next ForceOrGiveUp(const Facts& facts, const Goal& goal, const Error& obstacle, 
   if (!goal.force) return obstacle;
   if (drop.step != Step::kRemoveAttachment) {
     if (!facts.unmounted_everywhere) return Decision{Step::kSearchNamespaces, drop.path};
-    CSI_TRY(*facts.unmounted_everywhere);
+    if (!*facts.unmounted_everywhere) {
+      Error refusal = facts.unmounted_everywhere->error();
+      refusal.message += "; " + obstacle.message;
+      return refusal;
+    }
   }
   drop.note = "dropped a record that the driver did not confirm: " + obstacle.message;
   return drop;
@@ -275,8 +308,9 @@ std::optional<Error> FailureOf(const Facts& facts, Step step) {
 
 Next PlanUnpublish(const Facts& facts, const Goal& goal) {
   const TargetFacts& target = facts.target;
-  const Decision release = {Step::kReleaseTarget, target.path};
+  Decision release = {Step::kReleaseTarget, target.path};
   if (!MayHaveActed(target.phase)) return release;
+  if (target.mount == MountState::kForeign) return StrangersMount(target.path);
   std::optional<Error> obstacle = FailureOf(facts, Step::kUnpublish);
   if (!target.damage.empty() && !goal.force) {
     obstacle = Refused("its record is unreadable: {}", target.damage)
@@ -308,6 +342,7 @@ Next PlanUnstage(const Facts& facts, const Goal& goal) {
   const StagingFacts& staging = facts.staging;
   if (staging.phase == Phase::kAbsent) return PlanUnstageWithoutRecord(facts);
   if (staging.misplaced) return MisplacedRecord(facts);
+  if (staging.mount == MountState::kForeign) return StrangersMount(staging.path);
 
   Decision next = {MayHaveActed(staging.phase) ? Step::kUnstage : Step::kRemoveStaging,
                    staging.path};
@@ -320,13 +355,11 @@ Next PlanUnstage(const Facts& facts, const Goal& goal) {
     next = CSI_TRY(ForceOrGiveUp(facts, goal, *obstacle, {Step::kRemoveStaging, staging.path}));
   }
   // Promise 3: someone's bind mount holds the call, and a busy device holds the record.
-  if (next.step == Step::kRemoveStaging ||
-      (next.step == Step::kUnstage && IsMounted(staging.mount))) {
-    if (!facts.holders) return Decision{Step::kFindHolders};
-    if (facts.holders->reason && (facts.holders->is_certain || !goal.force)) {
-      return *facts.holders->reason;
-    }
-  }
+  if (IsQuestion(next.step)) return next;
+  const bool is_call = next.step == Step::kUnstage;
+  const auto& holders = is_call ? facts.binds : facts.holders;
+  if (!holders) return Decision{is_call ? Step::kFindBinds : Step::kFindHolders};
+  if (holders->reason && (holders->is_certain || !goal.force)) return *holders->reason;
   return next;
 }
 
@@ -420,16 +453,37 @@ Next PlanReverse(const Facts& facts, const Goal& goal) {
 }  // namespace
 
 std::string_view NameOf(Step step) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"attach", "stage", "publish", "unpublish", "unstage", "detach", "grow", "record the request",
-       "release the target", "remove the staging record", "remove the attachment record",
-       "forget the target", "ask the driver", "probe", "find holders", "search namespaces", "done",
-       "wait"});
+  constexpr auto kNames = std::to_array<std::string_view>({"attach",
+                                                           "stage",
+                                                           "publish",
+                                                           "unpublish",
+                                                           "unstage",
+                                                           "detach",
+                                                           "grow",
+                                                           "record the request",
+                                                           "seal",
+                                                           "release the target",
+                                                           "remove the staging record",
+                                                           "remove the attachment record",
+                                                           "forget the target",
+                                                           "ask the driver",
+                                                           "probe",
+                                                           "compare views",
+                                                           "find binds",
+                                                           "find holders",
+                                                           "search namespaces",
+                                                           "done",
+                                                           "wait"});
   return kNames.at(static_cast<std::size_t>(step));
 }
 
 Result<Decision> NextStep(const Facts& facts, const Goal& goal) {
-  return goal.IsForward() ? PlanForward(facts, goal) : PlanReverse(facts, goal);
+  Next next = goal.IsForward() ? PlanForward(facts, goal) : PlanReverse(facts, goal);
+  if (!next || next->step >= Step::kAskDriver || !facts.is_confirmed_elsewhere) return next;
+  // That we cannot see a mount does not show that it is gone.
+  if (!facts.same_view) return Decision{Step::kCompareViews};
+  CSI_TRY(*facts.same_view);
+  return next;
 }
 
 Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mounted) {

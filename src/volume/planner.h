@@ -22,8 +22,9 @@ enum class Step {
   kDetach,
   kGrow,  // NodeExpandVolume, for an expansion that had to wait for a stage.
 
-  // Changes to records alone.
+  // Changes to records and mount points alone.
   kRecordRequest,
+  kSeal,  // Or unseal, as the goal says.
   kReleaseTarget,
   kRemoveStaging,
   kRemoveAttachment,
@@ -32,6 +33,8 @@ enum class Step {
   // Questions. Each costs too much to ask unless its answer is needed.
   kAskDriver,
   kProbe,
+  kCompareViews,
+  kFindBinds,
   kFindHolders,
   kSearchNamespaces,
 
@@ -66,6 +69,7 @@ struct Goal {
   AbsolutePath target;  // For the four that have one.
   std::string owner{kManualOwner};
   bool read_only = false;
+  std::optional<bool> seal;  // Unset leaves a target as it is.
   // In a teardown: drop a record that the driver will not confirm, if nothing is mounted.
   bool force = false;
 
@@ -111,11 +115,13 @@ struct TargetFacts {
   bool has_content = false;  // Unmounted, with files that are not the driver's.
   bool is_claimed = false;   // The path is this volume's, whether or not it has a record.
   bool is_withdrawn = false;
+  bool is_sealed = false;   // According to its record.
+  bool is_exposed = false;  // Sealed, yet with neither a mount nor the seal in place.
   // The driver has just answered OK to a publish, and the kernel belies it.
   bool is_rejected = false;
 };
 
-// What keeps a staged filesystem or its device in use, although no record says so.
+// What keeps a filesystem or a device in use, although no record says so.
 struct Holders {
   std::optional<Error> reason;
   bool is_certain = true;  // False if the kernel could not be asked.
@@ -134,6 +140,9 @@ struct Facts {
   // attempt has not unpublished.
   std::optional<AbsolutePath> released_target;
 
+  // Another mount namespace than ours may be the one that has the volume's mounts.
+  bool is_confirmed_elsewhere = false;
+
   // The answers to the questions. Unset until asked.
   struct Capabilities {
     bool attaches = false;
@@ -141,7 +150,9 @@ struct Facts {
   };
   std::optional<Capabilities> driver;
   bool is_probed = false;
-  std::optional<Holders> holders;
+  std::optional<Result<void>> same_view;
+  std::optional<Holders> binds;    // Mounts that someone else made of the volume.
+  std::optional<Holders> holders;  // Whatever has its block devices, once our mounts are gone.
   std::optional<Result<void>> unmounted_everywhere;
 
   // What this attempt has done so far.

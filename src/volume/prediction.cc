@@ -31,12 +31,13 @@ void Predict(Facts& facts, const Decision& decision) {
       facts.target.mount = MountState::kMounted;
       return;
     case Step::kUnpublish:
+      facts.holders.emplace();
       return PredictUnpublish(facts, decision.path);
     case Step::kUnstage:
       facts.staging.phase = Phase::kUndone;
       facts.staging.mount = MountState::kBare;
       facts.staging.has_gone_read_only = false;
-      facts.holders.emplace();
+      facts.holders.emplace();  // Our own mounts are still there, and would be all that it finds.
       return;
     case Step::kDetach:
       facts.attachment.phase = Phase::kUndone;

@@ -67,6 +67,22 @@ const StagingMount* VolumeState::ConfirmedMount() const {
   return mount.shape == StagingShape::kNothing ? nullptr : &mount;
 }
 
+const MountIdentity* VolumeState::IdentityAt(const AbsolutePath& path) const {
+  if (path == staging_path) return staging_identity ? &*staging_identity : nullptr;
+  const Target* user = FindUser(path);
+  return user != nullptr && user->identity ? &*user->identity : nullptr;
+}
+
+std::vector<SoleDevice> VolumeState::SoleDevices(std::string_view boot_id) const {
+  if (!own.record) return {};
+  std::vector<SoleDevice> devices = own.record->target_devices;
+  if (const StagingMount* mount = ConfirmedMount(); mount != nullptr && mount->sole_device) {
+    devices.push_back({mount->boot_id, *mount->sole_device, mount->device});
+  }
+  std::erase_if(devices, [&](const SoleDevice& sole) { return sole.boot_id != boot_id; });
+  return devices;
+}
+
 const Settings* VolumeState::CurrentSettings() const {
   if (own.record && (staging.Exists() || !targets.empty())) return &own.record->settings;
   if (attachment.record) return &attachment.record->settings;

@@ -23,7 +23,7 @@ enum class Phase {
   kUndone,   // The reverse call is confirmed. On the disk it stays uncertain until the record goes.
   kSkipped,  // Recorded with no call, since the driver had no such step at the time.
   kUncertain,  // The driver may or may not have acted.
-  kLapsed,     // Confirmed, but in an earlier boot.
+  kLapsed,     // Confirmed, but in an earlier boot, or for a disk that has gone since.
   kDone,
 };
 
@@ -54,6 +54,31 @@ struct StagingMount {
   friend bool operator==(const StagingMount&, const StagingMount&) = default;
 };
 
+// What a path showed when the driver confirmed it. "Something is mounted" proves little.
+struct MountIdentity {
+  std::string boot_id;
+  NamespaceId seen_from = 0;
+  dev_t filesystem = 0;
+  AbsolutePath root;   // Which directory or device file of it.
+  std::string origin;  // A digest of its type and source, which can hold a credential.
+  std::optional<BlockDevice> device;  // Set for a whole filesystem on one, and for a raw device.
+  bool is_raw = false;
+  bool read_only = false;
+  bool shows_staging = false;  // A target that was bound from the staging mount.
+
+  friend bool operator==(const MountIdentity&, const MountIdentity&) = default;
+};
+
+// A block device that the volume alone had. The volume is in use until nobody holds it.
+struct SoleDevice {
+  std::string boot_id;
+  BlockDevice device;
+  dev_t filesystem = 0;  // Its own, or for a raw device the one that has its device file.
+  std::optional<AbsolutePath> raw_file;  // That file, within that filesystem.
+
+  friend bool operator==(const SoleDevice&, const SoleDevice&) = default;
+};
+
 // Who took a step. One that was asked for by name is pinned: no unmount undoes it.
 struct Ownership {
   std::string owner{kManualOwner};
@@ -66,6 +91,7 @@ struct VolumeRecord {
   Settings settings;
   Ownership ownership;
   std::optional<StagingMount> staging_mount;  // Unset if the driver did not stage.
+  std::vector<SoleDevice> target_devices;     // Those that only a publish showed.
 
   friend bool operator==(const VolumeRecord&, const VolumeRecord&) = default;
 };
@@ -134,7 +160,10 @@ struct Target : Stored<TargetRecord> {
   Phase phase = Phase::kUncertain;
   // Unpublished, and kept only so that a repeated unmount can finish. It counts as no user.
   bool released = false;
-  std::optional<PodUse> pod;  // Set when the record is a kubelet's, and we have none.
+  std::optional<PodUse> pod;              // Set when the record is a kubelet's, and we have none.
+  std::optional<MountIdentity> identity;  // With none, any mount there passes for the volume's.
+
+  bool IsSealed() const { return record && record->options.seal == true; }
 
   // Unset for a target of ours whose record is damaged.
   std::optional<AbsolutePath> Path() const;
@@ -157,6 +186,7 @@ struct VolumeState {
 
   Stored<VolumeId> staging;  // vol_data.json
   Phase stage = Phase::kAbsent;
+  std::optional<MountIdentity> staging_identity;  // As a target's.
   Stored<AttachmentRecord> attachment;
   Phase attach = Phase::kAbsent;
   std::vector<Target> targets;
@@ -188,6 +218,10 @@ struct VolumeState {
   }
   // What the driver's stage mounted. Null if it mounted nothing, or has never been confirmed.
   const StagingMount* ConfirmedMount() const;
+  // What the driver confirmed at the staging path or at a target. Null if nothing says.
+  const MountIdentity* IdentityAt(const AbsolutePath& path) const;
+  // Those of its stage and of its targets, in that boot.
+  std::vector<SoleDevice> SoleDevices(std::string_view boot_id) const;
 
   // The most recent settings that still bind, if any.
   const Settings* CurrentSettings() const;

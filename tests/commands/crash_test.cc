@@ -90,12 +90,12 @@ TEST_F(AfterReboot, ADriverThatTrustsItsMarkerGetsNoPublishUntilItReallyStages) 
 
   driver().Always(kStage, SucceedWithoutActing());
   EXPECT_THAT(Mount("vol", "a"), ExitsSaying(3, "host's own disk"));
-  EXPECT_THAT(NewChanges(), ElementsAre(kAttach, kStage, kUnstage, kStage));
+  EXPECT_THAT(NewChanges(), ElementsAre(kAttach, kStage, kUnpublish, kUnstage, kStage));
 
   driver().ClearScripts();
   driver().Next(kStage, SucceedWithoutActing());
   EXPECT_THAT(Mount("vol", "a"), Exits(0));
-  EXPECT_THAT(NewChanges(), ElementsAre(kStage, kUnstage, kStage, kPublish));
+  EXPECT_THAT(NewChanges(), ElementsAre(kStage, kUnpublish, kUnstage, kStage, kPublish));
   EXPECT_EQ(VolumeAt(Target("a")), "vol");
 }
 

@@ -47,7 +47,7 @@ TEST_F(DeadMount, MoreThatHangThanThereAreProbesHideNoOtherMount) {
 
   MountProber prober;
   const auto health = Must(prober.Probe(paths, {.timeout = std::chrono::seconds(1)}));
-  EXPECT_EQ(health.front().state, MountState::kHung);
+  EXPECT_TRUE(health.front().is_hung);
   const std::string children =
       ReadText(AbsolutePath() / fmt::format("proc/self/task/{}/children", gettid()));
   // Two are the servers, and one is for a batch that finds no room.
@@ -55,8 +55,8 @@ TEST_F(DeadMount, MoreThatHangThanThereAreProbesHideNoOtherMount) {
 
   hanging.Recover();
   EXPECT_TRUE(Eventually([&] {
-    return Must(prober.Probe(paths, {.timeout = std::chrono::seconds(1)})).back().state ==
-           MountState::kBroken;
+    return Must(prober.Probe(paths, {.timeout = std::chrono::seconds(1)})).back().os_error ==
+           ENOTCONN;
   }));
 }
 
@@ -78,7 +78,7 @@ TEST_F(DeadMount, OneThatHangsGetsNoNewUserAndCanBeGivenBack) {
   NewChanges();
   filesystem.Hang();
 
-  EXPECT_THAT(Mount("vol", "b"), ExitsSaying(4, "does not answer"));
+  EXPECT_THAT(Mount("vol", "b", {"--timeout", "3s"}), ExitsSaying(4, "does not answer"));
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_THAT(NewChanges(), ElementsAre(kUnpublish, kUnstage, kDetach));
   EXPECT_THAT(VolumesInUse(), IsEmpty());

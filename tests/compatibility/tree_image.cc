@@ -69,6 +69,15 @@ nlohmann::json DescribeLoop(const std::string& device, const AbsolutePath& top) 
 void Renumber(const nlohmann::json& image, const AbsolutePath& top, const nlohmann::json& then,
               const nlohmann::json& now) {
   for (const auto& [name, file] : image.at("files").items()) {
+    if (const std::string link = file.value("link", "");
+        name.ends_with(".mount") && then.contains("number")) {
+      const auto numbers = [](const nlohmann::json& loop) {
+        return fmt::format(" {0} {0} {1} ", loop.at("number").dump(), loop.at("sequence").dump());
+      };
+      std::filesystem::remove((top / name).str());
+      std::filesystem::create_symlink(ReplaceAll(link, numbers(then), numbers(now)),
+                                      (top / name).str());
+    }
     if (!file.contains("text") || !name.ends_with(".json")) continue;
     std::string text = ReadText(top / name);
     for (const auto& [key, value] : then.items()) {
@@ -145,6 +154,7 @@ void RestoreMounts(const nlohmann::json& image, const AbsolutePath& top) {
   std::string device;
   if (image.contains("loop")) {
     const std::string file = (top / image["loop"].value("file", "")).str();
+    AwaitTurnAtLoopNumbers();
     device = Trim(RunToEnd({"losetup", "--find", "--show", file}).out);
     Renumber(image, top, image["loop"], DescribeLoop(device, top));
   }

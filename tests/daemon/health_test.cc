@@ -85,7 +85,9 @@ TEST_F(Health, ALostTargetIsReportedAndPublishedAgainAlone) {
 }
 
 TEST_F(Health, ContentInALostTargetIsNeitherHiddenNorDeleted) {
-  ApplyAndWait({Want("v", "a")});
+  DesiredMount unsealed = Want("v", "a");
+  unsealed.request.target_options.seal = false;
+  ApplyAndWait({unsealed});
   daemon().Signal(SIGSTOP);
   Unmount(Target("a"));
   WriteText(Target("a") / "orphan", "written to the host's disk");

@@ -1,4 +1,5 @@
-csi_shim_test_library(test_fakes test_support csi_shim_csi csi_shim_registration_protocol)
+csi_shim_test_library(test_fakes test_support csi_shim_csi csi_shim_loop_driver
+  csi_shim_registration_protocol)
 # gRPC is slow to compile, so keep it apart from files that change often.
 set_source_files_properties(driver_services.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -15,12 +15,26 @@ Reply Stopped() { return {Code::kUnavailable, "the driver is stopping"}; }
 }  // namespace
 
 void PrintTo(Rpc rpc, std::ostream* out) {
-  constexpr auto kNames = std::to_array(
-      {"CreateVolume", "DeleteVolume", "ControllerPublishVolume", "ControllerUnpublishVolume",
-       "NodeStageVolume", "NodeUnstageVolume", "NodePublishVolume", "NodeUnpublishVolume",
-       "ControllerExpandVolume", "NodeExpandVolume", "NodeGetVolumeStats", "ListVolumes",
-       "ControllerGetVolume", "GetPluginInfo", "GetPluginCapabilities", "Probe",
-       "NodeGetCapabilities", "ControllerGetCapabilities", "NodeGetInfo"});
+  constexpr auto kNames = std::to_array({"CreateVolume",
+                                         "DeleteVolume",
+                                         "ControllerPublishVolume",
+                                         "ControllerUnpublishVolume",
+                                         "NodeStageVolume",
+                                         "NodeUnstageVolume",
+                                         "NodePublishVolume",
+                                         "NodeUnpublishVolume",
+                                         "ControllerExpandVolume",
+                                         "NodeExpandVolume",
+                                         "NodeGetVolumeStats",
+                                         "NodeGetVolumeHealth",
+                                         "ListVolumes",
+                                         "ControllerGetVolume",
+                                         "GetPluginInfo",
+                                         "GetPluginCapabilities",
+                                         "Probe",
+                                         "NodeGetCapabilities",
+                                         "ControllerGetCapabilities",
+                                         "NodeGetInfo"});
   *out << kNames.at(static_cast<std::size_t>(rpc));
 }
 

@@ -26,6 +26,7 @@ enum class Rpc {
   kNodeExpand,
   // Those that only ask.
   kStats,
+  kHealth,
   kListVolumes,
   kGetVolume,
   kPluginInfo,

@@ -110,6 +110,7 @@ class NodeService final : public v1::Node::Service {
   SCRIPTED(NodeUnpublishVolume, kUnpublish, {})
   SCRIPTED(NodeExpandVolume, kNodeExpand, {})
   SCRIPTED(NodeGetVolumeStats, kStats, Measure(*reply))
+  SCRIPTED(NodeGetVolumeHealth, kHealth, Diagnose(*reply))
   SCRIPTED(NodeGetCapabilities, kNodeCapabilities, ListCapabilities(*reply))
   SCRIPTED(NodeGetInfo, kNodeInfo, Introduce(*reply))
 
@@ -124,6 +125,13 @@ class NodeService final : public v1::Node::Service {
     reply.mutable_volume_condition()->set_message(setup_.ailment);
   }
 
+  void Diagnose(v1::NodeGetVolumeHealthResponse& reply) const {
+    if (setup_.ailment.empty()) return;
+    v1::VolumeHealth::Entry* entry = reply.mutable_volume_health()->add_health_statuses();
+    entry->set_status(v1::VolumeHealth::Entry::DEGRADED);
+    entry->set_message(setup_.ailment);
+  }
+
   void ListCapabilities(v1::NodeGetCapabilitiesResponse& reply) const {
     using Type = v1::NodeServiceCapability::RPC;
     const auto add = [&](bool has, Type::Type type) {
@@ -131,7 +139,8 @@ class NodeService final : public v1::Node::Service {
     };
     add(setup_.stages, Type::STAGE_UNSTAGE_VOLUME);
     add(setup_.reports_stats, Type::GET_VOLUME_STATS);
-    add(setup_.reports_stats, Type::VOLUME_CONDITION);
+    add(setup_.reports_stats && !setup_.has_health_call, Type::VOLUME_CONDITION);
+    add(setup_.has_health_call, Type::GET_VOLUME_HEALTH);
     add(setup_.expands, Type::EXPAND_VOLUME);
     add(setup_.has_multi_writer, Type::SINGLE_NODE_MULTI_WRITER);
     add(setup_.applies_group, Type::VOLUME_MOUNT_GROUP);

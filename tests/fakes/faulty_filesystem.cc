@@ -27,6 +27,8 @@ FaultyFilesystem::FaultyFilesystem(const AbsolutePath& mount_point)
 
 void FaultyFilesystem::Hang() const { FailWith(-1); }
 
+void FaultyFilesystem::HangOnStatfsAlone() const { FailWith(-2); }
+
 void FaultyFilesystem::FailWith(int os_error) const {
   if (pwrite(fault_.get(), &os_error, sizeof os_error, 0) != sizeof os_error) {
     throw std::runtime_error("cannot reach the FUSE server");

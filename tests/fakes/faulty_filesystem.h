@@ -14,6 +14,7 @@ class FaultyFilesystem {
   explicit FaultyFilesystem(const AbsolutePath& mount_point);
 
   void Hang() const;
+  void HangOnStatfsAlone() const;
   // Every request fails with this errno, such as ESTALE.
   void FailWith(int os_error) const;
   // Also answers the requests that hang.
@@ -22,7 +23,7 @@ class FaultyFilesystem {
   void Die();
 
  private:
-  UniqueFd fault_;  // A memory file that holds an int: 0, an errno, or -1 to hang.
+  UniqueFd fault_;  // A memory file that holds an int: 0, an errno, -1 to hang, -2 in statfs.
   Background server_;
 };
 

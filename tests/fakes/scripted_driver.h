@@ -28,6 +28,7 @@ struct DriverSetup {
   bool has_node = true;
   bool stages = true;
   bool reports_stats = true;
+  bool has_health_call = false;  // In place of the condition in the stats.
   bool expands = true;
   bool has_multi_writer = false;
   bool applies_group = false;

@@ -32,7 +32,8 @@ Words ShimTest::OnDriver(const Words& words) {
 }
 
 ProgramResult ShimTest::RunAdvice(const ProgramResult& failure) {
-  const std::size_t start = failure.err.rfind(": csi-shim ");
+  std::size_t start = failure.err.rfind(": csi-shim ");
+  if (start == std::string::npos) start = failure.err.rfind(": umount ");
   if (start == std::string::npos) throw std::runtime_error("no advice in: " + failure.err);
   return RunToEnd({"sh", "-c", R"(PATH="${0%/*}:$PATH"; eval "$1")", BuiltProgram("csi-shim"),
                    failure.err.substr(start + 2)});

@@ -137,6 +137,7 @@ TEST_F(LoopBacking, UnpublishesABlockDeviceThatHasVanished) {
   driver.Use(RawBlock());
   driver.BringUp("v");
   Must(driver.Publish("v", target));
+  AwaitTurnAtLoopNumbers();
   ASSERT_EQ(ioctl(UniqueFd(open(target.c_str(), O_RDONLY)).get(), LOOP_CLR_FD), 0);
   ASSERT_TRUE(Eventually([&] { return sandbox.LoopDevices().empty(); }));
   Must(driver.Unpublish("v", target));

@@ -55,6 +55,7 @@ bool IsInUse(const SimMachine& machine, const SimVolume& volume) {
 
 void CheckTargetIsFair(const SimMachine& machine, const SimCall& call, const SimVolume& volume) {
   const auto mount = machine.kernel.MountAt(call.path);
+  if (mount && mount->root == machine.StagingOf(call.handle)) return;
   if (mount ? mount->device == volume.device : Must(machine.disk.List(call.path)).empty()) return;
   throw BrokenPromise(4, fmt::format("{} of {} was sent for {}, which holds another's data",
                                      NameOf(call.step), call.handle, call.path));
@@ -76,7 +77,8 @@ void CheckCall(SimMachine& machine, const SimCall& call) {
     case Step::kPublish:
       RequireStagingRecord(machine, call.handle);
       RequireTargetRecord(machine, call.handle, call.path);
-      if (machine.driver.stages && !machine.kernel.MountAt(staging)) {
+      if (machine.driver.stages && !machine.kernel.MountAt(staging) &&
+          !volume.has_feigned_a_stage) {
         throw BrokenPromise(5, fmt::format("publishing {} binds the host's disk", call.handle));
       }
       return CheckTargetIsFair(machine, call, volume);

@@ -100,7 +100,8 @@ void SimDisk::PutFile(const AbsolutePath& path, std::string_view content) {
 }
 
 void SimDisk::Erase(const AbsolutePath& path) {
-  if (const auto inode = Find(path); inode && inode->entries.empty()) ChangeDurably(path, nullptr);
+  if (const auto inode = Find(path); inode && inode->entries.empty() && !inode->is_sealed)
+    ChangeDurably(path, nullptr);
 }
 
 Result<FileKind> SimDisk::KindOf(const AbsolutePath& path) const {
@@ -197,6 +198,7 @@ Result<void> SimDisk::RemoveEmptyDirectory(const AbsolutePath& path) {
   if (!inode) return {};
   if (inode->kind != FileKind::kDirectory) return OsError("removing", path.str(), ENOTDIR);
   if (mount_at(path) != 0) return OsError("removing", path.str(), EBUSY);
+  if (inode->is_sealed) return OsError("removing", path.str(), EPERM);
   if (!inode->entries.empty()) return OsError("removing", path.str(), ENOTEMPTY);
   Change(path.Parent(), {{std::string(path.Name()), nullptr}});
   return {};
@@ -211,6 +213,17 @@ Result<void> SimDisk::Sync(const AbsolutePath& path) {
   inode->synced_entries = inode->entries;
   inode->unsynced_changes.clear();
   return {};
+}
+
+Result<void> SimDisk::SetSealed(const AbsolutePath& path, bool sealed) {
+  before_change();
+  if (const auto inode = Find(path)) inode->is_sealed = sealed && inode->entries.empty();
+  return {};
+}
+
+bool SimDisk::IsSealed(const AbsolutePath& path) const {
+  const auto inode = Find(path);
+  return inode && inode->is_sealed;
 }
 
 std::unique_ptr<FileLock> SimDisk::TryLock(const std::string& name) {

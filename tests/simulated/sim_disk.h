@@ -36,7 +36,7 @@ class SimDisk final : public Disk {
   // For others than the program. They are durable at once, and work when the disk is full.
   void PutDirectory(const AbsolutePath& path);
   void PutFile(const AbsolutePath& path, std::string_view content);
-  // Leaves a directory that has entries.
+  // Leaves a directory that has entries, or is sealed.
   void Erase(const AbsolutePath& path);
 
   Result<FileKind> KindOf(const AbsolutePath& path) const override;
@@ -52,6 +52,8 @@ class SimDisk final : public Disk {
   Result<void> Unlink(const AbsolutePath& path) override;
   Result<void> RemoveEmptyDirectory(const AbsolutePath& path) override;
   Result<void> Sync(const AbsolutePath& path) override;
+  Result<void> SetSealed(const AbsolutePath& path, bool sealed) override;
+  bool IsSealed(const AbsolutePath& path) const override;
   Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
                                                 std::int64_t offset) override;
   Result<std::unique_ptr<FileLock>> TryLockDirectory(const AbsolutePath& directory) override;
@@ -65,6 +67,7 @@ class SimDisk final : public Disk {
     FileKind kind = FileKind::kDirectory;
     std::string content;
     bool content_is_synced = true;
+    bool is_sealed = false;
     Entries entries;
     Entries synced_entries;
     std::vector<Entries> unsynced_changes;

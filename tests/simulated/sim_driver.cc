@@ -48,7 +48,8 @@ Result<void> SimDriver::Answer(const SimCall& call, const std::function<void(Sim
   journal_.push_back(call);
   Fault fault = on_call(call);
   // What a driver keeps in its own books, no caller can check. A lie is one about a mount.
-  const bool is_about_a_mount = call.step == Step::kPublish || kernel_.MountAt(call.path);
+  const bool is_about_a_mount =
+      call.step == Step::kStage || call.step == Step::kPublish || kernel_.MountAt(call.path);
   if (fault == Fault::kFalseOk && !is_about_a_mount) fault = Fault::kNone;
   SimVolume& state = volume(call.handle);
   if (state.late_step) return Retry("ABORTED");
@@ -61,6 +62,7 @@ Result<void> SimDriver::Answer(const SimCall& call, const std::function<void(Sim
   } else if (fault == Fault::kNone || fault == Fault::kActsAndFails || fault == Fault::kLostReply) {
     effect(state);
   }
+  if (call.step == Step::kStage && fault == Fault::kFalseOk) state.has_feigned_a_stage = true;
   before_reply();
   if (fault == Fault::kNone || fault == Fault::kFalseOk) return {};
   if (fault == Fault::kRefusal) return TurnedDown("FAILED_PRECONDITION");
@@ -74,6 +76,7 @@ Result<void> SimDriver::Stage(const VolumeRequest& request, const AbsolutePath& 
                               const Call& /*call*/) {
   return Answer({Step::kStage, request.volume.handle, staging}, [this, staging](SimVolume& state) {
     state.staged = true;
+    state.has_feigned_a_stage = false;
     if (!kernel_.MountAt(staging)) kernel_.Mount(state.device, staging, /*read_only=*/false);
   });
 }
@@ -89,20 +92,29 @@ Result<void> SimDriver::Unstage(const VolumeId& id, const AbsolutePath& staging,
 Result<void> SimDriver::Publish(const VolumeRequest& request, const VolumePaths& target,
                                 const Call& /*call*/) {
   return Answer({Step::kPublish, request.volume.handle, target.path},
-                [this, path = target.path, read_only = request.read_only](SimVolume& state) {
+                [this, path = target.path, staging = target.staging,
+                 read_only = request.read_only](SimVolume& state) {
                   state.targets.insert(path);
                   disk_.PutDirectory(path);
-                  if (!kernel_.MountAt(path)) kernel_.Mount(state.device, path, read_only);
+                  if (kernel_.MountAt(path)) return;
+                  const bool is_bare =
+                      staging && !kernel_.MountAt(*staging) && state.has_feigned_a_stage;
+                  kernel_.Mount(is_bare ? kHostDisk : state.device, path, read_only,
+                                is_bare ? *staging : AbsolutePath());
                 });
 }
 
 Result<void> SimDriver::Unpublish(const VolumeId& id, const AbsolutePath& target,
                                   const Call& /*call*/) {
-  return Answer({Step::kUnpublish, id.handle, target}, [this, target](SimVolume& state) {
+  CSI_TRY(Answer({Step::kUnpublish, id.handle, target}, [this, target](SimVolume& state) {
     state.targets.erase(target);
     kernel_.Unmount(target);
     if (!kernel_.MountAt(target)) disk_.Erase(target);
-  });
+  }));
+  // As Kubernetes' mount-utils does.
+  const bool is_stuck = !kernel_.MountAt(target) && disk_.IsSealed(target);
+  if (is_stuck) return Error{.message = "remove: operation not permitted", .grpc_status = 13};
+  return {};
 }
 
 Result<VolumeStats> SimDriver::Stats(const VolumeId&, const VolumePaths&, const Call&) {

@@ -35,10 +35,14 @@ struct SimCall {
 };
 
 // What the driver knows to be true of a volume.
+inline constexpr dev_t kHostDisk = 1;
+
 struct SimVolume {
   dev_t device = 0;
   bool attached = false;
-  bool staged = false;             // Until an unstage. A reboot does not clear it.
+  bool staged = false;  // Until an unstage. A reboot does not clear it.
+  // That looks like a driver that mounts nothing there, until a publish binds the host's disk.
+  bool has_feigned_a_stage = false;
   std::set<AbsolutePath> targets;  // Likewise, until an unpublish.
   std::optional<Step> late_step;
   std::function<void()> late_effect;

@@ -4,9 +4,14 @@
 
 namespace csi_shim::test {
 
-void SimKernel::Mount(dev_t device, const AbsolutePath& path, bool read_only) {
-  mounts_.push_back(
-      {.id = ++last_id_, .device = device, .mount_point = path, .read_only = read_only});
+void SimKernel::Mount(dev_t device, const AbsolutePath& path, bool read_only,
+                      const AbsolutePath& root) {
+  mounts_.push_back({.id = ++last_id_,
+                     .parent_id = MountAt(path).value_or(MountEntry()).id,
+                     .device = device,
+                     .root = root,
+                     .mount_point = path,
+                     .read_only = read_only});
 }
 
 void SimKernel::Unmount(const AbsolutePath& path) {
@@ -61,9 +66,16 @@ Result<std::shared_ptr<const MountList>> SimKernel::All() const {
   return std::make_shared<const MountList>(mounts_);
 }
 
-Result<std::vector<MountNamespace>> SimKernel::OtherNamespaces() const {
+Result<std::optional<MountEntry>> SimKernel::ParentOf(const MountEntry& mount) const {
   CSI_TRY(OpenTable());
-  MountNamespace container = {.pid = 4242, .command = "container"};
+  const auto parent = std::ranges::find(mounts_, mount.parent_id, &MountEntry::id);
+  return parent == mounts_.end() ? std::nullopt : std::optional(*parent);
+}
+
+Result<std::vector<MountNamespace>> SimKernel::OtherNamespaces(
+    std::optional<NamespaceId> /*only*/) const {
+  CSI_TRY(OpenTable());
+  MountNamespace container = {.id = 2, .pid = 4242, .command = "container"};
   for (const dev_t device : held_elsewhere) {
     container.mounts.push_back({.device = device, .mount_point = AbsolutePath() / "data"});
   }
@@ -80,18 +92,12 @@ DeviceUse SimKernel::UseOf(const BlockDevice& device) const {
   return IsBusy(device.number) && !calls_every_device_free ? DeviceUse::kBusy : DeviceUse::kFree;
 }
 
-Result<std::optional<bool>> SimKernel::IsReadOnlyDevice(const AbsolutePath& /*path*/) const {
-  return std::nullopt;  // No path here is a device file.
-}
-
-Result<std::vector<MountHealth>> SimKernel::Probe(const std::vector<AbsolutePath>& mount_points,
+Result<std::vector<ProbeAnswer>> SimKernel::Probe(const std::vector<AbsolutePath>& mount_points,
                                                   const Call& /*call*/) const {
-  std::vector<MountHealth> answers;
+  std::vector<ProbeAnswer> answers;
   for (const AbsolutePath& path : mount_points) {
     const dev_t device = MountAt(path).value_or(MountEntry()).device;
-    MountHealth& health = answers.emplace_back();
-    if (broken.contains(device)) health = {MountState::kBroken, ENOTCONN};
-    if (hung.contains(device)) health = {MountState::kHung};
+    answers.push_back({hung.contains(device), broken.contains(device) ? ENOTCONN : 0, device});
   }
   return answers;
 }

@@ -32,7 +32,7 @@ class SimKernel final : public MountTable, public Host {
   // Breaks a promise on purpose.
   bool calls_every_device_free = false;
 
-  void Mount(dev_t device, const AbsolutePath& path, bool read_only);
+  void Mount(dev_t device, const AbsolutePath& path, bool read_only, const AbsolutePath& root = {});
   // The top layer, if there is one.
   void Unmount(const AbsolutePath& path);
   void Reboot();
@@ -48,13 +48,27 @@ class SimKernel final : public MountTable, public Host {
     return All();
   }
   Result<std::shared_ptr<const MountList>> All() const override;
-  Result<std::vector<MountNamespace>> OtherNamespaces() const override;
+  std::uint64_t StampAt(const AbsolutePath& path) const override {
+    return MountAt(path).value_or(MountEntry()).id;
+  }
+  Result<std::optional<MountEntry>> ParentOf(const MountEntry& mount) const override;
+  NamespaceId OwnNamespace() const override { return 1; }
+  Result<std::vector<MountNamespace>> OtherNamespaces(
+      std::optional<NamespaceId> only) const override;
 
   Result<std::string> BootId() const override;
   std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const override;
   DeviceUse UseOf(const BlockDevice& device) const override;
-  Result<std::optional<bool>> IsReadOnlyDevice(const AbsolutePath& path) const override;
-  Result<std::vector<MountHealth>> Probe(const std::vector<AbsolutePath>& mount_points,
+  // No path here is a device file, no disk fails and no process is seen.
+  Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& /*path*/) const override {
+    return std::nullopt;
+  }
+  bool HasVanished(const BlockDevice& /*device*/) const override { return false; }
+  std::string FaultOf(dev_t /*number*/) const override { return ""; }
+  std::vector<OpenFile> OpenFiles() const override { return {}; }
+  std::vector<NamespaceId> OuterNamespaces() const override { return {}; }
+  bool SharesOurNamespace(std::string_view /*endpoint*/) const override { return true; }
+  Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call) const override;
   Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group, const Call& call) override;
 

@@ -133,7 +133,8 @@ bool Simulation::Stage(const std::string& handle) {
   const bool done = Execute("stage " + handle, [&](const Mounter& mounter, const Operation& how) {
     return mounter.Stage(SimMachine::IdOf(handle), {}, how);
   });
-  Require(!done || !machine_.driver.stages || machine_.kernel.MountAt(machine_.StagingOf(handle)),
+  Require(!done || !machine_.driver.stages || machine_.kernel.MountAt(machine_.StagingOf(handle)) ||
+              machine_.driver.volume(handle).has_feigned_a_stage,
           5, "a stage succeeded, and the volume is not there");
   if (was_free && started_ == started_before + 1 && last_error_ &&
       last_error_->code != ErrorCode::kRetry) {
@@ -232,7 +233,7 @@ void Simulation::HaveAnAccident() {
     const AbsolutePath& path = roll == 3 ? target : staging;
     story_.push_back(fmt::format("someone unmounts {}", path));
     kernel.Unmount(path);
-  } else if (roll < 8 && mount && machine_.driver.stages) {
+  } else if (roll < 8 && mount) {
     story_.push_back(fmt::format("a container takes its own copy of {}", target));
     kernel.held_elsewhere.insert(mount->device);
   } else if (roll == 8 && mount) {
@@ -241,7 +242,8 @@ void Simulation::HaveAnAccident() {
   } else if (roll == 9 && machine_.disk.IsDurable(RecordBeside(staging))) {
     story_.push_back(fmt::format("the record of {} is damaged", handle));
     machine_.disk.PutFile(RecordBeside(staging), kDamagedRecord);
-  } else if (roll == 10 && !mount && machine_.disk.IsDurable(target.Parent()) &&
+  } else if (roll == 10 && !mount && !machine_.disk.IsSealed(target) &&
+             machine_.disk.IsDurable(target.Parent()) &&
              std::ranges::none_of(machine_.driver.volumes(), is_late)) {
     story_.push_back(fmt::format("a user writes into {}", target));
     machine_.disk.PutFile(target / "notes", "precious");
@@ -304,8 +306,14 @@ void Simulation::EndTheTrouble() {
 
 void Simulation::ReconcileEveryTarget() {
   MarkEveryTarget();
+  // It takes a publish to expose a feigned stage.
+  const bool is_deceived =
+      std::ranges::count(machine_.kernel.mounts(), kHostDisk, &MountEntry::device) > 0 ||
+      std::ranges::any_of(machine_.driver.volumes(),
+                          [](const auto& entry) { return entry.second.has_feigned_a_stage; });
   for (std::size_t runs = 0; scheduler_.NextDue(); ++runs) {
-    Require(runs < Targets().size(), 8, "a target needed a second try, although nothing is wrong");
+    Require(runs < Targets().size() * (is_deceived ? 2 : 1), 8,
+            "a target needed a second try, although nothing is wrong");
     RunNextDue();
     CheckEverything();
   }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/loop.h>
 #include <mntent.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -74,6 +75,12 @@ void Sandbox::Reboot() {
   const AbsolutePath boot_id = path_ / fmt::format("boot-id-{}", ++reboots_);
   WriteText(boot_id, fmt::format("00000000-0000-4000-8000-{:012}\n", reboots_));
   BindMount(boot_id, Must(AbsolutePath::Parse(kBootIdFile)));
+}
+
+void AwaitTurnAtLoopNumbers() {
+  const AbsolutePath control = AbsolutePath() / "dev/loop-control";
+  static const UniqueFd turn(open(control.c_str(), O_RDONLY | O_CLOEXEC));
+  CheckSystemCall(flock(turn.get(), LOCK_EX), "locking", control);
 }
 
 void MakeDirectory(const AbsolutePath& path) { std::filesystem::create_directories(path.str()); }

@@ -35,6 +35,11 @@ class Sandbox {
   int reboots_ = 0;
 };
 
+// Loop numbers are the machine's. A device file that one test leaves bound after a detach would
+// hold the next test's disk that gets the number. So tests that leave one, and those that take any
+// free number, call this first. It waits for their turn, which lasts as long as their process.
+void AwaitTurnAtLoopNumbers();
+
 // Both make missing parents.
 void MakeDirectory(const AbsolutePath& path);
 void WriteText(const AbsolutePath& path, std::string_view content);

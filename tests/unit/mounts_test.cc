@@ -4,11 +4,11 @@
 #include <filesystem>
 #include <thread>
 
+#include "mounts/mount_index.h"
 #include "os/kernel_mounts.h"
 #include "os/mount_tracker.h"
 #include "support/expect.h"
 #include "support/sandbox.h"
-#include "volume/mount_relations.h"
 
 namespace csi_shim::test {
 namespace {
@@ -44,7 +44,11 @@ TEST(MountRelations, AnotherNamespacesMountIsFoundUnderWhateverName) {
   const MountList theirs = {TableLine(10, 0, 5, "/", "/"), TableLine(11, 10, 1, "/srv", "/host"),
                             TableLine(12, 11, 9, "/", "/host/a"),
                             TableLine(13, 10, 9, "/", "/srv/a")};
-  EXPECT_THAT(MountIds(MountsOnDirectory(ours, AbsolutePath() / "srv/a", theirs)), ElementsAre(12));
+  const ForeignIndex foreign(std::vector{MountNamespace{.mounts = theirs}});
+  const auto found =
+      foreign.On(MountIndex(std::make_shared<MountList>(ours)), AbsolutePath() / "srv/a");
+  ASSERT_THAT(found, SizeIs(1));
+  EXPECT_EQ(found.front()->mount->id, 12);
 }
 
 // The parameter is how often the table is parsed before it is tracked: never tracked, or at once.

@@ -39,6 +39,8 @@ void AddOtherUser(Facts& facts, Phase phase, MountState mount) {
 void Answer(Facts& facts, Step question, Facts::Capabilities driver) {
   if (question == Step::kAskDriver) facts.driver = driver;
   if (question == Step::kProbe) facts.is_probed = true;
+  if (question == Step::kCompareViews) facts.same_view = Result<void>();
+  if (question == Step::kFindBinds) facts.binds.emplace();
   if (question == Step::kFindHolders) facts.holders.emplace();
   if (question == Step::kSearchNamespaces) facts.unmounted_everywhere = Result<void>();
 }
@@ -131,6 +133,13 @@ const char* Forbids(const Facts& facts, const Goal& goal, const Decision& next) 
   const bool has_users = facts.other_users > 0 || facts.target.phase != Phase::kAbsent;
   const bool is_staged = facts.staging.phase != Phase::kAbsent || IsMounted(facts.staging.mount);
   const bool is_forward = goal.IsForward();
+  if (facts.is_confirmed_elsewhere && !facts.same_view && !IsQuestion(next.step))
+    return "a blind step";
+  if ((next.step == Step::kUnpublish && next.path == facts.target.path &&
+       facts.target.mount == MountState::kForeign) ||
+      (next.step == Step::kUnstage && facts.staging.mount == MountState::kForeign)) {
+    return "a stranger's mount";
+  }
   switch (next.step) {
     case Step::kUnpublish:
       if (next.path == facts.other_user.path) {
@@ -199,10 +208,10 @@ Facts ChooseFacts(Combination& choose, const Goal& goal) {
   Row row;
   row.attach = choose.Of({kAbsent, kUncertain, kDone});
   row.stage = choose.Of({kAbsent, kSkipped, kUncertain, kDone});
-  row.staging = choose.Of({kBare, kLost, kMounted, kBroken, kHung});
+  row.staging = choose.Of({kBare, kLost, kMounted, kBroken, kHung, kForeign});
   if (goal.HasTarget()) {
     row.publish = choose.Of({kAbsent, kUnsent, kUncertain, kDone});
-    row.target = choose.Of({kBare, kLost, kMounted, kStacked});
+    row.target = choose.Of({kBare, kLost, kMounted, kStacked, kForeign});
   }
   Facts facts = FactsFor(row);
   facts.target.is_claimed = true;
@@ -215,6 +224,8 @@ Facts ChooseFacts(Combination& choose, const Goal& goal) {
   facts.target.has_content = oddity == 3 && goal.HasTarget() && !IsMounted(row.target);
   if (oddity == 4 && row.stage != kAbsent) facts.staging.damage = "cut short";
   if (oddity == 5) facts.target.is_released = false;
+  facts.is_confirmed_elsewhere = oddity == 2;
+  facts.target.is_exposed = oddity == 1;
   return facts;
 }
 

@@ -16,6 +16,7 @@ Result<int> BringUp(Invocation& invocation, decltype(&Mounter::Mount) operate,
   const Operation operation = CSI_TRY(invocation.BeginChange());
   request.target = CSI_TRY(ResolveTarget(invocation.engine().root(), arguments.Get(kTarget)));
   request.volume = CSI_TRY(invocation.FindVolume(arguments.Get(kVolume)));
+  WarnOfPrivateNamespace(invocation, request.target);
   const Outcome outcome = CSI_TRY((invocation.mounter().*operate)(request, operation));
   return invocation.PrintOutcome(
       outcome, request.target,

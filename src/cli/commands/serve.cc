@@ -8,6 +8,7 @@
 #include "cli/config_file.h"
 #include "cli/interrupt.h"
 #include "cli/invocation.h"
+#include "cli/likely_slips.h"
 #include "cli/options.h"
 #include "daemon/daemon.h"
 
@@ -81,6 +82,7 @@ Result<int> RunServe(Invocation& invocation) {
     wiring.drivers.configured[name.value()] = invocation.endpoints();
   }
   const AbsolutePath& root = invocation.engine().layout().root();
+  WarnOfPrivateNamespace(invocation, invocation.engine().layout().Plugins());
   Daemon* daemon = CSI_TRY(Daemon::Start(root, std::move(wiring), options));
   Log(LogLevel::kInfo, "serving {}", root);
 

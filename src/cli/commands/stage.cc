@@ -15,6 +15,7 @@ Result<int> RunStage(Invocation& invocation) {
   const VolumeOptions options = CSI_TRY(ReadVolumeOptions(invocation.arguments()));
   const Operation operation = CSI_TRY(invocation.BeginChange());
   const VolumeId volume = CSI_TRY(invocation.FindVolume(invocation.arguments().Get(kVolume)));
+  WarnOfPrivateNamespace(invocation, invocation.engine().layout().Plugins());
   const Outcome outcome = CSI_TRY(invocation.mounter().Stage(volume, options, operation));
   return invocation.PrintOutcome(outcome, std::nullopt, outcome.staging_path.value().str());
 }

@@ -38,6 +38,7 @@ DiskDirectory::DiskDirectory() {
 // NOLINTNEXTLINE(bugprone-exception-escape): a benchmark that cannot clean up should stop loudly.
 DiskDirectory::~DiskDirectory() {
   Unmount(path_);
+  RunToEnd({"chattr", "-fR", "-i", path_.str()});  // Targets that a killed daemon left sealed.
   Must(loop::RemoveTree(path_));
   sync();  // So that the next benchmark does not pay for it.
 }

@@ -19,11 +19,12 @@ namespace {
 int fault_file = -1;
 
 // Zero or a negative errno, once the test no longer asks for a hang.
-int AwaitVerdict() {
+int AwaitVerdict(bool is_statfs = false) {
   while (true) {
     int fault = 0;
     if (pread(fault_file, &fault, sizeof fault, 0) < 0) return -errno;
     if (fault >= 0) return -fault;
+    if (fault == -2 && !is_statfs) return 0;
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 }
@@ -52,7 +53,7 @@ int main(int argc, char** argv) {
   fuse_operations operations = {};
   operations.init = Begin;
   operations.getattr = GetAttributes;
-  operations.statfs = [](auto...) { return AwaitVerdict(); };
+  operations.statfs = [](auto...) { return AwaitVerdict(/*is_statfs=*/true); };
   operations.opendir = [](auto...) { return AwaitVerdict(); };
   operations.readdir = [](auto...) { return AwaitVerdict(); };
   std::array<char*, 4> words = {argv[0], const_cast<char*>("-f"), const_cast<char*>("-s"), argv[2]};

@@ -19,15 +19,18 @@ using MountsById = std::unordered_map<int, const MountEntry*>;
 MountsById IndexById(const MountList& table);
 Place PlaceOf(const MountEntry& mount, const MountsById& by_id);
 
+// Whether `part` shows what `whole` does, or a directory inside that.
+inline bool ShowsPartOf(const MountEntry& part, const MountEntry& whole) {
+  return part.device == whole.device && part.root.IsAtOrUnder(whole.root);
+}
+
+// Picks out the mounts that the caller can account for.
+using MountFilter = std::function<bool(const MountEntry&)>;
+
 // The other mounts of `mount`'s filesystem, or of the part of it that `mount` shows. Left out are
 // those at or under `mount` itself, those that `is_known` accepts, and the twins that propagation
 // made of either. With `only_later`, also those older than `mount`.
 MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool only_later,
-                        const std::function<bool(const MountEntry&)>& is_known);
-
-// The mounts of another namespace, `theirs`, that sit at or under the directory which is `path` in
-// `ours`, by whatever name they know it.
-MountList MountsOnDirectory(const MountList& ours, const AbsolutePath& path,
-                            const MountList& theirs);
+                        const MountFilter& is_known);
 
 }  // namespace csi_shim

@@ -1,6 +1,6 @@
-#include "doctor/mount_index.h"
+#include "mounts/mount_index.h"
 
-namespace csi_shim::doctor {
+namespace csi_shim {
 namespace {
 
 // Appends the values whose key is the path `top`, or lies under it.
@@ -60,14 +60,24 @@ std::size_t MountIndex::DepthOf(const MountEntry& mount) const {
   return depth;
 }
 
+bool ForeignMount::Follows(const MountEntry* carrier) const {
+  return parent != nullptr && carrier != nullptr && carrier->peer_group != 0 &&
+         (parent->peer_group == carrier->peer_group || parent->master == carrier->peer_group);
+}
+
+std::string ForeignMount::Describe(std::string_view what) const {
+  return fmt::format("process {} ({}) has {} mounted at {} in another mount namespace", where->pid,
+                     where->command, what, mount->mount_point);
+}
+
 ForeignIndex::ForeignIndex(std::vector<MountNamespace> namespaces)
     : namespaces_(std::move(namespaces)) {
   for (const MountNamespace& where : namespaces_) {
     const MountsById by_id = IndexById(where.mounts);
     for (const MountEntry& mount : where.mounts) {
       const auto parent = by_id.find(mount.parent_id);
-      const bool follows_us = parent != by_id.end() && parent->second->receives_propagation;
-      mounts_.push_back({&where, &mount, PlaceOf(mount, by_id), follows_us});
+      mounts_.push_back({&where, &mount, parent == by_id.end() ? nullptr : parent->second,
+                         PlaceOf(mount, by_id)});
     }
   }
   for (const ForeignMount& mount : mounts_) by_place_.emplace(TextOf(mount.place), &mount);
@@ -89,4 +99,4 @@ std::vector<const ForeignMount*> ForeignIndex::On(const MountIndex& ours,
   return found;
 }
 
-}  // namespace csi_shim::doctor
+}  // namespace csi_shim

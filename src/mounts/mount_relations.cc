@@ -1,4 +1,4 @@
-#include "volume/mount_relations.h"
+#include "mounts/mount_relations.h"
 
 #include <algorithm>
 #include <set>
@@ -24,13 +24,13 @@ Place PlaceOf(const MountEntry& mount, const MountsById& by_id) {
 }
 
 MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool only_later,
-                        const std::function<bool(const MountEntry&)>& is_known) {
+                        const MountFilter& is_known) {
   std::vector<const MountEntry*> ours;
   std::vector<const MountEntry*> others;
   bool is_later = false;
   for (const MountEntry& entry : table) {
     if (entry.id == mount.id) is_later = true;
-    if (entry.device != mount.device || !entry.root.IsAtOrUnder(mount.root)) continue;
+    if (!ShowsPartOf(entry, mount)) continue;
     if (entry.mount_point.IsAtOrUnder(mount.mount_point) || is_known(entry)) {
       ours.push_back(&entry);
     } else if (is_later || !only_later) {
@@ -47,28 +47,6 @@ MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool on
     if (!our_places.contains(PlaceOf(*entry, by_id))) strangers.push_back(*entry);
   }
   return strangers;
-}
-
-MountList MountsOnDirectory(const MountList& ours, const AbsolutePath& path,
-                            const MountList& theirs) {
-  const MountEntry* holder = nullptr;
-  for (const MountEntry& entry : ours) {
-    if (entry.mount_point == path || !path.IsAtOrUnder(entry.mount_point)) continue;
-    if (holder == nullptr || entry.mount_point.IsAtOrUnder(holder->mount_point)) holder = &entry;
-  }
-  const MountsById by_id = IndexById(theirs);
-  MountList found;
-  for (const MountEntry& entry : theirs) {
-    const auto [device, directory] = PlaceOf(entry, by_id);
-    // In a chroot the mount that holds a path may not be listed. The spelling is all there is then.
-    const bool is_on_it =
-        holder == nullptr || device == 0
-            ? entry.mount_point.IsAtOrUnder(path)
-            : device == holder->device &&
-                  directory.IsAtOrUnder(holder->root / path.RelativeTo(holder->mount_point));
-    if (is_on_it) found.push_back(entry);
-  }
-  return found;
 }
 
 }  // namespace csi_shim

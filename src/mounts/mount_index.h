@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "volume/mount_relations.h"
+#include "mounts/mount_relations.h"
 
-namespace csi_shim::doctor {
+namespace csi_shim {
 
 // This namespace's mounts at one moment.
 class MountIndex {
@@ -37,9 +37,13 @@ class MountIndex {
 struct ForeignMount {
   const MountNamespace* where;
   const MountEntry* mount;
+  const MountEntry* parent;  // Null if that table does not show it.
   Place place;
-  // An unmount of ours at the same place would take it away too.
-  bool follows_us = false;
+
+  // Whether an unmount at the same place, on our mount `carrier`, would take it away too.
+  bool Follows(const MountEntry* carrier) const;
+  // Such as "process 12 (nginx) has it mounted at /data in another mount namespace".
+  std::string Describe(std::string_view what = "it") const;
 };
 
 // The mounts of the other namespaces.
@@ -59,4 +63,4 @@ class ForeignIndex {
   std::multimap<std::string, const ForeignMount*> by_place_;
 };
 
-}  // namespace csi_shim::doctor
+}  // namespace csi_shim

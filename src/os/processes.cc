@@ -1,34 +1,29 @@
-#include "doctor/processes.h"
+#include "os/processes.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/un.h>
+
+#include <algorithm>
 
 #include "base/text.h"
 #include "os/descriptor_io.h"
 #include "os/system_disk.h"
 #include "os/unix_socket.h"
 
-namespace csi_shim::doctor {
+namespace csi_shim {
 namespace {
 
 constexpr std::size_t kProcFileLimit = 65536;
 
 AbsolutePath ProcOf(pid_t pid) { return AbsolutePath() / fmt::format("proc/{}", pid); }
 
-std::vector<std::string> NamesIn(const AbsolutePath& directory) {
-  auto names = SystemDisk().List(directory);
-  return names ? std::move(*names) : std::vector<std::string>();
-}
-
 std::string LinkText(const AbsolutePath& link) {
   const auto text = SystemDisk().ReadLink(link);
   return text ? text->value_or("") : "";
 }
 
-pid_t ParentOf(pid_t pid) {
+pid_t ParentProcessOf(pid_t pid) {
   const auto status = ReadFile((ProcOf(pid) / "status").str(), kProcFileLimit);
   if (!status) return 0;
   constexpr std::string_view kKey = "PPid:";
@@ -41,37 +36,43 @@ pid_t ParentOf(pid_t pid) {
 
 }  // namespace
 
-std::vector<OpenFile> ListOpenFiles() {
-  std::vector<OpenFile> files;
-  for (const std::string& name : NamesIn(AbsolutePath() / "proc")) {
-    const auto pid = ParseInteger<pid_t>(name);
-    if (!pid || *pid == getpid()) continue;
-    const AbsolutePath proc = ProcOf(*pid);
-    const auto command = ReadFile((proc / "comm").str(), kProcFileLimit);
-    if (!command) continue;
-    std::vector<AbsolutePath> links = {proc / "cwd", proc / "exe"};
-    for (const std::string& fd : NamesIn(proc / "fd")) links.push_back(proc / "fd" / fd);
-    for (const AbsolutePath& link : links) {
-      // With an empty mask and no sync, the answer comes from the kernel's memory.
-      struct statx status = {};
-      if (statx(AT_FDCWD, link.c_str(), AT_STATX_DONT_SYNC, 0, &status) != 0) continue;
-      files.push_back({*pid, std::string(Trim(*command)),
-                       makedev(status.stx_dev_major, status.stx_dev_minor),
-                       static_cast<int>(status.stx_mnt_id)});
-    }
+Result<std::vector<pid_t>> OtherProcesses() {
+  const auto names = CSI_TRY(SystemDisk().List(AbsolutePath() / "proc"));
+  std::vector<pid_t> pids;
+  for (const std::string& name : names) {
+    if (const auto pid = ParseInteger<pid_t>(name); pid && *pid != getpid()) pids.push_back(*pid);
   }
-  return files;
+  std::ranges::sort(pids);  // The oldest of a namespace is the likeliest to last.
+  return pids;
 }
 
-std::string MountNamespaceOf(pid_t pid) { return LinkText(ProcOf(pid) / "ns/mnt"); }
+std::string CommandOf(pid_t pid) {
+  const auto command = ReadFile((ProcOf(pid) / "comm").str(), kProcFileLimit);
+  return command ? std::string(Trim(*command)) : "";
+}
+
+NamespaceId MountNamespaceOf(pid_t pid) {
+  // In a PID namespace of our own, /proc may know us by another number.
+  const AbsolutePath process = pid == getpid() ? AbsolutePath() / "proc/self" : ProcOf(pid);
+  struct stat status = {};
+  return stat((process / "ns/mnt").c_str(), &status) == 0 ? status.st_ino : 0;
+}
 
 std::vector<pid_t> Ancestors() {
   constexpr std::size_t kDeepest = 256;
   std::vector<pid_t> ancestors = {1};
-  for (pid_t pid = getppid(); pid > 1 && ancestors.size() < kDeepest; pid = ParentOf(pid)) {
+  for (pid_t pid = getppid(); pid > 1 && ancestors.size() < kDeepest; pid = ParentProcessOf(pid)) {
     ancestors.push_back(pid);
   }
   return ancestors;
+}
+
+bool IsAloneInMountNamespace() {
+  const NamespaceId own = MountNamespaceOf(getpid());
+  const NamespaceId parents = MountNamespaceOf(getppid());
+  if (parents == 0 || parents == own) return false;
+  const auto others = OtherProcesses();
+  return others && std::ranges::count(*others, own, MountNamespaceOf) == 0;
 }
 
 bool IsInFirstPidNamespace() {
@@ -94,4 +95,4 @@ std::optional<pid_t> ListenerOf(const AbsolutePath& socket_path) {
   return peer.pid;
 }
 
-}  // namespace csi_shim::doctor
+}  // namespace csi_shim

@@ -8,25 +8,23 @@
 #include <vector>
 
 #include "base/path.h"
+#include "volume/mount_table.h"
 
-namespace csi_shim::doctor {
+namespace csi_shim {
 
-// A descriptor or a working directory.
-struct OpenFile {
-  pid_t pid = 0;
-  std::string command;
-  dev_t device = 0;
-  int mount_id = 0;
-};
+// Every process but ours.
+Result<std::vector<pid_t>> OtherProcesses();
 
-// Those of every process but ours.
-std::vector<OpenFile> ListOpenFiles();
+// Such as "sleep". Empty once it has exited.
+std::string CommandOf(pid_t pid);
 
-// Such as "mnt:[4026531841]". Empty if it cannot be read.
-std::string MountNamespaceOf(pid_t pid);
+NamespaceId MountNamespaceOf(pid_t pid);
 
 // Our parent, its parent and so on, and process 1.
 std::vector<pid_t> Ancestors();
+
+// Whether our mount namespace was made for this process, and so ends with it.
+bool IsAloneInMountNamespace();
 
 // Whether /proc can show every process of the machine.
 bool IsInFirstPidNamespace();
@@ -35,4 +33,4 @@ bool IsInFirstPidNamespace();
 // takes the connection.
 std::optional<pid_t> ListenerOf(const AbsolutePath& socket_path);
 
-}  // namespace csi_shim::doctor
+}  // namespace csi_shim

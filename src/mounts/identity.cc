@@ -1,0 +1,64 @@
+#include "mounts/identity.h"
+
+#include <algorithm>
+
+#include "base/encoding.h"
+#include "mounts/mount_relations.h"
+
+namespace csi_shim {
+
+Result<Occupant> OccupantOf(const Kernel& kernel, const AbsolutePath& path) {
+  Occupant occupant;
+  occupant.mount = CSI_TRY(kernel.mounts.Find(path));
+  // The root of a filesystem is a directory.
+  if (occupant.mount && occupant.mount->root.IsRoot()) return occupant;
+  occupant.raw = CSI_TRY(kernel.host.DeviceAt(path));
+  return occupant;
+}
+
+MountIdentity Identify(const Kernel& kernel, const Occupant& occupant, std::string boot_id) {
+  MountIdentity identity = {.boot_id = std::move(boot_id),
+                            .seen_from = kernel.mounts.OwnNamespace(),
+                            .is_raw = occupant.raw.has_value(),
+                            .read_only = occupant.IsReadOnly()};
+  const MountEntry mount = occupant.mount.value_or(MountEntry());
+  constexpr std::size_t kDigestLength = 16;
+  identity.filesystem = mount.device;
+  identity.root = mount.root;
+  identity.origin = Sha256Hex(mount.fs_type + " " + mount.source).substr(0, kDigestLength);
+  if (occupant.raw) {
+    identity.device = occupant.raw->device;
+  } else if (mount.root.IsRoot()) {
+    identity.device = kernel.host.DeviceOf(mount);
+  }
+  return identity;
+}
+
+bool IsSameVolume(const MountIdentity& confirmed, const MountIdentity& now) {
+  if (confirmed.root != now.root || confirmed.is_raw != now.is_raw) return false;
+  // Such a filesystem's number says nothing: the next one to be mounted gets it.
+  if (!confirmed.device && !now.device) return confirmed.origin == now.origin;
+  if (confirmed.boot_id != now.boot_id) return false;
+  // btrfs names its device by a path, which goes with the disk.
+  if (!now.device) return confirmed.filesystem == now.filesystem && confirmed.origin == now.origin;
+  if (!confirmed.device || confirmed.device->number != now.device->number) return false;
+  // A mount whose disk is gone is still the volume's to unmount. So is a device file, even when it
+  // has come to show another disk.
+  return now.is_raw || now.device->sequence == 0 || confirmed.device->sequence == 0 ||
+         confirmed.device->sequence == now.device->sequence;
+}
+
+Result<bool> ShowsStaging(const Kernel& kernel, const MountEntry& target,
+                          const AbsolutePath& staging) {
+  const MountList staged = CSI_TRY(kernel.mounts.AtOrUnder(staging));
+  return std::ranges::any_of(staged,
+                             [&](const MountEntry& mount) { return ShowsPartOf(target, mount); });
+}
+
+bool ShowsBareStaging(const MountEntry& target, const AbsolutePath& staging) {
+  // The directory above a staging path is named after its volume.
+  return target.root.Name() == staging.Name() &&
+         target.root.Parent().Name() == staging.Parent().Name();
+}
+
+}  // namespace csi_shim

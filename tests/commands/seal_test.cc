@@ -1,0 +1,145 @@
+// A write to a sealed target reaches its volume or fails.
+#include <filesystem>
+
+#include "base/encoding.h"
+#include "commands/command_test.h"
+
+namespace csi_shim::test {
+namespace {
+
+class Seal : public CommandTest {
+ protected:
+  void SetUp() override { SKIP_WITHOUT_ROOT(); }
+
+  static bool TakesWrites(const AbsolutePath& directory) {
+    return RunToEnd(
+               {"sh", "-c", R"(mkdir -p "$0" && touch "$0/new" && rm "$0/new")", directory.str()})
+               .exit_code == 0;
+  }
+
+  // As Kubernetes' mount-utils does, it fails when it cannot remove the mount point.
+  static Script InsistingOnRemoval(const AbsolutePath& path) {
+    return After([=](const DriverCall&) { std::filesystem::remove(path.str()); });
+  }
+};
+
+TEST_F(Seal, HoldsWhileTheMountIsLostAndAfterAReboot) {
+  ASSERT_THAT(Mount("v", "a", {"--seal"}), Exits(0));
+  EXPECT_TRUE(TakesWrites(Target("a")));
+  Unmount(Target("a"));
+  EXPECT_FALSE(TakesWrites(Target("a")));
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  sandbox().Reboot();
+  EXPECT_FALSE(TakesWrites(Target("a")));
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  EXPECT_EQ(VolumeAt(Target("a")), "v");
+
+  driver().Always(kUnpublish, InsistingOnRemoval(Target("a")));
+  driver().Always(kUnstage, InsistingOnRemoval(StagingOf("v")));
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_FALSE(Exists(Target("a")));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(Seal, IsOnlyThereWhenAskedForAndCanBeAddedToALiveTarget) {
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  ASSERT_THAT(Mount("v", "b"), Exits(0));
+  driver().ClearJournal();
+  ASSERT_THAT(Mount("v", "b", {"--seal"}), Exits(0));
+  EXPECT_THAT(NewChanges(), IsEmpty());
+  for (const char* name : {"a", "b"}) Unmount(Target(name));
+  EXPECT_TRUE(TakesWrites(Target("a")));
+  EXPECT_FALSE(TakesWrites(Target("b")));
+  ASSERT_THAT(RunToEnd({"chattr", "-i", Target("b").str()}), Exits(0));
+  EXPECT_TRUE(TakesWrites(Target("b")));
+}
+
+TEST_F(Seal, CoversTheStagingDirectoryThatARepairMayBind) {
+  ASSERT_THAT(Mount("v", "a", {"--seal"}), Exits(0));
+  Unmount(Target("a"));
+  driver().Next(kPublish, [&](const Turn& turn) {
+    Unmount(StagingOf("v"));
+    Reply reply = turn.act();
+    EXPECT_FALSE(TakesWrites(Target("a")));
+    return reply;
+  });
+  EXPECT_THAT(Mount("v", "a").err, HasSubstr("the bare staging directory"));
+  EXPECT_FALSE(TakesWrites(Target("a")));
+  driver().Next(kStage,
+                Before([&](const DriverCall&) { EXPECT_TRUE(TakesWrites(StagingOf("v"))); }));
+  EXPECT_THAT(Mount("v", "a"), Exits(0));
+}
+
+TEST_F(Seal, StaysOnTheStagingDirectoryWhileATargetShowsThat) {
+  ASSERT_THAT(Mount("v", "a", {"--seal"}), Exits(0));
+  Unmount(Target("a"));
+  driver().Next(kPublish, Before([&](const DriverCall&) { Unmount(StagingOf("v")); }));
+  driver().Next(kUnpublish, Fail(Code::kUnavailable));
+  ASSERT_THAT(Mount("v", "a"), Exits(4));
+  ASSERT_THAT(Mount("v", "b"), Exits(0));
+  EXPECT_FALSE(TakesWrites(Target("a")));
+}
+
+TEST_F(Seal, GivesWayInARepairOnlyToADriverThatFailsOverIt) {
+  ASSERT_THAT(Mount("v", "a", {"--seal"}), Exits(0));
+  const auto unpublishes_in_a_repair = [&](const Script& unpublish) {
+    Unmount(Target("a"));
+    driver().Next(kPublish, Before([&](const DriverCall&) { Unmount(StagingOf("v")); }));
+    driver().Always(kUnpublish, unpublish);
+    driver().ClearJournal();
+    EXPECT_NE(Mount("v", "a").exit_code, 0);
+    EXPECT_FALSE(TakesWrites(Target("a")));
+    const std::size_t count = driver().Count(kUnpublish);
+    EXPECT_THAT(Mount("v", "a"), Exits(0));
+    return count;
+  };
+  EXPECT_EQ(unpublishes_in_a_repair(ActThenFail(Code::kUnavailable)), 1);
+  EXPECT_EQ(unpublishes_in_a_repair(InsistingOnRemoval(Target("a"))), 2);
+}
+
+TEST_F(Seal, GivesWayToADriverThatChangesTheMountPoint) {
+  driver().Always(kPublish, Before([&](const DriverCall&) {
+                    MakeDirectory(Target("a"));
+                    std::filesystem::permissions(Target("a").str(), std::filesystem::perms::all);
+                  }));
+  ASSERT_THAT(Mount("v", "a", {"--seal"}), Exits(0));
+  Unmount(Target("a"));
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  Unmount(Target("a"));
+  EXPECT_FALSE(TakesWrites(Target("a")));
+}
+
+TEST_F(Seal, StaysWhenAnUnmountFailsAndGoesWithForceEvenIfTheRecordIsDamaged) {
+  ASSERT_THAT(Mount("v", "a", {"--seal"}), Exits(0));
+  driver().Always(kUnpublish, ActThenFail(Code::kUnavailable));
+  EXPECT_THAT(Umount("a"), Exits(4));
+  EXPECT_FALSE(TakesWrites(Target("a")));
+  WriteText(OwnFile("v", Sha256Hex(Target("a").str()) + ".target.json"), "{");
+  EXPECT_THAT(Umount("a", {"--force"}), Exits(0));
+  EXPECT_TRUE(TakesWrites(Target("a")));
+}
+
+TEST_F(Seal, KeepsALostRawTargetFromBecomingAFile) {
+  ASSERT_THAT(Shim({"create", "v", "--driver", "loop", "--size", "16Mi", "--block"}), Exits(0));
+  ASSERT_THAT(Shim({"mount", "v", Target("a").str(), "--seal"}), Exits(0));
+  WriteText(Target("a"), "to the disk");
+  Unmount(Target("a"));
+  EXPECT_ANY_THROW(WriteText(Target("a"), "to the host"));
+  EXPECT_THAT(Shim({"mount", "v", Target("a").str()}), Exits(0));
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_FALSE(Exists(Target("a")));
+}
+
+TEST_F(Seal, SaysSoWhereItCannotBe) {
+  MakeDirectory(Target("ram"));
+  ASSERT_THAT(RunToEnd({"mount", "-t", "ramfs", "none", Target("ram").str()}), Exits(0));
+  EXPECT_THAT(Mount("v", "ram/a", {"--seal"}), ExitsSaying(0, "reach the host's disk"));
+  EXPECT_THAT(Umount("ram/a"), Exits(0));
+
+  const AbsolutePath of_a_pod = layout().Pods() / "uid/volumes/kubernetes.io~csi/pv/mount";
+  EXPECT_THAT(ShimOnDriver({"mount", "v", of_a_pod.str(), "--seal"}).err, HasSubstr("kubelet"));
+  EXPECT_THAT(Mount("v", "b", {"--seal", "--no-verify"}).err, HasSubstr("without a mount"));
+}
+
+}  // namespace
+}  // namespace csi_shim::test
