@@ -36,7 +36,7 @@ enum class MountState {
   kBare,     // Nothing is mounted, and nothing need be.
   kLost,     // The mount that the driver confirmed is gone.
   kMounted,  // As far as we have looked, it works.
-  kStacked,  // Mounted more than once, by calls that were never confirmed.
+  kStacked,  // By calls that were never confirmed: several layers, or a raw device.
   kBroken,   // Mounted, and answers with errors.
   kHung,     // Mounted, and does not answer.
   kForeign,  // A stranger's mount lies on top, whether or not the volume's is under it.
