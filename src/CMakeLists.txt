@@ -12,7 +12,7 @@ set(library_folders
 set(command_folders
   kube
   daemon doctor conformance loop_driver
-  cli)
+  cli launcher)
 
 set(folders ${library_folders})
 if(CSI_SHIM_BUILD_COMMAND)

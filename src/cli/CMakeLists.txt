@@ -1,4 +1,5 @@
 find_package(CLI11 CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
 
 csi_shim_module(
   csi_shim_conformance
@@ -7,7 +8,8 @@ csi_shim_module(
   csi_shim_loop_driver
   csi_shim_node
   CLI11::CLI11
-  nlohmann_json::nlohmann_json)
+  nlohmann_json::nlohmann_json
+  prometheus-cpp::core)
 # CLI11 is slow to compile, so keep it apart from files that change often.
 set_source_files_properties(command_line.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

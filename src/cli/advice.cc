@@ -30,7 +30,7 @@ std::string FlagOf(std::string_view key) {
 
 // Context values and mount flags can be credentials, so those are never repeated.
 std::string CarriedOptions(const Remedy& remedy, const Arguments& arguments) {
-  Options carried = {kRoot, kFlexDir};
+  Options carried = {kEnter, kRoot, kFlexDir, kPodLogs};
   const std::vector<Command> commands = AllCommands();
   const auto command = std::ranges::find(commands, remedy.operation, &Command::name);
   // What leads to this volume's driver would mislead a command for another volume.

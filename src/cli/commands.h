@@ -30,6 +30,7 @@ Command DetachCommand();
 Command DoctorCommand();
 Command DriversCommand();
 Command ExpandCommand();
+Command FixCommand();
 Command GenerateCommand();
 Command InspectCommand();
 Command InUseCommand();
@@ -52,7 +53,7 @@ inline std::vector<Command> AllCommands() {
       MountCommand(), UmountCommand(), CreateCommand(), DeleteCommand(), ExpandCommand(),
 
       ListCommand(), InspectCommand(), InUseCommand(), StatsCommand(), DriversCommand(),
-      DoctorCommand(),
+      DoctorCommand(), FixCommand(),
 
       ServeCommand(), ApplyCommand(), WatchCommand(),
 

@@ -11,6 +11,7 @@
 #include "csi_shim/node.h"
 #include "mounter/inventory.h"
 #include "node/user_input.h"
+#include "os/resolve_path.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -46,19 +47,34 @@ Result<void> Invocation::Start() {
   if (arguments_.Has(kFlexDir)) {
     flex_directory_ = CSI_TRY(ReadOption(arguments_, kFlexDir, FlexDirectoryOf));
   }
+  if (arguments_.Has(kPodLogs)) pod_logs_ = CSI_TRY(ReadOption(arguments_, kPodLogs, MakeAbsolute));
   const std::string root =
       CSI_TRY(OptionOrEnvironment(arguments_, kRoot, "CSI_SHIM_ROOT", NodeOptions().root));
   engine_ = CSI_TRY(Engine::Open(root, DefaultEngineOptions()));
+  root_as_given_ = CSI_TRY(MakeAbsolute(root));
   return {};
 }
 
 EngineOptions Invocation::DefaultEngineOptions() {
   EngineOptions options;
+  if (pod_logs_) options.pod_logs = *pod_logs_;
   options.flex_drivers = std::make_shared<flex::OnDemandCatalog>(flex_directory_);
   options.drivers.host_loop_driver = [this] {
     return loop_driver_.Connect(engine_->layout().LoopDriverState());
   };
   return options;
+}
+
+std::string Invocation::Program() const {
+  std::string words = "csi-shim";
+  const auto add = [&](const Option& option, const std::string& value) {
+    if (!value.empty()) words += fmt::format(" {} {}", option.name, ShellQuoted(value));
+  };
+  add(kEnter, arguments_.Get(kEnter));
+  add(kRoot, root_as_given_.str());
+  add(kPodLogs, pod_logs_ ? pod_logs_->str() : "");
+  add(kFlexDir, flex_directory_ ? flex_directory_->str() : "");
+  return words;
 }
 
 bool Invocation::wants_json() const { return arguments_.Has(kJson); }

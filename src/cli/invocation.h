@@ -28,6 +28,8 @@ class Invocation {
   const Call& call() const { return call_; }
   const Endpoints& endpoints() const { return endpoints_; }
   const std::optional<AbsolutePath>& flex_directory() const { return flex_directory_; }
+  // "csi-shim", and the options with which another command sees the same root.
+  std::string Program() const;
   bool wants_json() const;
   LogLevel log_level() const;
 
@@ -62,6 +64,8 @@ class Invocation {
   Call call_;
   Endpoints endpoints_;
   std::optional<AbsolutePath> flex_directory_;
+  std::optional<AbsolutePath> pod_logs_;
+  AbsolutePath root_as_given_;
   HostedLoopDriver loop_driver_;
   std::unique_ptr<Engine> engine_;
 };

@@ -12,6 +12,7 @@
 #include "cli/interrupt.h"
 #include "cli/invocation.h"
 #include "cli/options.h"
+#include "os/processes.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -35,8 +36,15 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+Result<void> Enter(const std::string& text) {
+  const auto pid = ParseInteger<pid_t>(text);
+  if (!pid) return Usage("{} is not a process id", Quoted(text));
+  const Result<void> entered = EnterMountNamespaceOf(*pid);
+  if (entered) return {};
+  return entered.error().WithHint("it needs root, and in a pod both privileged and hostPID");
+}
+
 int Run(std::span<const char* const> words) {
-  const std::stop_token stop = StopOnInterrupt();
   RaiseDescriptorLimit();
   const std::vector<Command> commands = AllCommands();
   auto line = ParseCommandLine(commands, words);
@@ -44,10 +52,10 @@ int Run(std::span<const char* const> words) {
     return PrintError(line.error(), std::ranges::count(words, std::string_view("--json")) > 0);
   if (line->command == nullptr) return std::fputs(line->text.c_str(), stdout) < 0 ? 1 : 0;
 
-  if (const auto configured = ApplyConfigFile(*line->command, line->arguments); !configured) {
-    return PrintError(configured.error(), line->arguments.Has(kJson));
-  }
-  Invocation invocation(std::move(line->arguments), stop);
+  Result<void> ready = ApplyConfigFile(*line->command, line->arguments);
+  if (ready && line->arguments.Has(kEnter)) ready = ReadOption(line->arguments, kEnter, Enter);
+  if (!ready) return PrintError(ready.error(), line->arguments.Has(kJson));
+  Invocation invocation(std::move(line->arguments), StopOnInterrupt());
   const Result<void> started = invocation.Start();
   const Result<int> exit_code = started ? line->command->run(invocation) : started.error();
   invocation.ClearProgress();

@@ -34,7 +34,8 @@ Result<void> ReadTyped(const Arguments& arguments, const Option& option, std::op
 }  // namespace
 
 Options GlobalOptions() {
-  return {kRoot, kEndpoint, kDriver, kTimeout, kFlexDir, kJson, kIgnoreKubelet, kVerbose, kQuiet};
+  return {kRoot,          kEndpoint, kDriver,  kTimeout, kFlexDir, kJson,
+          kIgnoreKubelet, kEnter,    kPodLogs, kVerbose, kQuiet};
 }
 
 Option VolumeOptionNamed(std::string_view key) {

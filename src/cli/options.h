@@ -25,6 +25,10 @@ inline constexpr Option kFlexDir = {"--flex-dir", "DIR",
 inline constexpr Option kJson = {"--json", "", "Print one JSON document"};
 inline constexpr Option kIgnoreKubelet = {"--ignore-kubelet", "",
                                           "Act although a kubelet runs on the root"};
+inline constexpr Option kEnter = {"--enter", "PID",
+                                  "Work in that process's mount namespace; 1 is the host's"};
+inline constexpr Option kPodLogs = {"--pod-logs", "DIR",
+                                    "Where kubelet keeps its pods' logs [/var/log/pods]"};
 inline constexpr Option kVerbose = {"-v,--verbose", "", "Log more"};
 inline constexpr Option kQuiet = {"-q,--quiet", "", "Log errors only"};
 
@@ -35,6 +39,9 @@ inline constexpr Option kControllerEndpoint = {"--controller-endpoint", "SOCKET"
                                                "The controller's socket, when it differs"};
 inline constexpr Option kParameter = {
     "--parameter", "K=V", "For the driver, when it creates the volume (repeats)", kRepeated};
+inline constexpr Option kObjects = {
+    "--objects", "FILE",
+    "What kubectl get pods,pvc,pv,volumeattachments -A -o json prints; - is standard input"};
 inline constexpr Option kDryRun = {"--dry-run", "", "Print the steps and change nothing"};
 inline constexpr Option kForce = {
     "--force", "", "Drop a record that the driver will not confirm, if nothing is mounted"};

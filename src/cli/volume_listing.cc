@@ -33,7 +33,7 @@ std::string NextAttemptOf(const VolumeStatus& status) {
   return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(when)));
 }
 
-Json VolumeJson(const VolumeStatus& status) {
+Json VolumeJson(const VolumeStatus& status, const PodNamer& pods) {
   Json document = ReportJson(ReportOf(status));
   document["driver"] = OrNull(DriverOf(status));
   document["nextAttempt"] = OrNull(NextAttemptOf(status));
@@ -44,7 +44,10 @@ Json VolumeJson(const VolumeStatus& status) {
     Json& entry = document["targets"][i];
     entry["path"] = target.pod->target.str();
     if (summary != ListedState::kPublished) entry["readOnly"] = nullptr;
+    const auto [space, name] = SplitName(pods.NameOf(target));
     entry["pod"] = {{"uid", target.pod->pod_uid},
+                    {"namespace", OrNull(space)},
+                    {"name", OrNull(name)},
                     {"volumeName", target.pod->name},
                     {"inline", target.pod->is_inline}};
   }
@@ -74,16 +77,21 @@ void AddDaemonRemarks(Invocation& invocation, std::vector<VolumeStatus>& volumes
   }
 }
 
-std::string DescribeTarget(const TargetStatus& status) {
+std::string DescribeTarget(const TargetStatus& status, const PodNamer& pods) {
   const auto& record = status.target.record;
-  const auto& pod = status.target.pod;
-  if (!record) return (pod ? pod->target.str() : "?") + " (unreadable)";
   std::vector<std::string> remarks;
-  if (status.summary != ListedState::kPublished) remarks.emplace_back(NameOf(status.summary));
-  if (record->options.read_only) remarks.emplace_back("read-only");
-  if (record->owner != kManualOwner) remarks.push_back("owner " + record->owner);
-  return remarks.empty() ? record->path.str()
-                         : fmt::format("{} ({})", record->path, Join(remarks, ", "));
+  if (const std::string name = pods.NameOf(status.target); !name.empty())
+    remarks.push_back("pod " + name);
+  if (!record) {
+    remarks.emplace_back("unreadable");
+  } else {
+    if (status.summary != ListedState::kPublished) remarks.emplace_back(NameOf(status.summary));
+    if (record->options.read_only) remarks.emplace_back("read-only");
+    if (record->owner != kManualOwner) remarks.push_back("owner " + record->owner);
+  }
+  const auto path = status.target.Path();
+  return (path ? path->str() : "?") +
+         (remarks.empty() ? "" : fmt::format(" ({})", Join(remarks, ", ")));
 }
 
 // A kubelet keeps a volume's options and its attachment in the API server, out of our sight.
@@ -115,13 +123,13 @@ Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation) {
   return volumes;
 }
 
-std::string ListDocument(const std::vector<VolumeStatus>& volumes) {
+std::string ListDocument(const std::vector<VolumeStatus>& volumes, const PodNamer& pods) {
   Json list = Json::array();
-  for (const VolumeStatus& status : volumes) list.push_back(VolumeJson(status));
+  for (const VolumeStatus& status : volumes) list.push_back(VolumeJson(status, pods));
   return Dump({{"volumes", list}});
 }
 
-std::string ListTable(const std::vector<VolumeStatus>& volumes) {
+std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& pods) {
   if (volumes.empty()) return "no volume is attached, staged or mounted";
   std::vector<Row> rows = {{"DRIVER", "VOLUME", "STATE", "ATTACHED", "IN USE", "TARGETS"}};
   std::string problems;
@@ -132,7 +140,7 @@ std::string ListTable(const std::vector<VolumeStatus>& volumes) {
                     status.in_use ? "yes" : "no", "-"});
     for (const TargetStatus& target : status.targets) {
       if (&target != &status.targets.front()) rows.emplace_back(rows.front().size());
-      rows.back().back() = DescribeTarget(target);
+      rows.back().back() = DescribeTarget(target, pods);
     }
     const std::string name = status.volume ? DisplayName(*status.volume) : status.Where().str();
     if (!status.problem.empty())
@@ -144,11 +152,12 @@ std::string ListTable(const std::vector<VolumeStatus>& volumes) {
   return FormatTable(std::move(rows)) + problems;
 }
 
-std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts) {
+std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
+                            const PodNamer& pods) {
   const VolumeState& state = volume.state;
   const Settings settings = state.CurrentSettings() ? *state.CurrentSettings() : Settings();
   const VolumeOptions& options = settings.options;
-  Json document = VolumeJson(volume);
+  Json document = VolumeJson(volume, pods);
   if (!volume.IsPresent() && volume.targets.empty()) document["state"] = nullptr;
   document["endpoint"] = OrNull(settings.endpoints.node);
   document["controllerEndpoint"] = OrNull(settings.endpoints.controller);

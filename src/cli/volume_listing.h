@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/invocation.h"
+#include "cli/pod_namer.h"
 #include "mounter/inventory.h"
 
 namespace csi_shim::cli {
@@ -12,11 +13,12 @@ namespace csi_shim::cli {
 // Every volume on the root, or those of the driver that --driver names.
 Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation);
 
-std::string ListDocument(const std::vector<VolumeStatus>& volumes);
-std::string ListTable(const std::vector<VolumeStatus>& volumes);
+std::string ListDocument(const std::vector<VolumeStatus>& volumes, const PodNamer& pods);
+std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& pods);
 
 // `mounts` are those at and under the staging path.
-std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts);
+std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
+                            const PodNamer& pods);
 // What cli/volume_tree.h does not show.
 std::string InspectText(const VolumeStatus& volume);
 

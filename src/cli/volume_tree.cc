@@ -32,19 +32,21 @@ std::string WhatIsAt(const AbsolutePath& path, const MountList& mounts) {
   return mounts.empty() ? "nothing mounted" : doctor::DescribeMount(mounts.front());
 }
 
-std::string UserOf(const Target& target) {
-  if (target.pod) {
-    return fmt::format("pod {}, {} {}", target.pod->pod_uid,
-                       target.pod->is_inline ? "inline volume" : "PV", target.pod->name);
+std::string UserOf(const Target& target, const PodNamer& pods) {
+  if (const std::string name = pods.NameOf(target); target.pod || !name.empty()) {
+    const PodUse use = pods.UseOf(target).value();
+    return fmt::format("pod {}, {} {}", name.empty() ? use.pod_uid : name,
+                       use.is_inline ? "inline volume" : "PV", use.name);
   }
   const bool has_owner = target.record && target.record->owner != kManualOwner;
   return has_owner ? "target of owner " + target.record->owner : "target";
 }
 
-Result<Branch> TargetBranch(const MountTable& table, const TargetStatus& status) {
+Result<Branch> TargetBranch(const MountTable& table, const TargetStatus& status,
+                            const PodNamer& pods) {
   const Target& target = status.target;
   const bool is_read_only = target.record && target.record->options.read_only;
-  Branch branch = {fmt::format("{}: {}{}", UserOf(target),
+  Branch branch = {fmt::format("{}: {}{}", UserOf(target, pods),
                                target.record ? NameOf(status.summary) : "no readable record",
                                is_read_only ? ", read-only" : "")};
   if (!target.Path()) return branch;
@@ -64,10 +66,11 @@ Result<Branch> TargetBranch(const MountTable& table, const TargetStatus& status)
 
 }  // namespace
 
-Result<std::string> VolumeTree(const MountTable& mounts, const VolumeStatus& volume) {
+Result<std::string> VolumeTree(const MountTable& mounts, const VolumeStatus& volume,
+                               const PodNamer& pods) {
   Branch branch = {"volume " + (volume.volume ? volume.volume->handle : "unknown")};
   for (const TargetStatus& target : volume.targets) {
-    branch.below.push_back(CSI_TRY(TargetBranch(mounts, target)));
+    branch.below.push_back(CSI_TRY(TargetBranch(mounts, target, pods)));
   }
   const AbsolutePath& staging = volume.state.staging_path;
   const MountList staged = CSI_TRY(mounts.AtOrUnder(staging));

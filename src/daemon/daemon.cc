@@ -174,7 +174,7 @@ void Daemon::StartTimers() {
     }
   });
   Every(std::max(options_.verify_period / HealthChecks::kSlices, Duration(1)), [this] {
-    for (const std::string& driver : HealthChecks::Drivers(feed_)) {
+    for (const std::string& driver : health_checks_.Tick(feed_)) {
       volumes_.Mark(std::string(kHealthOf) + driver, driver, OnBackoff::kReset);
     }
   });

@@ -1,1 +1,2 @@
-csi_shim_module(csi_shim_csi csi_shim_reconcile csi_shim_registration_protocol)
+csi_shim_module(csi_shim_csi csi_shim_reconcile csi_shim_pod_resources_protocol
+  csi_shim_registration_protocol)

@@ -5,7 +5,11 @@
 #include <tuple>
 
 #include "doctor/checks.h"
+#include "doctor/fixes.h"
 #include "doctor/wording.h"
+#include "os/system_clock.h"
+#include "os/system_host.h"
+#include "store/locked_volume.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -18,7 +22,33 @@ Finding PartialView(const Survey& survey) {
           survey.blindness.reason,
           "what looks unmounted here may be in use, so no leftover is reported and --repair "
           "removes nothing; run it on the host, or in a container with the host's PID namespace",
-          fmt::format("nsenter --target {} --mount {}", host, ShimCommand(survey, "doctor"))};
+          LookWith(survey, "look from the host", fmt::format("--enter {} doctor", host))};
+}
+
+// Says whose each finding is. Drops those about the records of a volume that one of our commands
+// or the daemon is changing now, however long its driver takes.
+void Attribute(const Survey& survey, Findings& findings) {
+  if (findings.empty()) return;
+  std::map<AbsolutePath, const Site*> sites;
+  for (const Site& site : survey.sites) {
+    sites[site.path] = &site;
+    if (site.pod != nullptr && !site.pod->block_link) sites[site.path.Parent()] = &site;
+    if (site.IsStaging()) sites[survey.layout().VolumeDirectory(site.volume->key)] = &site;
+  }
+  std::erase_if(findings, [&](Finding& finding) {
+    AbsolutePath path = finding.path;
+    while (!path.IsRoot() && !sites.contains(path)) path = path.Parent();
+    const Site* site = path.IsRoot() ? nullptr : sites[path];
+    if (site != nullptr && finding.pods.empty()) finding.pods = survey.PodsAt(*site);
+    if (const std::string pods = ListPods(finding.pods);
+        finding.evidence.find(pods) == std::string::npos) {
+      finding.evidence = fmt::format("{}: {}", pods, finding.evidence);
+    }
+    if (site == nullptr || site->volume == nullptr) return false;
+    if (!finding.volume) finding.volume = site->volume->Identify();
+    return (finding.kind == Kind::kStagedUnused || finding.kind == Kind::kLeftoverRecord) &&
+           IsVolumeLocked(survey.parts.root, site->volume->key);
+  });
 }
 
 void PutInOrder(Findings& findings) {
@@ -31,35 +61,116 @@ void PutInOrder(Findings& findings) {
   findings.erase(repeats.begin(), repeats.end());
 }
 
+std::vector<VolumeUse> UsesOf(const Survey& survey) {
+  const auto& pvs = survey.clues.objects.volumes;
+  std::vector<VolumeUse> uses;
+  for (const Site& site : survey.sites) {
+    if (site.mounts.empty() || (site.IsStaging() && !site.volume->Users().empty())) continue;
+    const auto volume = site.volume == nullptr ? std::nullopt : site.volume->Identify();
+    if (!volume) continue;
+    VolumeUse& use = uses.emplace_back(*volume, site.pod != nullptr ? site.pod->name : "");
+    if (const auto pv = pvs.find(use.pv_name); pv != pvs.end()) use.claim = pv->second.claim;
+    const MountEntry& mount = site.mounts.front();
+    const auto raw = mount.fs_type == "devtmpfs" ? BlockDeviceAt(site.path.str()) : std::nullopt;
+    const auto device = survey.parts.host.DeviceOf(mount);
+    if (raw || device) use.device = KernelNameOf(raw ? *raw : device->number);
+    use.pod = site.of_pod;
+  }
+  return uses;
+}
+
+// Successive looks at one root.
+class Examination {
+ public:
+  Examination(Engine& engine, const Clues& clues, const Call& call)
+      : engine_(engine), clues_(clues), call_(call) {}
+
+  Result<Diagnosis> Look() {
+    constexpr Duration kPatience = std::chrono::seconds(4);
+    const TimePoint start = SystemClock().Now();
+    const auto survey = CSI_TRY(TakeSurvey(engine_, clues_, call_));
+    auto asking = std::async(std::launch::async, [&] {
+      if (drivers_are_slow_) return;
+      of_drivers_.clear();
+      CheckDrivers(*survey, {.deadline = DeadlineOf(AtMost(call_, kPatience)), .stop = call_.stop},
+                   of_drivers_);
+      drivers_are_slow_ = SystemClock().Now() - start > kPatience / 2;
+    });
+    if (!health_) health_ = CSI_TRY(ProbeAll(*survey, AtMost(call_, kPatience)));
+
+    Findings findings;
+    if (survey->IsBlind()) findings.push_back(PartialView(*survey));
+    CheckRecords(*survey, findings);
+    CheckLeftovers(*survey, CheckMounts(*survey, *health_, findings), findings);
+    CheckHolders(*survey, findings);
+    CheckContainers(*survey, *health_, findings);
+    CheckAttachments(*survey, findings);
+    asking.get();
+    findings.insert(findings.end(), of_drivers_.begin(), of_drivers_.end());
+    if (call_.stop.stop_requested())
+      return Retry("examining {}: cancelled", survey->layout().root());
+    Attribute(*survey, findings);
+    PutInOrder(findings);
+    const auto volumes = std::ranges::count_if(survey->sites, [](const Site& site) {
+      return site.IsStaging() && (site.volume->HasRecords() || !site.mounts.empty());
+    });
+    return Diagnosis{std::move(findings), static_cast<std::size_t>(volumes), UsesOf(*survey),
+                     survey->pods.kubelet_runs()};
+  }
+
+  // Keeps the findings that `earlier` had too, and whose records have not been written since.
+  Result<Diagnosis> LookAgain(const Diagnosis& earlier, Duration pause) {
+    std::map<std::tuple<Kind, AbsolutePath, std::string>, std::optional<std::uint64_t>> stamps;
+    for (const Finding& finding : earlier.findings) stamps[KeyOf(finding)] = StampOf(finding);
+    SystemClock().Sleep(pause, call_.stop);
+    Diagnosis now = CSI_TRY(Look());
+    std::erase_if(now.findings, [&](const Finding& finding) {
+      const auto before = stamps.find(KeyOf(finding));
+      return before == stamps.end() || (before->second && before->second != StampOf(finding));
+    });
+    return now;
+  }
+
+ private:
+  static std::tuple<Kind, AbsolutePath, std::string> KeyOf(const Finding& finding) {
+    return {finding.kind, finding.path, finding.fix.subject};
+  }
+
+  // A path outside the root may lie in a filesystem that hangs.
+  std::optional<std::uint64_t> StampOf(const Finding& finding) const {
+    const Layout& layout = engine_.layout();
+    const bool is_about_use = finding.kind == Kind::kStagedUnused ||
+                              finding.kind == Kind::kLeftoverRecord ||
+                              finding.kind == Kind::kRecordUnreadable;
+    if (!is_about_use || !finding.path.IsAtOrUnder(layout.root())) return 0;
+    return engine_.root().disk().StampOf(RecordBeside(finding.path));
+  }
+
+  Engine& engine_;
+  const Clues& clues_;
+  const Call& call_;
+  // What takes seconds when it fails is asked once.
+  std::optional<HealthMap> health_;
+  Findings of_drivers_;
+  bool drivers_are_slow_ = false;
+};
+
 }  // namespace
 
 bool Diagnosis::HasFault() const {
   return !findings.empty() && findings.front().severity != Severity::kInfo;
 }
 
-Result<Diagnosis> Examine(const MounterParts& parts, const Endpoints& endpoints, const Call& call) {
-  constexpr Duration kPatience = std::chrono::seconds(4);
-  const auto survey = CSI_TRY(TakeSurvey(parts));
-  const Call for_drivers = {.deadline = DeadlineOf(AtMost(call, kPatience)), .stop = call.stop};
-  auto of_drivers = std::async(std::launch::async, [&] {
-    Findings found;
-    CheckDrivers(*survey, endpoints, for_drivers, found);
-    return found;
-  });
-
-  Findings findings;
-  if (survey->IsBlind()) findings.push_back(PartialView(*survey));
-  CSI_TRY(CheckRecords(*survey, findings));
-  const auto out_of_reach = CSI_TRY(CheckMounts(*survey, AtMost(call, kPatience), findings));
-  CheckLeftovers(*survey, out_of_reach, findings);
-  CheckHolders(*survey, findings);
-  std::ranges::move(of_drivers.get(), std::back_inserter(findings));
-  if (call.stop.stop_requested()) return Retry("examining {}: cancelled", survey->layout().root());
-  PutInOrder(findings);
-  const auto volumes = std::ranges::count_if(survey->sites, [](const Site& site) {
-    return site.IsStaging() && (site.volume->HasRecords() || !site.mounts.empty());
-  });
-  return Diagnosis{std::move(findings), static_cast<std::size_t>(volumes)};
+Result<Diagnosis> Examine(Engine& engine, const Clues& clues, const Call& call) {
+  Examination examination(engine, clues, call);
+  Diagnosis diagnosis = CSI_TRY(examination.Look());
+  if (!diagnosis.findings.empty())
+    diagnosis = CSI_TRY(examination.LookAgain(diagnosis, Duration(200)));
+  // Kubelet takes none of our locks, and waits 100 ms or more between any two of its steps.
+  if (diagnosis.HasFault() && diagnosis.kubelet_runs) {
+    diagnosis = CSI_TRY(examination.LookAgain(diagnosis, std::chrono::seconds(2)));
+  }
+  return diagnosis;
 }
 
 }  // namespace csi_shim::doctor

@@ -4,21 +4,33 @@
 #include <string>
 #include <vector>
 
+#include "doctor/clues.h"
 #include "doctor/finding.h"
-#include "mounter/parts.h"
+#include "node/engine.h"
 
 namespace csi_shim::doctor {
 
+// One user of a volume, or the volume alone if it has none.
+struct VolumeUse {
+  VolumeId volume;
+  std::string pv_name;
+  std::string claim;
+  std::string device;  // As the kernel names it, such as "nvme1n1". Empty if it has none.
+  std::optional<Pod> pod;
+};
+
 struct Diagnosis {
-  Findings findings;  // The gravest first.
+  Findings findings;  // The gravest first. Their fixes need the engine.
   std::size_t volumes = 0;
+  std::vector<VolumeUse> uses;
+  bool kubelet_runs = false;
 
   bool HasFault() const;
 };
 
 // Takes no lock and writes nothing. A mount or a driver has a few seconds to answer, and all are
-// asked side by side. `endpoints` are where else a driver may be.
-Result<Diagnosis> Examine(const MounterParts& parts, const Endpoints& endpoints, const Call& call);
+// asked side by side. What is merely under way is left out.
+Result<Diagnosis> Examine(Engine& engine, const Clues& clues, const Call& call);
 
 struct RepairStep {
   AbsolutePath path;
@@ -28,6 +40,7 @@ struct RepairStep {
 
 // Rebuilds lost staging records and removes empty directories, each under its lock. It unmounts
 // nothing, calls no driver, and neither deletes nor moves a file.
-Result<std::vector<RepairStep>> Repair(const MounterParts& parts, const Operation& operation);
+Result<std::vector<RepairStep>> Repair(Engine& engine, const Clues& clues,
+                                       const Operation& operation);
 
 }  // namespace csi_shim::doctor

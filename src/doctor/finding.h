@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/path.h"
+#include "base/time.h"
+#include "doctor/pods.h"
 
 namespace csi_shim::doctor {
 
@@ -26,13 +28,38 @@ enum class Kind {
   kVolumeAbnormal,
   kDriverUnreachable,
   kSocketStale,
+  kDriverUnregistered,
+  kStagingLost,
+  kMountPending,
+  kAttachmentMissing,
+  kAttachmentUnused,
+  kAttachedElsewhere,
 };
+
+inline constexpr Kind kLastKind = Kind::kAttachedElsewhere;
 
 enum class Severity { kError, kWarning, kInfo };
 
 // Such as "record-missing".
 std::string_view NameOf(Kind kind);
 std::string_view NameOf(Severity severity);
+
+// What the operator gives to `csi-shim fix`.
+struct FixRequest {
+  Call call;
+  VolumeId volume;  // For a record that is to be written.
+  bool force = false;
+};
+
+struct Fix {
+  std::string action;      // Such as "unmount /mnt/backup".
+  std::string command;     // For a shell.
+  std::string interrupts;  // The workloads that it disturbs, such as "pod shop/orders-0". Or empty.
+  // Set when the command is `csi-shim fix KIND SUBJECT`, which needs no other program and acts
+  // only if the finding still holds.
+  std::string subject;
+  std::function<Result<void>(const FixRequest&)> carry_out;
+};
 
 // Its texts hold no secret, but can quote the disk: make them Printable before showing them.
 struct Finding {
@@ -41,7 +68,9 @@ struct Finding {
   AbsolutePath path;
   std::string evidence;
   std::string consequence;
-  std::string fix;  // A shell command.
+  Fix fix;
+  std::vector<Pod> pods;
+  std::optional<VolumeId> volume;
 };
 
 using Findings = std::vector<Finding>;

@@ -1,12 +1,15 @@
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_set>
 
 #include "base/text.h"
 #include "doctor/checks.h"
+#include "doctor/fixes.h"
 #include "doctor/wording.h"
 #include "mounter/holders.h"
 #include "mounts/holders.h"
+#include "os/processes.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -14,27 +17,64 @@ namespace {
 constexpr std::string_view kStaysBusy =
     "its filesystem lives on there after an unstage, so a detach pulls the disk from under it";
 
-Finding HeldInNamespace(const Site& site, const ForeignMount& foreign) {
+// Such as ", in a container of pod shop/a".
+std::string ContainerOf(const Survey& survey, NamespaceId id) {
+  const auto pod = survey.pods.In(id);
+  return pod ? ", in a container of " + pod->Label() : "";
+}
+
+// Unmounting inside a container would send its next writes to the disk beneath.
+Finding HeldInNamespace(const Survey& survey, const Site& site, const ForeignMount& foreign) {
   const MountNamespace& where = *foreign.where;
   return {Kind::kMountHeld,
           Severity::kWarning,
           site.path,
-          foreign.Describe(VolumeAt(site)),
+          foreign.Describe(VolumeAt(site)) + ContainerOf(survey, where.id),
           std::string(kStaysBusy),
-          CommandOn(fmt::format("nsenter --target {} --mount umount", where.pid),
-                    foreign.mount->mount_point)};
+          survey.IsHost(where.id)
+              ? LookWith(survey, "look from there", fmt::format("--enter {} doctor", where.pid))
+              : Stop(survey, Kind::kMountHeld, where.pid)};
 }
 
-Finding HeldByProcess(const Site& site, const OpenFile& file) {
+Fix LetGo(const Survey& survey, const OpenFile& file) {
+  if (file.pid != 0) return Stop(survey, Kind::kMountHeld, file.pid);
+  if (file.holder.starts_with("/dev/loop")) return DetachLoopDevice(survey, file);
+  if (file.holder.starts_with("/dev/")) return {"see what is stacked on it", "lsblk"};
+  return {"stop swapping there", CommandOn("swapoff", file.path.value())};
+}
+
+Finding HeldByProcess(const Survey& survey, const Site& site, const OpenFile& file) {
   return {Kind::kMountHeld,
           Severity::kWarning,
           site.path,
-          fmt::format("{} {}, and so holds {}", file.holder, file.how, VolumeAt(site)),
+          fmt::format("{}{} {}, and so holds {}", file.holder,
+                      file.pid == 0 ? "" : ContainerOf(survey, MountNamespaceOf(file.pid)),
+                      file.how, VolumeAt(site)),
           site.IsStaging() ? "its filesystem is busy, so the unstage cannot finish"
-                           : "the target's last call is unconfirmed; if that was an unmount, it "
-                             "cannot finish while the target is busy",
-          file.pid != 0 ? fmt::format("kill {}", file.pid) : "lsblk"};
+                           : "an unmount fails with \"target is busy\"",
+          LetGo(survey, file)};
 }
+
+// Listing every process's files is slow, so it happens once, and only if it is needed.
+class OpenFiles {
+ public:
+  explicit OpenFiles(const Host& host) : host_(host) {}
+
+  std::vector<OpenFile> Holding(const HoldFilter& holds) {
+    if (!files_) {
+      files_ = host_.OpenFiles();
+      std::set<std::tuple<std::string, int, std::optional<dev_t>>> seen;
+      std::erase_if(*files_, [&](const OpenFile& file) {
+        return !seen.emplace(file.holder, file.mount_id, file.block_device).second;
+      });
+    }
+    return OnePerHolder(*files_, holds);
+  }
+
+ private:
+  const Host& host_;
+  std::optional<std::vector<OpenFile>> files_;
+};
 
 // Finds the stage whose filesystem a mount shows all or a part of.
 class StagedFilesystems {
@@ -95,7 +135,7 @@ void CheckBinds(const Survey& survey, const StagedFilesystems& staged, Findings&
                         fmt::format("the filesystem of {} is also mounted at {}", VolumeAt(*site),
                                     mount->mount_point),
                         "the unstage is withheld until that mount is gone",
-                        CommandOn("umount", mount->mount_point)});
+                        Unmount(survey, Kind::kMountHeld, mount->mount_point)});
   }
 }
 
@@ -118,7 +158,7 @@ void CheckNamespaces(const Survey& survey, const StagedFilesystems& staged, Find
     const bool holds = is_on_staging ? !foreign.Follows(survey.mounts.Around(stage->site->path))
                                      : !our_places.contains(foreign.place);
     if (holds && named.emplace(stage->site, foreign.where->pid).second) {
-      findings.push_back(HeldInNamespace(*stage->site, foreign));
+      findings.push_back(HeldInNamespace(survey, *stage->site, foreign));
     }
   }
 }
@@ -132,12 +172,10 @@ std::vector<SoleDevice> AwaitedDevices(const Survey& survey, const Site& site) {
   return devices;
 }
 
-void CheckProcessesAndDevices(const Survey& survey, Findings& findings) {
-  std::optional<std::vector<OpenFile>> open_files;
+void CheckProcessesAndDevices(const Survey& survey, OpenFiles& open_files, Findings& findings) {
   const auto add_openers = [&](const Site& site, const HoldFilter& holds) {
-    if (!open_files) open_files = survey.parts.host.OpenFiles();
-    for (const OpenFile& file : OnePerHolder(*open_files, holds))
-      findings.push_back(HeldByProcess(site, file));
+    for (const OpenFile& file : open_files.Holding(holds))
+      findings.push_back(HeldByProcess(survey, site, file));
   };
   for (const Site& site : survey.sites) {
     const bool is_unsettled_target = site.IsOurTarget() && site.target->phase == Phase::kUncertain;
@@ -149,7 +187,7 @@ void CheckProcessesAndDevices(const Survey& survey, Findings& findings) {
       std::set<pid_t> named;
       for (const ForeignMount& foreign : survey.foreign.all()) {
         if (ShowsDevice(*foreign.mount, sole) && named.insert(foreign.where->pid).second) {
-          findings.push_back(HeldInNamespace(site, foreign));
+          findings.push_back(HeldInNamespace(survey, site, foreign));
         }
       }
       add_openers(site, [&](const OpenFile& file) {
@@ -159,35 +197,51 @@ void CheckProcessesAndDevices(const Survey& survey, Findings& findings) {
   }
 }
 
-// Kubelet binds <uid>/etc-hosts or a file of <uid>/containers into each container that it starts.
-std::unordered_set<std::string_view> PodsWithContainers(const Survey& survey) {
-  std::unordered_set<std::string_view> pods;
-  for (const ForeignMount& foreign : survey.foreign.all()) {
-    const auto names = Split(foreign.mount->root.str(), '/');
-    for (std::size_t i = 1; i < names.size(); ++i) {
-      if (names[i] == "etc-hosts" || names[i] == "containers") pods.insert(names[i - 1]);
-    }
+// What makes an unmount of a pod's target or of its subPaths fail.
+Findings WhatKeepsBusy(const Survey& survey, const Site& site, OpenFiles& open_files) {
+  Findings findings;
+  const HoldFilter holds_target = HoldsMount(survey.mounts, survey.foreign, site.path);
+  const HoldFilter holds_subpath = HoldsMount(survey.mounts, survey.foreign, site.pod->binds);
+  // Kubelet itself keeps a loop device on its bind of a raw device.
+  const auto holds = [&](const OpenFile& file) {
+    return holds_target(file) || (!site.pod->block_link && holds_subpath(file));
+  };
+  for (const OpenFile& file : open_files.Holding(holds)) {
+    findings.push_back(HeldByProcess(survey, site, file));
   }
-  return pods;
+  const AbsolutePath& innermost = site.mounts.back().mount_point;
+  if (innermost != site.path && site.mounts.front().mount_point == site.path) {
+    findings.push_back({Kind::kMountHeld, Severity::kWarning, site.path,
+                        fmt::format("{} is mounted inside {}", innermost, VolumeAt(site)),
+                        "an unmount fails with \"target is busy\"",
+                        Unmount(survey, Kind::kMountHeld, innermost)});
+  }
+  return findings;
 }
 
-// On disk, an unpublish that was believed and did nothing looks just like a running pod.
-void CheckStoppedPods(const Survey& survey, Findings& findings) {
-  const auto running = PodsWithContainers(survey);
+// On disk, an unpublish that failed, or was believed and did nothing, looks like a running pod.
+void CheckStoppedPods(const Survey& survey, OpenFiles& open_files, Findings& findings) {
   for (const Site& site : survey.sites) {
-    if (site.pod == nullptr || site.target == nullptr || site.mounts.empty() ||
-        !site.target->record || running.contains(site.pod->pod_uid)) {
+    if (site.pod == nullptr || site.target == nullptr || site.mounts.empty()) continue;
+    const Pod& pod = site.of_pod.value();
+    const bool is_done = pod.need == Pod::Need::kNone;
+    if (!is_done && (pod.has_container || pod.need == Pod::Need::kWaits)) continue;
+    Findings holders = WhatKeepsBusy(survey, site, open_files);
+    for (Finding& holder : holders) {
+      if (pod.IsLive()) holder.severity = Severity::kInfo;
+      findings.push_back(std::move(holder));
+    }
+    if (!holders.empty() || !site.target->record || pod.IsLive() ||
+        (!is_done && pod.state == PodState::kUnknown &&
+         ReadPodDirectory(survey.parts.root, pod.uid) != PodDirectory::kWithContainers)) {
       continue;
     }
-    const auto kind = survey.disk().KindOf(site.pod->pod_directory / "containers");
-    if (!kind || *kind == FileKind::kMissing) continue;
-    findings.push_back(
-        {Kind::kMountHeld, Severity::kInfo, site.path,
-         fmt::format("pod {} still has {} mounted, and no container of it that we can see is "
-                     "running; whether the pod was deleted is unknown",
-                     site.pod->pod_uid, VolumeAt(site)),
-         "if it was, the pod stays Terminating and the unstage is withheld",
-         TeardownCommand(survey, site)});
+    findings.push_back({Kind::kMountHeld, is_done ? Severity::kWarning : Severity::kInfo, site.path,
+                        fmt::format("{} is still mounted{}; {}", VolumeAt(site),
+                                    pod.has_container ? "" : ", and we see no container running",
+                                    pod.DescribeState()),
+                        "a deleted pod stays Terminating, and the unstage is withheld",
+                        TearDown(survey, site)});
   }
 }
 
@@ -199,12 +253,13 @@ void CheckHolders(const Survey& survey, Findings& findings) {
   if (survey.blindness.is_certain) return;
   for (const Site& site : survey.sites) {
     if (!site.mounts_elsewhere.empty()) {
-      findings.push_back(HeldInNamespace(site, *site.mounts_elsewhere.front()));
+      findings.push_back(HeldInNamespace(survey, site, *site.mounts_elsewhere.front()));
     }
   }
   CheckNamespaces(survey, staged, findings);
-  CheckProcessesAndDevices(survey, findings);
-  CheckStoppedPods(survey, findings);
+  OpenFiles open_files(survey.parts.host);
+  CheckProcessesAndDevices(survey, open_files, findings);
+  CheckStoppedPods(survey, open_files, findings);
 }
 
 }  // namespace csi_shim::doctor

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "base/encoding.h"
 #include "base/text.h"
 #include "doctor/checks.h"
+#include "doctor/fixes.h"
 #include "doctor/wording.h"
 #include "store/kubelet_layout.h"
 
@@ -23,21 +23,56 @@ std::string ContentOf(const Survey& survey, const AbsolutePath& path) {
 
 Finding StrayData(const Survey& survey, const AbsolutePath& path, std::string_view content,
                   std::string consequence) {
-  constexpr std::size_t kDigits = 12;
-  const AbsolutePath& root = survey.layout().root();
-  const AbsolutePath refuge = (path.IsAtOrUnder(root) ? root : path.Parent()) /
-                              ("stray-" + Sha256Hex(path.str()).substr(0, kDigits));
   return {Kind::kStrayData,
           Severity::kWarning,
           path,
           fmt::format("nothing is mounted, yet it holds {}, on the node's own disk", content),
           std::move(consequence),
-          CommandOn(CommandOn("mv -nT", path), refuge)};
+          MoveAside(survey, path)};
+}
+
+// The pods for which kubelet may have staged the volume, and has yet to publish it. It would not
+// notice an unstage of ours, and would publish the bare directory.
+std::vector<Pod> PodsThatMayWaitFor(const Survey& survey, const VolumeState& volume) {
+  const ClusterObjects& objects = survey.clues.objects;
+  const auto may_be_it = [&](const std::string& claim) {
+    const auto name = objects.volume_of_claim.find(claim);
+    if (name == objects.volume_of_claim.end() || objects.volumes.empty()) return true;
+    const auto pv = objects.volumes.find(name->second);
+    return pv != objects.volumes.end() && pv->second.volume == volume.Identify();
+  };
+  std::vector<Pod> pods;
+  for (const std::string& uid : survey.pods.of_kubelet().waiting()) {
+    const auto object = objects.pods.find(uid);
+    if (object != objects.pods.end() && std::ranges::none_of(object->second.claims, may_be_it))
+      continue;
+    if (Pod pod = survey.pods.Find(uid); pod.need == Pod::Need::kWaits)
+      pods.push_back(std::move(pod));
+  }
+  return pods;
+}
+
+Fix SeeWhyPodWaits(const Survey& survey, const Pod& pod) {
+  const auto [space, name] = SplitName(pod.name);
+  if (name.empty()) {
+    return {"learn which pod that is, and what it waits for",
+            fmt::format("{} | {} doctor --objects -", kGetObjects, survey.clues.program)};
+  }
+  return {"wait, or read the pod's events", fmt::format("kubectl describe pod --namespace {} -- {}",
+                                                        ShellQuoted(space), ShellQuoted(name))};
 }
 
 void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings) {
   const VolumeState& volume = *site.volume;
-  const std::string fix = TeardownCommand(survey, site);
+  if (auto pods = PodsThatMayWaitFor(survey, volume); !pods.empty() && volume.IsKubelets()) {
+    findings.push_back({Kind::kMountPending, Severity::kInfo, site.path,
+                        fmt::format("{} has a stage and no target, and may be what {} waits for",
+                                    VolumeAt(site), ListPods(pods)),
+                        "none while kubelet goes on trying", SeeWhyPodWaits(survey, pods.front()),
+                        pods});
+    return;
+  }
+  const Fix fix = TearDown(survey, site);
   const bool mounts_nothing = (volume.stage == Phase::kDone || volume.stage == Phase::kSkipped) &&
                               volume.ConfirmedMount() == nullptr;
   if (site.mounts.empty() && !mounts_nothing) {
@@ -62,10 +97,23 @@ void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings
        fix});
 }
 
+// The daemon is to mount it, so no teardown is the cure.
+bool IsDesired(const Survey& survey, const Site& site) {
+  return std::ranges::any_of(survey.TargetsAt(site), [&](const Site* target) {
+    return target->IsOurTarget() && survey.desired.contains(target->path);
+  });
+}
+
+Fix AskDaemon(const Survey& survey) {
+  return LookWith(survey, "see what holds the daemon up, and start it if it does not run", "list");
+}
+
 void CheckBareStaging(const Survey& survey, const Site& site, Findings& findings) {
   const VolumeState& volume = *site.volume;
   const bool has_users = !volume.Users().empty();
   const bool was_mounted = volume.staging.record && volume.ConfirmedMount() != nullptr;
+  const auto targets = survey.TargetsAt(site);
+  if (std::ranges::any_of(targets, [](const Site* one) { return ShowsHostsDisk(*one); })) return;
   if (const std::string content = ContentOf(survey, site.path); !content.empty()) {
     // Some drivers mount nothing here, and keep files of their own.
     const bool may_be_in_use = !was_mounted && (has_users || volume.stage == Phase::kDone ||
@@ -75,13 +123,16 @@ void CheckBareStaging(const Survey& survey, const Site& site, Findings& findings
         may_be_in_use ? "none if they are the driver's own, which is unknown; leave them while "
                         "the volume is in use"
                       : "kubelet cannot remove the directory, and the next stage hides the files"));
-    if (may_be_in_use) findings.back().severity = Severity::kInfo;
+    if (may_be_in_use) {
+      findings.back().severity = Severity::kInfo;
+      findings.back().fix = LookWith(survey, "leave them", CommandOn("inspect", site.path));
+    }
   }
   if (was_mounted && has_users) {
     findings.push_back({Kind::kLeftoverRecord, Severity::kWarning, site.path,
                         fmt::format("{} was staged here, and the mount is gone", VolumeAt(site)),
                         "no further target can be published until it is staged again",
-                        TeardownCommand(survey, site)});
+                        IsDesired(survey, site) ? AskDaemon(survey) : TearDown(survey, site)});
   }
 }
 
@@ -98,8 +149,34 @@ void CheckStaging(const Survey& survey, const Site& site, Findings& findings) {
         {Kind::kLeftoverRecord, Severity::kWarning, survey.layout().VolumeDirectory(volume.key),
          fmt::format("{} was attached for a mount that is no longer there", VolumeAt(site)),
          "no other node can attach it",
-         ShimCommand(survey, "detach " + AsArguments(attachment->settings.volume))});
+         ChangeWith(survey, "detach it", "detach " + AsArguments(attachment->settings.volume))});
   }
+}
+
+Finding UnmountedTarget(const Survey& survey, const Site& site) {
+  const bool is_desired = IsDesired(survey, site);
+  const bool is_first_mount = is_desired
+                                  ? site.target->phase < Phase::kLapsed && !site.target->identity
+                                  : site.pod != nullptr && site.of_pod->need == Pod::Need::kWaits;
+  if (is_first_mount) {
+    return {Kind::kMountPending,
+            Severity::kInfo,
+            site.path,
+            fmt::format("it is waiting for {} to be attached, staged or published", VolumeAt(site)),
+            "its workload cannot start until then",
+            is_desired ? AskDaemon(survey) : SeeWhyPodWaits(survey, *site.of_pod)};
+  }
+  const bool is_orphan = site.pod != nullptr && !site.of_pod->IsLive();
+  return {
+      Kind::kLeftoverRecord,
+      Severity::kWarning,
+      site.path,
+      fmt::format("a record of {} remains, and nothing is mounted{}", VolumeAt(site),
+                  site.pod != nullptr ? "; " + site.of_pod->DescribeState() : ""),
+      is_orphan
+          ? "once the pod is gone, kubelet logs an orphaned pod for ever and keeps its directory"
+          : "the volume stays in use, and writes to this path land on the node's own disk",
+      is_desired ? AskDaemon(survey) : TearDown(survey, site)};
 }
 
 void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings) {
@@ -113,15 +190,9 @@ void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings)
     findings.push_back(StrayData(
         survey, site.path, content,
         fmt::format("these may be a workload's writes, which the volume lacks; {}", harm)));
+    findings.back().fix.interrupts = WorkloadsAt(survey, site);
   } else if (has_record) {
-    findings.push_back(
-        {Kind::kLeftoverRecord, Severity::kWarning, site.path,
-         fmt::format("a record of {} remains, and nothing is mounted{}", VolumeAt(site),
-                     site.pod != nullptr ? "; whether the pod still exists is unknown" : ""),
-         site.pod != nullptr
-             ? "if the pod is gone, kubelet logs an orphaned pod for ever and keeps its directory"
-             : "the volume stays in use, and writes to this path land on the node's own disk",
-         TeardownCommand(survey, site)});
+    findings.push_back(UnmountedTarget(survey, site));
   } else if (site.target == nullptr && EmptyDirectoriesOf(survey, site).empty()) {
     const AbsolutePath directory = site.path.Parent();
     const std::string beside = ContentOf(survey, directory);
@@ -168,7 +239,7 @@ void CheckLeftovers(const Survey& survey, const std::set<AbsolutePath>& out_of_r
       findings.push_back({Kind::kLeftoverRecord, Severity::kInfo, empty.back(),
                           "an empty directory remains, with no record and no mount",
                           site.IsStaging() ? "none" : "kubelet may keep the pod's directory",
-                          ShimCommand(survey, "doctor --repair")});
+                          ChangeWith(survey, "remove the directory", "doctor --repair")});
     }
   }
 }

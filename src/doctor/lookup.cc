@@ -5,12 +5,13 @@
 
 #include "base/text.h"
 #include "os/resolve_path.h"
+#include "os/system_host.h"
 #include "store/kubelet_layout.h"
 
 namespace csi_shim::doctor {
 namespace {
 
-bool AnswersToName(const VolumeStatus& status, std::string_view name) {
+bool AnswersToName(const Layout& layout, const VolumeStatus& status, std::string_view name) {
   constexpr std::size_t kShortestHash = 8;
   const VolumeState& state = status.state;
   if (status.volume && (status.volume->handle == name || UniqueName(*status.volume) == name)) {
@@ -22,10 +23,50 @@ bool AnswersToName(const VolumeStatus& status, std::string_view name) {
   }
   return state.place.pv_name == name ||
          std::ranges::any_of(state.targets, [&](const Target& target) {
-           const auto& pod = target.pod;
+           const auto pod = target.pod || !target.record
+                                ? target.pod
+                                : PodUseAround(layout, target.record->path);
            return pod && (pod->pod_uid == name || pod->name == name ||
                           fmt::format("kubernetes.io/csi/{}-{}", pod->pod_uid, pod->name) == name);
          });
+}
+
+// Whether `clue` is "<namespace>/<name>" as `full_name` is, or the name alone.
+bool IsCalled(std::string_view full_name, std::string_view clue) {
+  return full_name == clue || full_name.substr(full_name.find('/') + 1) == clue;
+}
+
+// The clue, and the uids and the volumes' names that it may stand for.
+std::vector<std::string> NamesFor(std::string_view clue, const PodNames& pods,
+                                  const ClusterObjects& objects) {
+  // A provisioner names a PV after its claim's uid.
+  std::vector<std::string> names = {std::string(clue), fmt::format("pvc-{}", clue)};
+  for (const auto& [uid, name] : pods) {
+    if (IsCalled(name, clue)) names.push_back(uid);
+  }
+  for (const auto& [claim, pv] : objects.volume_of_claim) {
+    if (IsCalled(claim, clue)) names.push_back(pv);
+  }
+  for (const std::string& name : std::vector(names)) {
+    const auto pv = objects.volumes.find(name);
+    if (pv != objects.volumes.end()) names.push_back(UniqueName(pv->second.volume));
+  }
+  return names;
+}
+
+// The mount points that show a block device: its filesystem, or the device itself.
+Result<std::vector<AbsolutePath>> MountsOfDevice(const MounterParts& parts, std::string_view source,
+                                                 std::optional<dev_t> device) {
+  std::vector<AbsolutePath> paths;
+  const auto table = CSI_TRY(parts.mounts.All());
+  for (const MountEntry& mount : *table) {
+    if (mount.source == source || mount.device == device ||
+        (device && mount.fs_type == "devtmpfs" &&
+         BlockDeviceAt(mount.mount_point.str()) == device)) {
+      paths.push_back(mount.mount_point);
+    }
+  }
+  return paths;
 }
 
 bool AnswersToPath(const Layout& layout, const VolumeStatus& status, const AbsolutePath& path) {
@@ -42,7 +83,8 @@ bool AnswersToPath(const Layout& layout, const VolumeStatus& status, const Absol
 
 }  // namespace
 
-Result<std::vector<VolumeStatus>> LookUp(const MounterParts& parts,
+Result<std::vector<VolumeStatus>> LookUp(const MounterParts& parts, const PodNames& pods,
+                                         const ClusterObjects& objects,
                                          std::vector<VolumeStatus> volumes, std::string_view clue) {
   const Layout& layout = parts.root.layout();
   std::vector<AbsolutePath> paths;
@@ -53,19 +95,22 @@ Result<std::vector<VolumeStatus>> LookUp(const MounterParts& parts,
     const bool is_target = claim && *claim != FileKind::kMissing;
     if (is_target || clue.find('/') != std::string_view::npos) paths.push_back(*as_typed);
   }
+  const std::vector<std::string> names = NamesFor(clue, pods, objects);
   const auto fits = [&](const VolumeStatus& status) {
-    return AnswersToName(status, clue) || std::ranges::any_of(paths, [&](const AbsolutePath& path) {
+    return std::ranges::any_of(
+               names,
+               [&](const std::string& name) { return AnswersToName(layout, status, name); }) ||
+           std::ranges::any_of(paths, [&](const AbsolutePath& path) {
              return AnswersToPath(layout, status, path);
            });
   };
   // Only now, since resolving a path inside a volume would enter that volume, which may hang.
-  if (!paths.empty() && std::ranges::none_of(volumes, fits)) {
-    paths.front() = CSI_TRY(ResolvePath(clue));
-    const auto table = CSI_TRY(parts.mounts.All());
-    for (const MountEntry& mount : *table) {
-      if (mount.source == clue || mount.source == paths.front().str())
-        paths.push_back(mount.mount_point);
-    }
+  if (!clue.empty() && std::ranges::none_of(volumes, fits)) {
+    if (!paths.empty()) paths.front() = CSI_TRY(ResolvePath(clue));
+    const std::string file = paths.empty() ? fmt::format("/dev/{}", clue) : paths.front().str();
+    std::ranges::move(
+        CSI_TRY(MountsOfDevice(parts, paths.empty() ? file : clue, BlockDeviceAt(file))),
+        std::back_inserter(paths));
   }
   std::erase_if(volumes, std::not_fn(fits));
   return volumes;

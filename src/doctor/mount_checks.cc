@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "doctor/checks.h"
+#include "doctor/fixes.h"
 #include "doctor/wording.h"
 #include "mounter/observe.h"
 #include "os/system_host.h"
@@ -30,22 +31,20 @@ std::vector<const MountEntry*> MountsToProbe(const Survey& survey, const Site& s
   return {around};
 }
 
-// By device and directory, since all binds of one are as healthy as each other.
-using HealthMap = std::map<Place, MountHealth>;
+// A mount that has come since the probe passes for sound.
+MountHealth ProbedAt(const HealthMap& health, const MountEntry& mount) {
+  const auto found = health.find({mount.device, mount.root});
+  return found == health.end() ? MountHealth() : found->second;
+}
 
-Result<HealthMap> ProbeAll(const Survey& survey, const Call& call) {
-  std::map<Place, std::size_t> positions;
-  std::vector<AbsolutePath> paths;
-  for (const Site& site : survey.sites) {
-    for (const MountEntry* mount : MountsToProbe(survey, site)) {
-      const bool is_new = positions.try_emplace({mount->device, mount->root}, paths.size()).second;
-      if (is_new) paths.push_back(mount->mount_point);
-    }
-  }
-  const auto answers = CSI_TRY(CheckHealth(survey.parts.kernel(), paths, call));
-  HealthMap health;
-  for (const auto& [place, position] : positions) health.emplace(place, answers[position]);
-  return health;
+// With its mount gone, a pod's next container, or the next pod, would get the node's own disk.
+Fix ForceUnmount(const Survey& survey, const Site& site, const MountEntry& mount) {
+  const bool stays = !site.mounts.empty() && survey.pods.kubelet_runs() &&
+                     std::ranges::any_of(survey.PodsAt(site), &Pod::IsLive);
+  Fix fix = Unmount(survey, Kind::kMountHung, mount.mount_point, 1,
+                    stays ? UnmountMode::kAbortOnly : UnmountMode::kForce);
+  fix.interrupts = WorkloadsAt(survey, site);
+  return fix;
 }
 
 Finding SickMount(const Survey& survey, const Site& site, const MountEntry& mount,
@@ -60,7 +59,7 @@ Finding SickMount(const Survey& survey, const Site& site, const MountEntry& moun
             what + " does not answer",
             "whatever touches it hangs, kubelet included; bring its server back if you can, since "
             "forcing the unmount loses unwritten data",
-            CommandOn("umount --force --no-canonicalize", mount.mount_point)};
+            ForceUnmount(survey, site, mount)};
   }
   if (health.state == MountState::kMounted) {
     return {Kind::kMountImpaired,
@@ -68,15 +67,15 @@ Finding SickMount(const Survey& survey, const Site& site, const MountEntry& moun
             mount.mount_point,
             fmt::format("{} still answers, but {}", what, health.trouble),
             "its workload's writes may fail; stop it, then unmount the volume and mount it again",
-            TeardownCommand(survey, site)};
+            TearDown(survey, site)};
   }
-  return {
-      Kind::kMountBroken,
-      Severity::kError,
-      mount.mount_point,
-      fmt::format("{} is broken: {}", what, health.trouble),
-      "its workload gets that error until the volume is unmounted and mounted again",
-      site.mounts.empty() ? CommandOn("umount", mount.mount_point) : TeardownCommand(survey, site)};
+  return {Kind::kMountBroken,
+          Severity::kError,
+          mount.mount_point,
+          fmt::format("{} is broken: {}", what, health.trouble),
+          "its workload gets that error until the volume is unmounted and mounted again",
+          site.mounts.empty() ? Unmount(survey, Kind::kMountBroken, mount.mount_point)
+                              : TearDown(survey, site)};
 }
 
 // Only a record of ours says what was mounted.
@@ -93,7 +92,7 @@ bool IsForeign(const Survey& survey, const Site& site) {
   return state && *state == MountState::kForeign;
 }
 
-Finding ForeignMountAt(const Site& site) {
+Finding ForeignMountAt(const Survey& survey, const Site& site) {
   return {
       Kind::kMountForeign,
       Severity::kError,
@@ -102,7 +101,7 @@ Finding ForeignMountAt(const Site& site) {
                   DescribeMount(*TopLayersOf(site).front()), VolumeAt(site)),
       "what is written there does not reach the volume, which is neither repaired nor unmounted "
       "until that mount is gone; save what it holds first",
-      CommandOn("umount", site.path)};
+      Unmount(survey, Kind::kMountForeign, site.path)};
 }
 
 // What the probe found; or else how the mount has changed since the driver confirmed it.
@@ -115,17 +114,51 @@ MountHealth HealthAt(const Survey& survey, const Site& site, const MountHealth& 
                                : probed;
 }
 
+// Whether the top layer may be the one that works: drivers heal a dead mount by covering it.
+bool MayBeHealed(const Survey& survey, const Site& site, const MountEntry& top) {
+  const MountEntry& first =
+      *std::ranges::find(site.mounts, top.mount_point, &MountEntry::mount_point);
+  if (first.device == top.device) return false;
+  if (first.fs_type == top.fs_type && first.root == top.root) return true;
+  // Only a local filesystem cannot have died beneath its cover.
+  if (major(first.device) == 0 && first.fs_type != "tmpfs" && first.fs_type != "btrfs") return true;
+  if (site.IsStaging() || site.volume == nullptr) return false;
+  const MountList staged = survey.mounts.AtOrUnder(site.volume->staging_path);
+  return !staged.empty() && ShowsPartOf(top, staged.back());
+}
+
 void CheckStacking(const Survey& survey, const Site& site, Findings& findings) {
   for (const MountEntry* top : TopLayersOf(site)) {
     const std::size_t depth = survey.mounts.DepthOf(*top);
     if (depth < 2) continue;
-    const std::string umount = CommandOn("umount", top->mount_point);
-    findings.push_back(
-        {Kind::kMountStacked, Severity::kWarning, top->mount_point,
-         fmt::format("{} mounts lie on top of each other, at a path of {}", depth, VolumeAt(site)),
-         "a driver removes one layer and answers OK, and kubelet then leaves the rest mounted",
-         depth == 2 ? umount : fmt::format("for _ in $(seq {}); do {}; done", depth - 1, umount)});
+    Finding finding = {
+        Kind::kMountStacked,
+        Severity::kWarning,
+        top->mount_point,
+        fmt::format("{} mounts lie on top of each other, at a path of {}", depth, VolumeAt(site)),
+        "a driver removes one layer and answers OK, and kubelet then leaves the rest mounted",
+        Unmount(survey, Kind::kMountStacked, top->mount_point, depth - 1)};
+    if (MayBeHealed(survey, site, *top)) {
+      finding.severity = Severity::kInfo;
+      finding.evidence += "; the top one may be the driver's cure for a dead one";
+      finding.fix =
+          LookWith(survey, "leave it while the volume is in use", CommandOn("inspect", site.path));
+    }
+    findings.push_back(std::move(finding));
   }
+}
+
+Finding LostStagingMount(const Survey& survey, const Site& target, const Site& stage) {
+  return {Kind::kStagingLost,
+          Severity::kError,
+          target.path,
+          fmt::format("it shows the bare staging directory of {}, whose mount was gone when this "
+                      "was published",
+                      VolumeAt(target)),
+          "its writes land on the node's own disk, and so will the next pod's until kubelet stages "
+          "the volume again, after its last pod here has gone",
+          TearDown(survey, stage),
+          {target.of_pod.value()}};
 }
 
 // The block device that the site has to itself. Binds of a disk's directories share it by design.
@@ -161,27 +194,56 @@ void CheckSharedDevices(const Survey& survey, Findings& findings) {
              major(device), minor(device), Join(names, " and ")),
          "their workloads write to the same disk, and detaching one takes it from the others; "
          "compare the PVs, and take down the wrong one",
-         TeardownCommand(survey, last)});
+         TearDown(survey, last)});
   }
 }
 
 }  // namespace
 
-Result<std::set<AbsolutePath>> CheckMounts(const Survey& survey, const Call& call,
-                                           Findings& findings) {
-  const HealthMap health = CSI_TRY(ProbeAll(survey, call));
+bool ShowsHostsDisk(const Site& target) {
+  return target.pod != nullptr && target.volume != nullptr && !target.mounts.empty() &&
+         ShowsBareStaging(*TopLayersOf(target).front(), target.volume->staging_path);
+}
+
+Result<HealthMap> ProbeAll(const Survey& survey, const Call& call) {
+  std::map<Place, std::size_t> positions;
+  std::vector<AbsolutePath> paths;
+  const auto add = [&](const MountEntry& mount, const AbsolutePath& path) {
+    if (positions.try_emplace({mount.device, mount.root}, paths.size()).second)
+      paths.push_back(path);
+  };
+  for (const Site& site : survey.sites) {
+    for (const MountEntry* mount : MountsToProbe(survey, site)) add(*mount, mount->mount_point);
+  }
+  const std::size_t of_sites = paths.size();
+  for (const auto& [foreign, path] : MountsOnlyInContainers(survey)) add(*foreign->mount, path);
+  // Our mount table cannot speak for another namespace.
+  const auto answers = CSI_TRY(CheckHealth(survey.parts.kernel(), paths, call,
+                                           [&](std::size_t i) { return i >= of_sites; }));
+  HealthMap health;
+  for (const auto& [place, position] : positions) health.emplace(place, answers[position]);
+  return health;
+}
+
+std::set<AbsolutePath> CheckMounts(const Survey& survey, const HealthMap& health,
+                                   Findings& findings) {
   std::set<AbsolutePath> out_of_reach;
   for (const Site& site : survey.sites) {
     const auto is_hung = [&](const MountEntry* mount) {
-      return health.at({mount->device, mount->root}).state == MountState::kHung;
+      return ProbedAt(health, *mount).state == MountState::kHung;
     };
+    for (const Site* target : survey.TargetsAt(site)) {
+      if (site.IsStaging() && ShowsHostsDisk(*target)) {
+        findings.push_back(LostStagingMount(survey, *target, site));
+      }
+    }
     // What hangs may be a filesystem on the way to it.
     if (std::ranges::none_of(MountsToProbe(survey, site), is_hung) && IsForeign(survey, site)) {
-      findings.push_back(ForeignMountAt(site));
+      findings.push_back(ForeignMountAt(survey, site));
       continue;
     }
     for (const MountEntry* mount : MountsToProbe(survey, site)) {
-      const MountHealth answer = HealthAt(survey, site, health.at({mount->device, mount->root}));
+      const MountHealth answer = HealthAt(survey, site, ProbedAt(health, *mount));
       if (answer.IsSound()) continue;
       findings.push_back(SickMount(survey, site, *mount, answer));
       if (site.mounts.empty()) out_of_reach.insert(site.path);

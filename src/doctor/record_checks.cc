@@ -3,8 +3,9 @@
 
 #include "base/text.h"
 #include "doctor/checks.h"
+#include "doctor/fixes.h"
 #include "doctor/wording.h"
-#include "store/desired_mounts.h"
+#include "store/kubelet_layout.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -61,20 +62,25 @@ bool IsMissingOrRegular(FileKind kind) {
   return kind == FileKind::kMissing || kind == FileKind::kEmptyFile || kind == FileKind::kFile;
 }
 
-// What is unknown is a shell variable, without which the command does nothing.
-std::string WriteRecordCommand(const Survey& survey, const AbsolutePath& file,
-                               const VolumeId& known, const std::optional<std::string>& name) {
-  const auto word = [](const std::string& value, std::string_view variable) {
-    return value.empty() ? fmt::format(R"("${{{}:?}}")", variable)
-                         : ShellQuoted(JsonEscaped(value));
-  };
-  const std::string print =
-      fmt::format(R"(printf '{{"driverName":"%s",{}"volumeHandle":"%s"}}\n' {}{} {} >)",
-                  name ? R"("specVolID":"%s",)" : "", word(known.driver, "DRIVER"),
-                  name ? " " + word(*name, "PV") : "", word(known.handle, "HANDLE"));
-  const std::string path = ShellQuoted(file.str());
-  if (IsMissingOrRegular(KindOrOther(survey, file))) return fmt::format("{} {}", print, path);
-  return fmt::format("{0} {1}.new && rm -d {1} && mv {1}.new {1}", print, path);
+// The volume that the cluster's objects have for a site.
+std::optional<VolumeId> NamedByCluster(const Survey& survey, const Site& site) {
+  const ClusterObjects& objects = survey.clues.objects;
+  if (site.pod != nullptr) {
+    if (const auto pod = objects.pods.find(site.pod->pod_uid);
+        pod != objects.pods.end() && pod->second.inline_drivers.contains(site.pod->name)) {
+      return VolumeId{pod->second.inline_drivers.at(site.pod->name), InlineHandleOf(*site.pod)};
+    }
+  }
+  if (const auto name = site.pod != nullptr ? site.pod->name : site.volume->place.pv_name) {
+    const auto found = objects.volumes.find(*name);
+    return found == objects.volumes.end() ? std::nullopt : std::optional(found->second.volume);
+  }
+  for (const auto& [name, pv] : objects.volumes) {
+    if (pv.volume.driver == site.volume->place.driver &&
+        *VolumeKey::Of(pv.volume) == site.volume->key)
+      return pv.volume;
+  }
+  return std::nullopt;
 }
 
 // A raw device's pods, or our own volume record, show a stage that may have mounted nothing.
@@ -84,6 +90,18 @@ bool StagingRecordIsLost(const Site& site) {
   return !site.mounts.empty() || std::ranges::any_of(volume.Users(), [&](const Target* user) {
     return user->pod ? !user->record : user->phase != Phase::kUnsent;
   });
+}
+
+Likelihoods::Guess GuessAt(const Survey& survey, const Likelihoods& likelihoods, const Site& site) {
+  if (const auto volume = NamedByCluster(survey, site)) {
+    return {volume, fmt::format("the cluster says that it is {}", DisplayName(*volume))};
+  }
+  if (site.pod != nullptr) return likelihoods.Of(site, site.pod->name);
+  if (const auto volume = site.volume->Identify()) return {volume, "it is " + VolumeAt(site)};
+  if (const auto& name = site.volume->place.pv_name) return likelihoods.Of(site, name);
+  return {.grounds =
+              "its handle is unknown: it is the one whose SHA-256 is the directory's name, which "
+              "--objects finds"};
 }
 
 Finding LostStagingRecord(const Survey& survey, const Likelihoods& likelihoods, const Site& site) {
@@ -101,29 +119,24 @@ Finding LostStagingRecord(const Survey& survey, const Likelihoods& likelihoods, 
         "kubelet takes a missing record for a finished unstage, and lets the volume be detached "
         "while it is mounted; csi-shim refuses to unstage it";
   }
-  if (const auto proven = ProvenOwnerOfLostRecord(survey, site)) {
+  if (const auto proven = ProvenOwnerOfLostRecord(survey, site); proven && volume.Identify()) {
     finding.evidence += fmt::format("; another record proves that it is {}", DisplayName(*proven));
-    finding.fix = ShimCommand(survey, "doctor --repair");
+    finding.fix = ChangeWith(survey, "rebuild the record", "doctor --repair");
     return finding;
   }
-  const auto& name = volume.place.pv_name;
-  const std::string& driver = volume.place.driver;
-  Likelihoods::Guess guess = {volume.Identify(), "it is " + VolumeAt(site)};
-  if (!guess.volume && name) guess = likelihoods.Of(site, name);
-  if (!guess.volume && !name) {
-    guess.grounds = "its handle is unknown: it is the one whose SHA-256 is the directory's name";
-  }
+  const auto guess = GuessAt(survey, likelihoods, site);
   finding.evidence += "; " + guess.grounds;
-  finding.fix = WriteRecordCommand(survey, RecordBeside(site.path),
-                                   guess.volume.value_or(VolumeId{.driver = driver}),
-                                   volume.place.is_raw_block ? name : std::nullopt);
+  finding.volume = guess.volume;
+  finding.fix = WriteRecord(survey, finding.kind, site,
+                            guess.volume.value_or(VolumeId{.driver = volume.place.driver}));
   return finding;
 }
 
 Finding MisplacedRecord(const Survey& survey, const Site& site) {
   const VolumeState& volume = *site.volume;
   const VolumeId& named = volume.staging.record.value();
-  const VolumeId rightful = volume.Identify().value_or(VolumeId{.driver = volume.place.driver});
+  const VolumeId rightful = volume.Identify().value_or(
+      NamedByCluster(survey, site).value_or(VolumeId{.driver = volume.place.driver}));
   const bool hash_fits = VolumeKey::Of(named)->volume_directory() == volume.key.volume_directory();
   return {
       Kind::kRecordMismatch,
@@ -133,9 +146,8 @@ Finding MisplacedRecord(const Survey& survey, const Site& site) {
                   DisplayName(named), hash_fits ? "driver" : "hash",
                   hash_fits ? DisplayName({rightful.driver, named.handle}) : VolumeAt(site)),
       "an unstage would name the wrong volume to the driver",
-      WriteRecordCommand(survey, RecordBeside(site.path),
-                         hash_fits ? VolumeId{rightful.driver, named.handle} : rightful,
-                         std::nullopt)};
+      WriteRecord(survey, Kind::kRecordMismatch, site,
+                  hash_fits ? VolumeId{rightful.driver, named.handle} : rightful)};
 }
 
 Finding LostPodRecord(const Survey& survey, const Likelihoods& likelihoods, const Site& site) {
@@ -144,44 +156,47 @@ Finding LostPodRecord(const Survey& survey, const Likelihoods& likelihoods, cons
       KindOrOther(survey, pod.record_file) == FileKind::kMissing && !site.mounts.empty();
   Finding finding = {
       is_missing ? Kind::kRecordMissing : Kind::kRecordUnreadable, Severity::kError, site.path,
-      is_missing ? fmt::format("{} is mounted for pod {}, but there is no {}",
-                               DescribeMount(site.mounts.front()), pod.pod_uid, kStagingRecordName)
+      is_missing ? fmt::format("{} is mounted, but there is no {}",
+                               DescribeMount(site.mounts.front()), kStagingRecordName)
                  : site.target->damage,
       "kubelet cannot unpublish it, so the pod stays Terminating; after a restart kubelet lets "
       "the volume be detached while it is mounted"};
   if (site.IsUnmountedEverywhere() && !survey.IsBlind()) {
     finding.evidence += "; nothing is mounted";
     finding.consequence = "kubelet cannot unpublish it, so the pod stays Terminating";
-    finding.fix = ShimCommand(survey, CommandOn("umount --force", site.path));
-    return finding;
+    if (!survey.pods.kubelet_runs()) {
+      finding.fix = ChangeWith(survey, "drop the record", CommandOn("umount --force", site.path));
+      return finding;
+    }
   }
-  const auto guess = likelihoods.Of(site, pod.name);
+  const auto guess = GuessAt(survey, likelihoods, site);
   finding.evidence += "; " + guess.grounds;
-  finding.fix =
-      WriteRecordCommand(survey, pod.record_file, guess.volume.value_or(VolumeId()), pod.name);
+  finding.volume = guess.volume;
+  finding.fix = WriteRecord(survey, finding.kind, site, guess.volume.value_or(VolumeId()));
   return finding;
 }
 
 void CheckOwnRecords(const Survey& survey, const VolumeState& volume, Findings& findings) {
-  const auto add = [&](const std::string& damage, std::string consequence, std::string_view fix) {
+  const auto add = [&](const std::string& damage, std::string consequence, std::string action,
+                       std::string_view words) {
     if (damage.empty()) return;
     findings.push_back({Kind::kRecordUnreadable, Severity::kError,
                         survey.layout().VolumeDirectory(volume.key), damage, std::move(consequence),
-                        ShimCommand(survey, fix)});
+                        ChangeWith(survey, std::move(action), words)});
   };
   const auto name = volume.Identify();
-  add(volume.attachment.damage, "the volume cannot be detached",
+  add(volume.attachment.damage, "the volume cannot be detached", "drop the record",
       "detach --force " + (name ? AsArguments(*name) : R"("${HANDLE:?}")"));
   if (name && volume.staging.Exists()) {
     add(volume.own.damage,
         "its options are unknown, and its stage counts as asked for by name, so no umount undoes "
         "it",
-        "stage " + AsArguments(*name));
+        "stage it again", "stage " + AsArguments(*name));
   }
   for (const Target* user : volume.Users()) {
     if (user->pod) continue;
     add(user->damage, "that target counts as a user, so the volume is never unstaged",
-        R"(umount --force "${TARGET:?}")");
+        "drop the record", R"(umount --force "${TARGET:?}")");
   }
 }
 
@@ -190,6 +205,7 @@ void CheckOwnRecords(const Survey& survey, const VolumeState& volume, Findings& 
 std::optional<VolumeId> ProvenOwnerOfLostRecord(const Survey& survey, const Site& site) {
   if (!site.IsStaging() || !StagingRecordIsLost(site)) return std::nullopt;
   auto volume = site.volume->Identify();
+  if (!volume) volume = NamedByCluster(survey, site);
   if (!volume || survey.layout().StagingPath(*VolumeKey::Of(*volume)) != site.path)
     return std::nullopt;
   // Only a regular file can be kept as a copy.
@@ -197,7 +213,7 @@ std::optional<VolumeId> ProvenOwnerOfLostRecord(const Survey& survey, const Site
   return volume;
 }
 
-Result<void> CheckRecords(const Survey& survey, Findings& findings) {
+void CheckRecords(const Survey& survey, Findings& findings) {
   const Likelihoods likelihoods(survey);
   for (const Site& site : survey.sites) {
     if (site.IsStaging()) {
@@ -209,14 +225,12 @@ Result<void> CheckRecords(const Survey& survey, Findings& findings) {
       findings.push_back(LostPodRecord(survey, likelihoods, site));
     }
   }
-  const auto entries = CSI_TRY(ReadDesired(survey.parts.root));
-  for (const StoredDesired& entry : entries) {
-    if (entry.record) continue;
+  for (const StoredDesired& entry : survey.damaged_desired) {
     findings.push_back({Kind::kRecordUnreadable, Severity::kError, survey.layout().Wanted(),
                         entry.damage, "the daemon neither restores nor removes that mount",
-                        ShimCommand(survey, R"(apply --owner "${OWNER:?}" "${FILE:?}")")});
+                        ChangeWith(survey, "apply its owner's file again",
+                                   R"(apply --owner "${OWNER:?}" "${FILE:?}")")});
   }
-  return {};
 }
 
 }  // namespace csi_shim::doctor

@@ -1,7 +1,6 @@
-#include "base/encoding.h"
 #include "doctor/checks.h"
 #include "doctor/doctor.h"
-#include "os/atomic_file.h"
+#include "doctor/fixes.h"
 #include "store/locked_volume.h"
 #include "store/staging_record.h"
 #include "store/target_claims.h"
@@ -11,29 +10,17 @@ namespace {
 
 Error ChangedMeanwhile() { return Refused("it changed while we looked"); }
 
-// Named after the content, so that no copy ever replaces a different one.
-Result<void> KeepCopy(StateRoot& root, const VolumeKey& key, std::string_view bytes) {
-  constexpr std::size_t kDigits = 12;
-  const AbsolutePath copy = root.layout().DamagedRecords() /
-                            fmt::format("{}-{}-{}", key.driver_directory(), key.volume_directory(),
-                                        Sha256Hex(bytes).substr(0, kDigits));
-  CSI_TRY(root.MakeDirectory(copy.Parent()));
-  return WriteDurably(root.disk(), copy, TemporaryBeside(copy), bytes, 0600);
-}
-
 Result<void> RebuildRecord(StateRoot& root, const Site& site, const VolumeId& volume,
                            const Call& call) {
-  constexpr std::size_t kLargestCopy = std::size_t{64} << 20U;
   LockedVolume locked = CSI_TRY(LockedVolume::Open(root, site.volume->key, call, site.path));
   const VolumeState& now = locked.state();
   // A teardown may have finished since, and its stage must not come back.
-  if (now.staging.record || now.Identify() != volume ||
-      now.Users().size() != site.volume->Users().size()) {
+  if (now.staging.record || now.Identify() != site.volume->Identify() ||
+      now.Users().size() != site.volume->Users().size() ||
+      (!now.Identify() && CSI_TRY(root.disk().KindOf(site.path)) == FileKind::kMissing)) {
     return ChangedMeanwhile();
   }
-  if (const auto damaged = CSI_TRY(root.disk().Read(RecordBeside(site.path), kLargestCopy))) {
-    CSI_TRY(KeepCopy(root, now.key, *damaged));
-  }
+  CSI_TRY(KeepDamagedRecord(root, now.key, RecordBeside(site.path)));
   return locked.SaveStaging(volume);
 }
 
@@ -54,10 +41,12 @@ Result<void> RemoveEmpty(StateRoot& root, const Site& site,
 
 }  // namespace
 
-Result<std::vector<RepairStep>> Repair(const MounterParts& parts, const Operation& operation) {
+Result<std::vector<RepairStep>> Repair(Engine& engine, const Clues& clues,
+                                       const Operation& operation) {
+  const MounterParts& parts = engine.parts();
   // Whoever holds a lock is at work there, and the survey would grow stale while we waited.
   const Call call = AtMost(operation.call, std::chrono::seconds(1));
-  const auto survey = CSI_TRY(TakeSurvey(parts));
+  const auto survey = CSI_TRY(TakeSurvey(engine, clues, call));
   std::vector<RepairStep> steps;
   const auto take = [&](RepairStep step, const std::function<Result<void>()>& act) {
     const Result<void> done = operation.dry_run || !step.obstacle.empty() ? Result<void>() : act();

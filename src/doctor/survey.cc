@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "os/processes.h"
+#include "store/kubelet_layout.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim::doctor {
@@ -24,6 +25,9 @@ void AddSite(Survey& survey, Site site) {
   site.mounts =
       site.IsOurTarget() ? survey.mounts.AtOrUnder(site.path) : ConfirmedMounts(survey, site.path);
   if (site.mounts.empty()) site.mounts_elsewhere = survey.foreign.On(survey.mounts, site.path);
+  if (const auto use = PodUseAround(survey.layout(), site.path)) {
+    site.of_pod = survey.pods.Find(use->pod_uid);
+  }
   survey.sites.push_back(std::move(site));
 }
 
@@ -42,6 +46,9 @@ void AddSites(Survey& survey) {
   }
   for (const PodUse& use : survey.tree.unrecorded)
     AddSite(survey, {.path = use.target, .pod = &use});
+  for (const Site& site : survey.sites) {
+    if (site.target != nullptr) survey.targets_of.emplace(site.volume, &site);
+  }
 }
 
 void MarkUnusedStages(std::vector<Site>& sites) {
@@ -60,8 +67,7 @@ void MarkUnusedStages(std::vector<Site>& sites) {
 }
 
 // Another namespace has mounts on the root that ours lacks.
-Blindness FindHiddenMounts(const Survey& survey, const std::vector<pid_t>& hosts,
-                           bool sees_a_mount) {
+Blindness FindHiddenMounts(const Survey& survey, bool sees_a_mount) {
   std::map<pid_t, std::pair<const ForeignMount*, const Site*>> one_of_each_namespace;
   for (const Site& site : survey.sites) {
     for (const ForeignMount* foreign : site.mounts_elsewhere) {
@@ -70,7 +76,7 @@ Blindness FindHiddenMounts(const Survey& survey, const std::vector<pid_t>& hosts
   }
   Blindness blindness;
   for (const auto& [pid, example] : one_of_each_namespace) {
-    const bool is_host = std::ranges::count(hosts, example.first->where->id, MountNamespaceOf) > 0;
+    const bool is_host = survey.IsHost(example.first->where->id);
     if (!is_host && sees_a_mount) continue;
     blindness = {fmt::format("this mount namespace {} not see the host's mounts, as in a debug "
                              "container: process {} ({}) has one at {}, and we have none",
@@ -82,13 +88,10 @@ Blindness FindHiddenMounts(const Survey& survey, const std::vector<pid_t>& hosts
   return blindness;
 }
 
-Blindness FindBlindness(const Survey& survey) {
-  const auto kubelet = ListenerOf(survey.layout().KubeletSocket());
-  std::vector<pid_t> hosts = Ancestors();
-  if (kubelet) hosts.push_back(*kubelet);
+Blindness FindBlindness(const Survey& survey, std::optional<pid_t> kubelet) {
   const bool sees_a_mount =
       std::ranges::any_of(survey.sites, [](const Site& site) { return !site.mounts.empty(); });
-  Blindness blindness = FindHiddenMounts(survey, hosts, sees_a_mount);
+  Blindness blindness = FindHiddenMounts(survey, sees_a_mount);
   if (!blindness.reason.empty()) return blindness;
   if (kubelet == 0) {
     return {.reason =
@@ -109,12 +112,44 @@ Blindness FindBlindness(const Survey& survey) {
 
 }  // namespace
 
-Result<std::unique_ptr<const Survey>> TakeSurvey(const MounterParts& parts) {
-  auto table = CSI_TRY(parts.mounts.All());
-  auto namespaces = CSI_TRY(parts.mounts.OtherNamespaces({}));
-  KubeletTree tree = CSI_TRY(ReadKubeletTree(parts.root));
-  auto survey = std::make_unique<Survey>(parts, MountIndex(std::move(table)),
-                                         ForeignIndex(std::move(namespaces)), std::move(tree));
+Survey::Survey(Engine& its_engine, const Clues& its_clues, MountIndex ours, ForeignIndex others,
+               const Call& call)
+    : engine(its_engine),
+      parts(engine.parts()),
+      clues(its_clues),
+      mounts(std::move(ours)),
+      foreign(std::move(others)),
+      pods(parts.root, engine.kubelet().ReadPods(call), clues.objects, mounts, foreign),
+      hosts(Ancestors()) {}
+
+bool Survey::IsHost(NamespaceId id) const {
+  return std::ranges::count(hosts, id, MountNamespaceOf) > 0;
+}
+
+std::vector<const Site*> Survey::TargetsAt(const Site& site) const {
+  if (!site.IsStaging()) return {&site};
+  std::vector<const Site*> targets;
+  for (auto [entry, end] = targets_of.equal_range(site.volume); entry != end; ++entry) {
+    targets.push_back(entry->second);
+  }
+  return targets;
+}
+
+std::vector<Pod> Survey::PodsAt(const Site& site) const {
+  std::vector<Pod> found;
+  for (const Site* target : TargetsAt(site)) {
+    if (target->of_pod) found.push_back(*target->of_pod);
+  }
+  return found;
+}
+
+Result<std::unique_ptr<const Survey>> TakeSurvey(Engine& engine, const Clues& clues,
+                                                 const Call& call) {
+  const MounterParts& parts = engine.parts();
+  MountIndex ours(CSI_TRY(parts.mounts.All()));
+  ForeignIndex others(CSI_TRY(parts.mounts.OtherNamespaces({})));
+  auto survey = std::make_unique<Survey>(engine, clues, std::move(ours), std::move(others), call);
+  survey->tree = CSI_TRY(ReadKubeletTree(parts.root));
   for (const PodUse& use : std::exchange(survey->tree.unrecorded, {})) {
     if (ConfirmedMounts(*survey, use.target).empty()) {
       survey->tree.unrecorded.push_back(use);
@@ -125,7 +160,14 @@ Result<std::unique_ptr<const Survey>> TakeSurvey(const MounterParts& parts) {
   survey->volumes = CSI_TRY(ReadAllVolumes(parts.root, survey->tree));
   AddSites(*survey);
   MarkUnusedStages(survey->sites);
-  survey->blindness = FindBlindness(*survey);
+  const auto entries = CSI_TRY(ReadDesired(parts.root));
+  for (const StoredDesired& entry : entries) {
+    if (!entry.record) survey->damaged_desired.push_back(entry);
+    if (entry.record && !entry.withdrawn) survey->desired.insert(entry.record->request.target);
+  }
+  const auto kubelet = ListenerOf(survey->layout().KubeletSocket());
+  if (kubelet) survey->hosts.push_back(*kubelet);
+  survey->blindness = FindBlindness(*survey, kubelet);
   return survey;
 }
 

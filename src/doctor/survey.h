@@ -6,8 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "mounter/parts.h"
+#include "doctor/clues.h"
+#include "doctor/pods.h"
 #include "mounts/mount_index.h"
+#include "node/engine.h"
+#include "store/desired_mounts.h"
 #include "store/kubelet_tree.h"
 
 namespace csi_shim::doctor {
@@ -21,6 +24,8 @@ struct Site {
   MountList mounts;                     // At or under the path.
   // With no mount here: those of other namespaces.
   std::vector<const ForeignMount*> mounts_elsewhere;
+
+  std::optional<Pod> of_pod;  // For a path under a pod's directory, whoever published it.
 
   // A stage with no user: no record names one, and no pod that a lost record hides has it mounted.
   bool is_unused_stage = false;
@@ -41,19 +46,34 @@ struct Blindness {
 
 // Its parts point into each other.
 struct Survey {
+  Survey(Engine& its_engine, const Clues& its_clues, MountIndex ours, ForeignIndex others,
+         const Call& call);
+
+  Engine& engine;
   const MounterParts& parts;
+  const Clues& clues;
   MountIndex mounts;
   ForeignIndex foreign;
+  Pods pods;
   KubeletTree tree;
   std::vector<VolumeState> volumes;
   std::vector<Site> sites;
+  std::multimap<const VolumeState*, const Site*> targets_of;
+  std::set<AbsolutePath> desired;  // The targets that the daemon is asked for.
+  std::vector<StoredDesired> damaged_desired;
+  std::vector<pid_t> hosts;  // Process 1, our ancestors and kubelet, which no fix stops.
   Blindness blindness;
 
   const Layout& layout() const { return parts.root.layout(); }
   const Disk& disk() const { return parts.root.disk(); }
   bool IsBlind() const { return !blindness.reason.empty(); }
+  bool IsHost(NamespaceId id) const;
+  // The site itself if it is a target, or else its volume's targets.
+  std::vector<const Site*> TargetsAt(const Site& site) const;
+  std::vector<Pod> PodsAt(const Site& site) const;
 };
 
-Result<std::unique_ptr<const Survey>> TakeSurvey(const MounterParts& parts);
+Result<std::unique_ptr<const Survey>> TakeSurvey(Engine& engine, const Clues& clues,
+                                                 const Call& call);
 
 }  // namespace csi_shim::doctor

@@ -1,5 +1,4 @@
-// The phrases and the suggested commands that several checks share. Commands are quoted for the
-// shell.
+// The phrases that several checks share.
 #pragma once
 
 #include <optional>
@@ -17,12 +16,7 @@ std::string VolumeAt(const Site& site);
 std::string DescribeMount(const MountEntry& mount);
 std::optional<std::string> SafeSourceOf(const MountEntry& mount);
 
-// csi-shim on the surveyed root, with `words` as they are.
-std::string ShimCommand(const Survey& survey, std::string_view words);
-// A program's words, and then a path.
-std::string CommandOn(std::string_view words, const AbsolutePath& path);
-
-// Takes down a target, or a stage together with its targets.
-std::string TeardownCommand(const Survey& survey, const Site& site);
+// Such as "pod shop/a, pod shop/b and 3 more". Empty for none.
+std::string ListPods(const std::vector<Pod>& pods);
 
 }  // namespace csi_shim::doctor

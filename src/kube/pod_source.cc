@@ -10,6 +10,7 @@
 #include "kube/wire.h"
 #include "store/kubelet_layout.h"
 #include "store/volume_reader.h"
+#include "volume/cluster_marks.h"
 
 namespace csi_shim::kube {
 namespace {
@@ -35,7 +36,8 @@ void RemoveEmptyPodDirectory(const StateRoot& root, std::string_view uid) {
 
 std::string OwnerFor(const std::string& node_name) {
   constexpr std::size_t kLongest = 200;
-  return "node/" + (node_name.size() <= kLongest ? node_name : Sha256Hex(node_name));
+  return std::string(kNodeOwnerPrefix) +
+         (node_name.size() <= kLongest ? node_name : Sha256Hex(node_name));
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ Result<std::optional<VolumePaths>> LivePathsOf(const MounterParts& parts, const 
                                                DriverSession& driver) {
   if (!state.staging.record) return std::nullopt;
   std::optional<AbsolutePath> staging;
-  if (CSI_TRY(driver.FindDriver())->traits().stages) staging = state.staging_path;
+  if (CSI_TRY(driver.FindDriver())->traits().stages)
+    staging = driver.PathForDriver(state.staging_path);
 
   std::optional<VolumePaths> of_reader;
   for (const Target* user : state.Users()) {
@@ -46,7 +47,8 @@ Result<std::optional<VolumeCondition>> AskHealth(const MounterParts& parts,
   if (mounted == nullptr) {
     paths = CSI_TRY(LivePathsOf(parts, state, session));
   } else {
-    paths = {*mounted, driver->traits().stages ? std::optional(state.staging_path) : std::nullopt};
+    paths = {session.PathForDriver(*mounted)};
+    if (driver->traits().stages) paths->staging = session.PathForDriver(state.staging_path);
   }
   if (!paths) return VolumeCondition();
   VolumeCondition condition = CSI_TRY(session.Send(

@@ -20,7 +20,11 @@ Commitment CommitmentOf(const VolumeState& state) {
 
 DriverSession::DriverSession(const MounterParts& parts, const Operation& operation,
                              const VolumeState& state, std::optional<VolumeId> volume)
-    : parts_(parts), operation_(operation), state_(state), volume_(std::move(volume)) {
+    : parts_(parts),
+      operation_(operation),
+      state_(state),
+      volume_(std::move(volume)),
+      is_kubelets_(state.IsKubelets()) {
   if (const Settings* current = state.CurrentSettings()) settings_ = *current;
   // An attach by name may have told of the controller after the stage was recorded.
   if (const auto& attachment = state.attachment.record) {
@@ -36,7 +40,15 @@ DriverSession::DriverSession(const MounterParts& parts, const Operation& operati
 
 Result<DriverQuery> DriverSession::Query() const {
   if (!volume_) return Refused("no readable record names its driver");
-  return DriverQuery{volume_->driver, operation_.endpoints, settings_.endpoints};
+  return DriverQuery{volume_->driver, operation_.endpoints, settings_.endpoints, is_kubelets_};
+}
+
+AbsolutePath DriverSession::PathForDriver(const AbsolutePath& path) const {
+  const auto& spell = parts_.hooks.kubelets_spelling;
+  const Target* target = state_.FindTarget(path);
+  const bool is_kubelets =
+      target != nullptr ? target->pod.has_value() : path == state_.staging_path && is_kubelets_;
+  return is_kubelets && spell ? spell(path) : path;
 }
 
 Result<Driver*> DriverSession::FindDriver() {

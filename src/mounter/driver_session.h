@@ -57,6 +57,9 @@ class DriverSession {
   Result<Secrets> ReadSecrets(SecretsUse use);
   Result<VolumeRequest> BuildRequest(SecretsUse use);
 
+  // The name by which the driver knows a path of this volume.
+  AbsolutePath PathForDriver(const AbsolutePath& path) const;
+
   auto Send(std::string_view name, const auto& send) {
     return CallDriver(parts_, volume().driver, name, operation_.call, send,
                       [this](const Error& error) { return Redact(error.message); });
@@ -72,6 +75,7 @@ class DriverSession {
   const Operation& operation_;
   const VolumeState& state_;
   std::optional<VolumeId> volume_;
+  bool is_kubelets_;
   Settings settings_;
   std::shared_ptr<Driver> driver_;
   std::optional<std::shared_ptr<Attacher>> attacher_;

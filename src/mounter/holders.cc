@@ -52,6 +52,39 @@ Result<Holders> FindDeviceHolders(const MounterParts& parts, const SoleDevice& s
       /*is_certain=*/false};
 }
 
+// The later mounts of `staged` in our own table, or in that of the process `seen_by`.
+Holders BindsIn(const MounterParts& parts, const MountList& table, const MountEntry& staged,
+                std::optional<pid_t> seen_by) {
+  const MountList binds = OtherMountsOf(
+      table, staged, true, [&](const MountEntry& entry) { return IsAccountedFor(parts, entry); });
+  if (binds.empty()) return {};
+  const AbsolutePath& first = binds.front().mount_point;
+  return {Refused("its filesystem is also mounted at {}{}{}", first,
+                  binds.size() > 1 ? fmt::format(" and {} more", binds.size() - 1) : "",
+                  seen_by ? fmt::format(", in the mount namespace of process {}", *seen_by) : "")
+              .WithHint(fmt::format("when nothing uses that, run{}: umount {}",
+                                    seen_by ? " there" : "", ShellQuoted(first.str())))};
+}
+
+Result<Holders> FindBindsOutside(const MounterParts& parts, const MountList& staged) {
+  for (const NamespaceId id : parts.host.OuterNamespaces()) {
+    const auto found = CSI_TRY(parts.mounts.OtherNamespaces(id));
+    if (found.empty()) continue;
+    const MountNamespace& outer = found.front();
+    for (const MountEntry& mount : staged) {
+      // The root may have another path there, but the volume's directory has the same name.
+      const auto theirs = std::ranges::find_if(outer.mounts, [&](const MountEntry& other) {
+        return other.device == mount.device && other.root == mount.root &&
+               other.mount_point.Parent().Name() == mount.mount_point.Parent().Name();
+      });
+      if (theirs == outer.mounts.end()) continue;
+      Holders binds = BindsIn(parts, outer.mounts, *theirs, outer.pid);
+      if (binds.reason) return binds;
+    }
+  }
+  return Holders();
+}
+
 }  // namespace
 
 bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
@@ -64,15 +97,14 @@ bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
 Result<Holders> FindBinds(const MounterParts& parts, const VolumeState& state) {
   const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
   for (const MountEntry& mount : staged) {
-    const auto table = CSI_TRY(parts.mounts.Around(mount));
-    const MountList binds = OtherMountsOf(
-        *table, mount, true, [&](const MountEntry& entry) { return IsAccountedFor(parts, entry); });
-    if (binds.empty()) continue;
-    const AbsolutePath& first = binds.front().mount_point;
-    return Holders{
-        Refused("its filesystem is also mounted at {}{}", first,
-                binds.size() > 1 ? fmt::format(" and {} more", binds.size() - 1) : "")
-            .WithHint("when nothing uses that, run: umount " + ShellQuoted(first.str()))};
+    Holders binds = BindsIn(parts, *CSI_TRY(parts.mounts.Around(mount)), mount, std::nullopt);
+    if (binds.reason) return binds;
+  }
+  // A debug pod sees the stage, and not what the host has made of it.
+  const auto& identity = state.staging_identity;
+  if (!staged.empty() && (!identity || identity->seen_from != parts.mounts.OwnNamespace())) {
+    Holders binds = CSI_TRY(FindBindsOutside(parts, staged));
+    if (binds.reason) return binds;
   }
   // An opener does not count yet, since the driver's own helper is one until the unstage.
   for (const SoleDevice& sole : state.SoleDevices(parts.root.boot_id())) {

@@ -89,6 +89,8 @@ Result<void> Job::Ask(const Decision& question, Facts& facts) {
     facts.binds = CSI_TRY(FindBinds(parts_, state()));
   } else if (question.step == Step::kFindHolders) {
     facts.holders = CSI_TRY(FindHolders(parts_, state()));
+  } else if (question.step == Step::kAskKubelet) {
+    facts.kubelet_needs_record = KubeletNeedsRecord(question.path);
   } else {
     facts.unmounted_everywhere = SearchNamespaces(question.path);
   }
@@ -100,6 +102,14 @@ Result<void> Job::SearchNamespaces(const AbsolutePath& path) const {
     CSI_TRY(CheckUnmountedEverywhere(parts_.mounts, parts_.root.disk(), target->pod->binds));
   }
   return CheckUnmountedEverywhere(parts_.mounts, parts_.root.disk(), path);
+}
+
+bool Job::KubeletNeedsRecord(const AbsolutePath& path) const {
+  if (!parts_.hooks.kubelet_needs) return false;
+  const Target* target = state().FindTarget(path);
+  if (target == nullptr) return parts_.hooks.kubelet_needs(RecordBeside(path), "", call());
+  const PodUse& use = target->pod.value();
+  return parts_.hooks.kubelet_needs(use.record_file, use.pod_uid, call());
 }
 
 Result<void> Job::CompareViews(const Facts& facts) {

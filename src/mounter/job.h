@@ -56,6 +56,7 @@ class Job {
   Result<void> Probe(Facts& facts);
   Result<void> CompareViews(const Facts& facts);
   Result<void> SearchNamespaces(const AbsolutePath& path) const;
+  bool KubeletNeedsRecord(const AbsolutePath& path) const;
   // The steps that would follow if each succeeded.
   Result<std::vector<Decision>> Forecast(Facts facts);
   Result<void> ReadSecretsAhead(const Facts& facts);

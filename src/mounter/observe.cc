@@ -25,6 +25,7 @@ TargetFacts FactsOfTarget(const AbsolutePath& path, const Target* target) {
           .owner = target->record ? target->record->owner : "",
           .damage = target->damage,
           .is_claimed = true,
+          .is_kubelets = target->pod.has_value(),
           .is_sealed = !target->released && target->IsSealed()};
 }
 
@@ -144,7 +145,8 @@ Facts FactsOf(const VolumeState& state, const Goal& goal, MountState staging, Mo
                    .damage = state.staging.damage,
                    .misplaced = state.StagingIsMisplaced() ? state.staging.record : std::nullopt,
                    .mount = WithHealth(staging, state.staging_path, suspicions),
-                   .has_pending_growth = state.pending_size.has_value()};
+                   .has_pending_growth = state.pending_size.has_value(),
+                   .is_kubelets_device = state.place.is_raw_block};
   facts.staging.ownership.pinned = state.StageIsPinned();
 
   const Target* own = goal.HasTarget() ? state.FindTarget(goal.target) : nullptr;

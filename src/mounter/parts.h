@@ -15,7 +15,7 @@
 
 namespace csi_shim {
 
-// Each may be empty. All but on_call run under the volume's lock.
+// Each may be empty. The first three run under the volume's lock.
 struct MounterHooks {
   // After the record is durable and before the driver is called. An error aborts the stage.
   std::function<Result<void>(const VolumeId&, const VolumeState&)> on_in_use;
@@ -27,6 +27,11 @@ struct MounterHooks {
   std::function<void(const std::string& driver, std::string_view name,
                      std::chrono::nanoseconds took, const Error* error)>
       on_call;
+  // Whether a running kubelet may yet read this record of its own. A stage's has no `pod_uid`.
+  std::function<bool(const AbsolutePath& record, const std::string& pod_uid, const Call&)>
+      kubelet_needs;
+  // A path as a kubelet spells it, which differs when its root is behind a symlink.
+  std::function<AbsolutePath(const AbsolutePath&)> kubelets_spelling;
 };
 
 // All of them outlive the mounter.

@@ -182,7 +182,7 @@ Result<void> TakePublish(Job& job) {
   request.read_only = target.options.read_only;
   for (const auto& [key, value] : target.options.context) request.context[key] = value;
   VolumePaths paths = {.path = path};
-  if (driver->traits().stages) paths.staging = state.staging_path;
+  if (driver->traits().stages) paths.staging = job.driver().PathForDriver(state.staging_path);
 
   CSI_TRY(MakeParents(job.parts().root.disk(), path));
   const bool was_missing = CSI_TRY(job.parts().root.disk().KindOf(path)) == FileKind::kMissing;
@@ -216,7 +216,7 @@ Result<void> TakeUnpublish(Job& job, const AbsolutePath& path) {
   Driver* driver = CSI_TRY(job.driver().FindDriver());
   const auto unpublish = [&] {
     return job.driver().Send("unpublish", [&](const Call& call) {
-      return driver->Unpublish(job.driver().volume(), path, call);
+      return driver->Unpublish(job.driver().volume(), job.driver().PathForDriver(path), call);
     });
   };
   if (target.released) {

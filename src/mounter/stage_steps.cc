@@ -75,8 +75,9 @@ Result<void> TakeStage(Job& job) {
     return !CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), staging);
   };
   const auto stage = [&] {
-    return job.driver().Send(
-        "stage", [&](const Call& call) { return driver->Stage(request, staging, call); });
+    return job.driver().Send("stage", [&](const Call& call) {
+      return driver->Stage(request, job.driver().PathForDriver(staging), call);
+    });
   };
 
   if (auto recorded = RecordUse(job); !recorded) {
@@ -109,7 +110,7 @@ Result<void> TakeUnstage(Job& job) {
     CSI_TRY(job.records().SetStagePhase(Phase::kUncertain));
     const auto unstage = [&] {
       return job.driver().Send("unstage", [&](const Call& call) {
-        return driver->Unstage(job.driver().volume(), staging, call);
+        return driver->Unstage(job.driver().volume(), job.driver().PathForDriver(staging), call);
       });
     };
     CSI_TRY(PeelMounts(job, staging, [&] {

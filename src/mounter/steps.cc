@@ -55,8 +55,9 @@ Result<void> RecordRequest(Job& job) {
 }
 
 Result<void> RemoveStaging(Job& job) {
-  UnsealBareStaging(job);
-  if (!CSI_TRY(job.records().RemoveStaging())) {
+  Result<bool> is_gone = job.records().RemoveStaging();
+  if (!is_gone && UnsealBareStaging(job)) is_gone = job.records().RemoveStaging();
+  if (!CSI_TRY(is_gone)) {
     job.Note(fmt::format("kept the files that the driver left in {}",
                          job.state().staging_path.Parent()));
   }

@@ -54,7 +54,8 @@ MountHealth VisibleHealth(const Kernel& kernel, const Occupant& occupant,
 
 Result<std::vector<MountHealth>> CheckHealth(const Kernel& kernel,
                                              const std::vector<AbsolutePath>& paths,
-                                             const Call& call) {
+                                             const Call& call,
+                                             const std::function<bool(std::size_t)>& is_diskless) {
   const std::vector<ProbeAnswer> answers = CSI_TRY(kernel.host.Probe(paths, call));
   std::vector<MountHealth> health(paths.size());
   std::map<dev_t, MountHealth> by_device;  // Asking once for each keeps an idle daemon idle.
@@ -64,6 +65,8 @@ Result<std::vector<MountHealth>> CheckHealth(const Kernel& kernel,
       health[i] = {MountState::kHung};
     } else if (answer.os_error != 0) {
       health[i] = {MountState::kBroken, std::generic_category().message(answer.os_error)};
+    } else if (is_diskless(i) && !answer.is_deleted) {
+      continue;
     } else if (const auto known = by_device.find(answer.device);
                known != by_device.end() && !answer.is_deleted) {
       health[i] = known->second;

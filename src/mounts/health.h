@@ -1,6 +1,7 @@
 // Whether a mount works.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,10 +25,11 @@ inline constexpr Duration kHungAfter = std::chrono::seconds(15);
 MountHealth VisibleHealth(const Kernel& kernel, const Occupant& occupant,
                           const MountIdentity* confirmed);
 
-// The same after a look inside, for each path. One that is silent for `call.timeout` is hung.
-Result<std::vector<MountHealth>> CheckHealth(const Kernel& kernel,
-                                             const std::vector<AbsolutePath>& paths,
-                                             const Call& call);
+// The same after a look inside, for each path. One that is silent for `call.timeout` is hung. The
+// mount table and sysfs have nothing to add for a position that `is_diskless` accepts.
+Result<std::vector<MountHealth>> CheckHealth(
+    const Kernel& kernel, const std::vector<AbsolutePath>& paths, const Call& call,
+    const std::function<bool(std::size_t)>& is_diskless = [](std::size_t) { return false; });
 
 // Such as "the mount at /srv/data is hung". For one that is not sound.
 std::string Describe(const AbsolutePath& path, const MountHealth& health);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "node/user_input.h"
+#include "os/unix_socket.h"
 #include "store/last_endpoints.h"
 #include "volume/cluster_marks.h"
 
@@ -135,10 +136,14 @@ Result<CsiPlugin> DriverDirectory::FindPlugin(const DriverQuery& query, const Ca
   if (!named.empty()) return ConnectTo(query.name, named, call);
   // Another instance of the built-in driver can have other volumes, so a volume stays with its own.
   const bool is_hosted = query.recorded.node.empty() || query.recorded.node == kHostedEndpoint;
-  if (query.name == kLoopDriverName && is_hosted && hosts_loop_driver()) {
-    return Connect(std::string(kHostedEndpoint), call);
+  if (query.name != kLoopDriverName || !is_hosted || !hosts_loop_driver())
+    return Search(query, call);
+  // Kubelet cannot have reached the copy that we host.
+  if (query.is_kubelets) {
+    auto served = Search(query, call);
+    if (served || AcceptsConnections(root_.layout().KubeletSocket())) return served;
   }
-  return Search(query, call);
+  return Connect(std::string(kHostedEndpoint), call);
 }
 
 Result<std::shared_ptr<Driver>> DriverDirectory::FindDriver(const DriverQuery& query,

@@ -9,14 +9,26 @@
 #include "volume/cluster_marks.h"
 
 namespace csi_shim {
+namespace {
 
-Engine::Engine(const AbsolutePath& root, std::string boot_id, EngineOptions options)
+MounterHooks Consulting(const Kubelet& kubelet, MounterHooks hooks) {
+  hooks.kubelet_needs = std::bind_front(&Kubelet::Needs, &kubelet);
+  hooks.kubelets_spelling = std::bind_front(&Kubelet::Spell, &kubelet);
+  return hooks;
+}
+
+}  // namespace
+
+Engine::Engine(const AbsolutePath& root, AbsolutePath root_as_given, std::string boot_id,
+               EngineOptions options)
     : secrets_(std::move(options.secrets)),
       root_(Layout(root), SystemDisk(), SystemClock(), std::move(boot_id)),
+      kubelet_(root_, std::move(root_as_given), std::move(options.pod_logs)),
       drivers_(root_, std::move(options.drivers)),
       all_drivers_(std::move(options.flex_drivers),
                    {root_.layout(), mounts_, host_, std::move(options.node_name)}, drivers_),
-      mounter_({root_, mounts_, host_, all_drivers_, *this, std::move(options.hooks)}) {}
+      mounter_({root_, mounts_, host_, all_drivers_, *this,
+                Consulting(kubelet_, std::move(options.hooks))}) {}
 
 Result<std::unique_ptr<Engine>> Engine::Open(std::string_view root, EngineOptions options) {
   const auto path = ResolvePath(root);
@@ -27,7 +39,9 @@ Result<std::unique_ptr<Engine>> Engine::Open(std::string_view root, EngineOption
     return Usage("the root {} is not a directory", *path);
   }
   std::string boot_id = CSI_TRY(SystemHost().BootId());
-  return std::unique_ptr<Engine>(new Engine(*path, std::move(boot_id), std::move(options)));
+  AbsolutePath as_given = CSI_TRY(MakeAbsolute(root));
+  return std::unique_ptr<Engine>(
+      new Engine(*path, std::move(as_given), std::move(boot_id), std::move(options)));
 }
 
 Result<void> Engine::CheckNoKubeletRuns() const {

@@ -7,6 +7,7 @@
 #include "flex/source.h"
 #include "mounter/mounter.h"
 #include "node/driver_directory.h"
+#include "node/kubelet.h"
 #include "os/kernel_mounts.h"
 #include "os/system_host.h"
 
@@ -17,6 +18,7 @@ struct EngineOptions {
   std::shared_ptr<flex::Catalog> flex_drivers =
       std::make_shared<flex::OnDemandCatalog>(std::nullopt);
   std::string node_name = flex::DefaultNodeName();  // As FlexVolume drivers are told it.
+  AbsolutePath pod_logs = AbsolutePath() / kDefaultPodLogs;
   MounterHooks hooks;
   // For a volume whose options name no path for its secrets.
   std::function<Result<StringMap>(const VolumeId&, SecretsUse)> secrets;
@@ -37,6 +39,8 @@ class Engine final : private SecretsSource {
   const Mounter& mounter() const { return mounter_; }
   const MounterParts& parts() const { return mounter_.parts(); }
 
+  const Kubelet& kubelet() const { return kubelet_; }
+
   // A kubelet keeps state in memory that we cannot see, and takes none of our locks.
   Result<void> CheckNoKubeletRuns() const;
 
@@ -44,7 +48,8 @@ class Engine final : private SecretsSource {
   Result<AbsolutePath> ResolveStagingPath(std::string_view text) const;
 
  private:
-  Engine(const AbsolutePath& root, std::string boot_id, EngineOptions options);
+  Engine(const AbsolutePath& root, AbsolutePath root_as_given, std::string boot_id,
+         EngineOptions options);
 
   Result<Secrets> Read(const VolumeId& volume, SecretsUse use, std::string_view path) override;
 
@@ -52,6 +57,7 @@ class Engine final : private SecretsSource {
   KernelMounts mounts_;
   SystemHost host_;
   StateRoot root_;
+  Kubelet kubelet_;
   DriverDirectory drivers_;
   flex::Source all_drivers_;
   Mounter mounter_;

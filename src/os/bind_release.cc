@@ -13,9 +13,13 @@
 
 namespace csi_shim {
 
-Result<void> UnmountInChild(const AbsolutePath& target, const Call& call) {
-  ForkedTask task =
-      CSI_TRY(Fork([&](int) { _exit(umount2(target.c_str(), UMOUNT_NOFOLLOW) == 0 ? 0 : errno); }));
+Result<void> UnmountInChild(const AbsolutePath& target, const Call& call, UnmountMode mode) {
+  const int flags = UMOUNT_NOFOLLOW | (mode == UnmountMode::kPlain ? 0 : MNT_FORCE);
+  const bool stays = mode == UnmountMode::kAbortOnly;
+  ForkedTask task = CSI_TRY(Fork([&](int) {
+    if (stays && open(target.c_str(), O_PATH | O_NOFOLLOW) < 0) _exit(errno);
+    _exit(umount2(target.c_str(), flags) == 0 || (stays && errno == EBUSY) ? 0 : errno);
+  }));
   const auto problem = task.child.Wait(DeadlineOf(call), call.stop);
   if (!problem) return Retry("unmounting {}: its filesystem has not answered", target);
   if (*problem == 0) return {};

@@ -1,12 +1,16 @@
 #include "os/processes.h"
 
+#include <fcntl.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 
 #include <algorithm>
 
 #include "base/text.h"
+#include "os/child.h"
 #include "os/descriptor_io.h"
 #include "os/system_disk.h"
 #include "os/unix_socket.h"
@@ -49,6 +53,30 @@ Result<std::vector<pid_t>> OtherProcesses() {
 std::string CommandOf(pid_t pid) {
   const auto command = ReadFile((ProcOf(pid) / "comm").str(), kProcFileLimit);
   return command ? std::string(Trim(*command)) : "";
+}
+
+std::vector<std::string> ArgumentsOf(pid_t pid) {
+  const auto line = ReadFile((ProcOf(pid) / "cmdline").str(), kProcFileLimit);
+  if (!line) return {};
+  const auto words = Split(*line, '\0');
+  return {words.begin(), words.end()};
+}
+
+Result<void> StopProcess(pid_t pid, int signal, const Call& call) {
+  const std::string name = fmt::format("process {} ({})", pid, CommandOf(pid));
+  const UniqueFd process(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
+  if (!process || syscall(SYS_pidfd_send_signal, process.get(), signal, nullptr, 0) != 0) {
+    return errno == ESRCH ? Result<void>() : OsError("stopping", name);
+  }
+  if (!WaitUntilReadable({process.get()}, DeadlineOf(call), call.stop).empty()) return {};
+  return Retry("{} is still running", name);
+}
+
+Result<void> EnterMountNamespaceOf(pid_t pid) {
+  const AbsolutePath file = ProcOf(pid) / "ns/mnt";
+  const UniqueFd fd(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!fd || setns(fd.get(), CLONE_NEWNS) != 0) return OsError("entering", file.str());
+  return {};
 }
 
 NamespaceId MountNamespaceOf(pid_t pid) {

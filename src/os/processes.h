@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/path.h"
+#include "base/time.h"
 #include "volume/mount_table.h"
 
 namespace csi_shim {
@@ -18,7 +19,16 @@ Result<std::vector<pid_t>> OtherProcesses();
 // Such as "sleep". Empty once it has exited.
 std::string CommandOf(pid_t pid);
 
+// The words of its command line. None once it has exited.
+std::vector<std::string> ArgumentsOf(pid_t pid);
+
+// Sends it `signal`, and waits for its end.
+Result<void> StopProcess(pid_t pid, int signal, const Call& call);
+
 NamespaceId MountNamespaceOf(pid_t pid);
+
+// Moves us to its mount namespace, with "/" as the working directory. Needs a single thread.
+Result<void> EnterMountNamespaceOf(pid_t pid);
 
 // Our parent, its parent and so on, and process 1.
 std::vector<pid_t> Ancestors();

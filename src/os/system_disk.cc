@@ -168,6 +168,9 @@ class PosixDisk final : public Disk {
   }
 
   Result<void> RemoveEmptyDirectory(const AbsolutePath& path) override {
+    // While it is open, its blocks are not freed under the lock of its parent, which many share.
+    const UniqueFd held(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    if (!held && errno == ENOENT) return {};
     if (rmdir(path.c_str()) != 0 && errno != ENOENT) return OsError("removing", path.str());
     return {};
   }

@@ -71,6 +71,11 @@ std::optional<dev_t> BlockDeviceAt(const std::string& path) {
   return makedev(status.stx_rdev_major, status.stx_rdev_minor);
 }
 
+std::string KernelNameOf(dev_t number) {
+  const auto link = SystemDisk().ReadLink(AbsolutePath() / SysfsDirectoryOf(number).substr(1));
+  return link && *link ? (*link)->substr((*link)->rfind('/') + 1) : "";
+}
+
 Result<std::string> SystemHost::BootId() const {
   const std::string text = CSI_TRY(ReadFile("/proc/sys/kernel/random/boot_id", kSysfsLimit));
   return std::string(Trim(text));
@@ -117,11 +122,10 @@ bool SystemHost::HasVanished(const BlockDevice& device) const {
 }
 
 std::string SystemHost::FaultOf(dev_t number) const {
-  const auto directory = SystemDisk().ReadLink(AbsolutePath() / SysfsDirectoryOf(number).substr(1));
-  if (!directory || !*directory || !HasDisk(number)) return HasSysfs() ? "its disk is gone" : "";
+  const std::string name = KernelNameOf(number);
+  if (name.empty() || !HasDisk(number)) return HasSysfs() ? "its disk is gone" : "";
   const std::string state = AttributeOf(number, "device/state");  // SCSI's and NVMe's.
   if (state.ends_with("offline") || state == "dead") return "its disk is " + state;
-  const std::string name = (*directory)->substr((*directory)->rfind('/') + 1);
   const auto errors = ReadFile(fmt::format("/sys/fs/ext4/{}/errors_count", name), kSysfsLimit);
   return errors && Trim(*errors) != "0" ? "its filesystem has met errors, and needs an fsck" : "";
 }

@@ -7,6 +7,8 @@ namespace csi_shim {
 
 // The number of the block device at or linked from `path`. Does not wait for a filesystem.
 std::optional<dev_t> BlockDeviceAt(const std::string& path);
+// Such as "nvme1n1". Empty if sysfs does not show it.
+std::string KernelNameOf(dev_t number);
 
 // The machine that we run on.
 class SystemHost final : public Host {

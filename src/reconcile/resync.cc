@@ -101,15 +101,16 @@ Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::sto
   const TimePoint asked = parts.clock.Now();
   const auto reports = parts.feed.All();
   std::vector<AbsolutePath> paths;
-  std::vector<const VolumeKey*> owners;
+  std::vector<const VolumeReport*> owners;
   for (const auto& report : reports) {
     for (AbsolutePath& path : MountPointsOf(*report)) {
       paths.push_back(std::move(path));
-      owners.push_back(&report->key);
+      owners.push_back(report.get());
     }
   }
   const Call call = {.timeout = parts.call_timeout, .stop = std::move(stop)};
-  const auto health = CSI_TRY(CheckHealth(node.kernel(), paths, AtMost(call, kHungAfter)));
+  const auto health = CSI_TRY(CheckHealth(node.kernel(), paths, AtMost(call, kHungAfter),
+                                          [&](std::size_t i) { return owners[i]->is_diskless; }));
   std::map<VolumeKey, std::map<AbsolutePath, MountHealth>> sick;
   for (std::size_t i = 0; i < paths.size(); ++i) {
     if (health[i].IsSound()) continue;
@@ -117,7 +118,7 @@ Result<std::vector<VolumeKey>> ProbeMounts(const ReconcileParts& parts, std::sto
     const auto mount = node.mounts.Find(paths[i]);
     if (!mount || !*mount) continue;
     // A Reconcile sees for itself what ails a mount that still answers.
-    auto& of_volume = sick[*owners[i]];
+    auto& of_volume = sick[owners[i]->key];
     if (health[i].state != MountState::kMounted) of_volume[paths[i]] = health[i];
   }
 

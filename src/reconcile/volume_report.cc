@@ -40,6 +40,8 @@ VolumeReport ReportOf(const VolumeStatus& status, const Observed& observed) {
                          .last_error = errors.empty() ? status.last_error : errors.begin()->second,
                          .errors = errors};
   if (state.own.record) report.endpoint = state.own.record->settings.endpoints.node;
+  const auto& staged = state.staging_identity;
+  report.is_diskless = staged && staged->root.IsRoot() && !staged->device;
   if (state.attach == Phase::kDone || state.attach == Phase::kAbsent) {
     report.attached = state.attach == Phase::kDone;
   }

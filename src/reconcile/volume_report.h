@@ -29,9 +29,10 @@ struct VolumeReport {
   std::vector<TargetReport> targets;
   std::string problem;     // A damaged record, a sick mount, or what the driver reports.
   std::string last_error;  // Of the daemon's latest attempt.
-  // The API leaves these two out.
+  // The API leaves these out.
   std::map<std::string, std::string> errors;  // As Observed has them.
   std::string endpoint;
+  bool is_diskless = false;  // It is known to be a whole filesystem with no block device.
 
   // Why the daemon's latest attempt at that target failed. Empty if it did not.
   std::string ErrorAt(const AbsolutePath& target) const;

@@ -1,5 +1,6 @@
 #include "store/kubelet_layout.h"
 
+#include "base/encoding.h"
 #include "base/text.h"
 
 namespace csi_shim {
@@ -60,6 +61,8 @@ bool IsKubeletsToClean(const Layout& layout, const AbsolutePath& path) {
          path.str().find(fmt::format("/volumes/{}/", kPodPluginDirectory)) != std::string::npos;
 }
 
+std::string InlineHandleOf(const PodUse& use) { return "csi-" + Sha256Hex(use.pod_uid + use.name); }
+
 VolumeKey StandInKey(const PodUse& use) {
   if (use.block_link) return VolumeKey::FromDirectories(kBlockDirectory, use.name);
   return VolumeKey::FromDirectories(kUnnamedDirectory, fmt::format("{}~{}", use.pod_uid, use.name));
@@ -69,6 +72,15 @@ std::vector<AbsolutePath> DirectoriesOfPod(const Layout& layout, std::string_vie
   const AbsolutePath filesystems = FilesystemUse(layout, pod_uid, "*").target.Parent().Parent();
   const AbsolutePath devices = BlockUse(layout, pod_uid, "*").block_link->Parent();
   return {filesystems, filesystems.Parent(), devices, devices.Parent(), layout.Pods() / pod_uid};
+}
+
+// Kubelet binds <uid>/etc-hosts or a file of <uid>/containers into each container that it starts.
+std::optional<std::string> PodOfContainerFile(const AbsolutePath& pods, const AbsolutePath& file) {
+  if (!file.IsAtOrUnder(pods)) return std::nullopt;
+  const auto names = Split(file.RelativeTo(pods), '/');
+  if (names.size() < 2 || (names[1] != "etc-hosts" && names[1] != "containers"))
+    return std::nullopt;
+  return std::string(names[0]);
 }
 
 bool IsInPodVolume(const Layout& layout, const AbsolutePath& path) {

@@ -20,11 +20,17 @@ std::optional<PodUse> PodUseAround(const Layout& layout, const AbsolutePath& pat
 // The directories that hold a pod's volumes, and the pod's own, each before its parent.
 std::vector<AbsolutePath> DirectoriesOfPod(const Layout& layout, std::string_view pod_uid);
 
+// The pod whose container has a mount of `file`, given where pods/ lies in the same filesystem.
+std::optional<std::string> PodOfContainerFile(const AbsolutePath& pods, const AbsolutePath& file);
+
 // Whether `path` is at or under a pod's volume of any plugin, such as NFS.
 bool IsInPodVolume(const Layout& layout, const AbsolutePath& path);
 
 // Whether `path` is one that a kubelet cleans up, on this root or another.
 bool IsKubeletsToClean(const Layout& layout, const AbsolutePath& path);
+
+// The handle that kubelet makes up for a volume that is inline in its pod.
+std::string InlineHandleOf(const PodUse& use);
 
 // The key that stands in for a use's volume while its record is missing or damaged.
 VolumeKey StandInKey(const PodUse& use);

@@ -30,7 +30,7 @@ Target AsTarget(const PodUse& use, const Stored<VolumeId>& stored) {
   target.pod = use;
   if (stored.record) {
     target.record = {.volume = *stored.record, .path = use.target};
-    target.pod->is_inline = stored.record->handle == "csi-" + Sha256Hex(use.pod_uid + use.name);
+    target.pod->is_inline = stored.record->handle == InlineHandleOf(use);
   }
   return target;
 }
@@ -172,6 +172,15 @@ Result<std::optional<VolumeKey>> VolumeOfTarget(const StateRoot& root, const Abs
   const auto use = FindPodUse(root, target);
   if (!use || use->target != target) return ReadClaim(root, target);
   return KeyOf(*use, ReadRecordOf(root, *use));
+}
+
+PodDirectory ReadPodDirectory(const StateRoot& root, std::string_view pod_uid) {
+  const AbsolutePath pod = root.layout().Pods() / pod_uid;
+  if (MayExist(root, pod / "containers") || MayExist(root, pod / "etc-hosts")) {
+    return PodDirectory::kWithContainers;
+  }
+  if (MayExist(root, pod / "plugins")) return PodDirectory::kBeforeContainers;
+  return MayExist(root, pod) ? PodDirectory::kBare : PodDirectory::kMissing;
 }
 
 bool IsRecordedPodMount(const StateRoot& root, const AbsolutePath& mount_point) {

@@ -36,6 +36,10 @@ std::optional<PodUse> FindPodUse(const StateRoot& root, const AbsolutePath& path
 // The volume at `target`: the one that a pod's record names, or else the one that claimed it.
 Result<std::optional<VolumeKey>> VolumeOfTarget(const StateRoot& root, const AbsolutePath& target);
 
+// How far a kubelet has come with a pod, by its directory. kBare is one that no kubelet has made.
+enum class PodDirectory { kMissing, kBare, kBeforeContainers, kWithContainers };
+PodDirectory ReadPodDirectory(const StateRoot& root, std::string_view pod_uid);
+
 // Whether a mount there is a pod's own volume, or a subPath of one, by a record or a claim.
 bool IsRecordedPodMount(const StateRoot& root, const AbsolutePath& mount_point);
 

@@ -8,6 +8,7 @@
 #include "base/encoding.h"
 #include "base/units.h"
 #include "os/atomic_file.h"
+#include "os/lock_wait.h"
 #include "store/kubelet_layout.h"
 #include "store/record_codec.h"
 #include "store/staging_record.h"
@@ -32,11 +33,17 @@ Result<void> SyncIfPresent(Disk& disk, const AbsolutePath& directory) {
 // That the driver holds nothing is true for this process even if the disk cannot be told.
 Phase PhaseWhileWriting(Phase phase) { return MayHaveActed(phase) ? Phase::kUncertain : phase; }
 
+std::string LockNameOf(const VolumeKey& key) { return "volume " + key.str(); }
+
 }  // namespace
 
 Result<std::unique_ptr<FileLock>> LockVolume(StateRoot& root, const VolumeKey& key,
                                              const Call& call) {
-  return root.Lock("volume " + key.str(), call);
+  return root.Lock(LockNameOf(key), call);
+}
+
+bool IsVolumeLocked(const StateRoot& root, const VolumeKey& key) {
+  return IsByteLocked(root.layout().LockFile(), LockOffsetOf(LockNameOf(key)));
 }
 
 LockedVolume::LockedVolume(StateRoot& root, std::unique_ptr<FileLock> lock, VolumeState state)

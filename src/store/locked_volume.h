@@ -11,6 +11,8 @@ namespace csi_shim {
 // The volume's lock alone, for work that needs none of its records.
 Result<std::unique_ptr<FileLock>> LockVolume(StateRoot& root, const VolumeKey& key,
                                              const Call& call);
+// Whether a command or the daemon is at work on it now.
+bool IsVolumeLocked(const StateRoot& root, const VolumeKey& key);
 
 // A volume's records, read under its lock, and the only way to change them. What a Save writes is
 // durable when it returns. The steps of a teardown only rename and unlink, so they work on a full

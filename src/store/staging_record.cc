@@ -20,6 +20,13 @@ std::string EncodeStagingRecord(const VolumeId& volume) {
                      JsonEscaped(volume.driver), JsonEscaped(volume.handle));
 }
 
+std::string EncodePodRecord(const VolumeId& volume, std::string_view name, bool is_inline) {
+  return fmt::format(
+      R"({{"driverName":"{}","specVolID":"{}","volumeHandle":"{}","volumeLifecycleMode":"{}"}}{})",
+      JsonEscaped(volume.driver), JsonEscaped(name), JsonEscaped(volume.handle),
+      is_inline ? "Ephemeral" : "Persistent", '\n');
+}
+
 Result<VolumeId> DecodeStagingRecord(std::string_view bytes) {
   const DocumentNode document = CSI_TRY(ParseJson(bytes));
   VolumeId volume;

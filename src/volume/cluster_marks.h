@@ -12,4 +12,7 @@ inline constexpr std::string_view kClusterEndpoint = "kubernetes";
 // Starts what stands in place of the path of the secrets. The names of Secret objects follow.
 inline constexpr std::string_view kClusterSecretsPrefix = "kubernetes:";
 
+// Starts the owner of the targets of a Node's pods. The Node's name follows.
+inline constexpr std::string_view kNodeOwnerPrefix = "node/";
+
 }  // namespace csi_shim

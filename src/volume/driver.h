@@ -148,8 +148,9 @@ class Provisioner {
 
 struct DriverQuery {
   std::string name;
-  Endpoints asked;     // What the caller named. These win.
-  Endpoints recorded;  // What the volume's records remember.
+  Endpoints asked;           // What the caller named. These win.
+  Endpoints recorded;        // What the volume's records remember.
+  bool is_kubelets = false;  // Then the plugin that is registered comes before any other.
 };
 
 // Finds a driver that is alive and answers to the name. kRetry if none is reachable, kRefused if

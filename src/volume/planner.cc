@@ -306,10 +306,24 @@ std::optional<Error> FailureOf(const Facts& facts, Step step) {
   return facts.failure->error;
 }
 
+// Promise 11: a kubelet that finds no record of a pod's volume, or of a raw device's stage, retries
+// that teardown for ever. It takes any other missing record for success.
+Next UnlessKubeletNeedsRecord(const Facts& facts, Decision next, bool is_done_with_record) {
+  if (!facts.kubelet_needs_record) return Decision{Step::kAskKubelet, next.path};
+  if (!*facts.kubelet_needs_record) return next;
+  if (is_done_with_record) {
+    return Decision{.note = "the record stays, since the running kubelet needs it to finish"};
+  }
+  return Refused("the running kubelet needs the record of {} to finish its own teardown", next.path)
+      .WithHint("stop kubelet first, or see what holds it up", {.operation = "doctor"});
+}
+
 Next PlanUnpublish(const Facts& facts, const Goal& goal) {
   const TargetFacts& target = facts.target;
   Decision release = {Step::kReleaseTarget, target.path};
-  if (!MayHaveActed(target.phase)) return release;
+  if (!MayHaveActed(target.phase)) {
+    return target.is_kubelets ? UnlessKubeletNeedsRecord(facts, release, true) : release;
+  }
   if (target.mount == MountState::kForeign) return StrangersMount(target.path);
   std::optional<Error> obstacle = FailureOf(facts, Step::kUnpublish);
   if (!target.damage.empty() && !goal.force) {
@@ -320,8 +334,10 @@ Next PlanUnpublish(const Facts& facts, const Goal& goal) {
         "move that content away, or keep it and drop the record with no call",
         ToForce(facts, target.path));
   }
-  if (obstacle) return ForceOrGiveUp(facts, goal, *obstacle, release);
-  return Decision{Step::kUnpublish, target.path};
+  if (!obstacle) return Decision{Step::kUnpublish, target.path};
+  Decision next = CSI_TRY(ForceOrGiveUp(facts, goal, *obstacle, release));
+  if (IsQuestion(next.step) || !target.is_kubelets) return next;
+  return UnlessKubeletNeedsRecord(facts, next, false);
 }
 
 // Promise 2: no record means no call. What is left is at most a directory.
@@ -360,7 +376,8 @@ Next PlanUnstage(const Facts& facts, const Goal& goal) {
   const auto& holders = is_call ? facts.binds : facts.holders;
   if (!holders) return Decision{is_call ? Step::kFindBinds : Step::kFindHolders};
   if (holders->reason && (holders->is_certain || !goal.force)) return *holders->reason;
-  return next;
+  if (!staging.is_kubelets_device) return next;
+  return UnlessKubeletNeedsRecord(facts, next, goal.HasTarget());
 }
 
 Next PlanDetach(const Facts& facts, const Goal& goal) {
@@ -472,6 +489,7 @@ std::string_view NameOf(Step step) {
                                                            "find binds",
                                                            "find holders",
                                                            "search namespaces",
+                                                           "ask kubelet",
                                                            "done",
                                                            "wait"});
   return kNames.at(static_cast<std::size_t>(step));

@@ -37,6 +37,7 @@ enum class Step {
   kFindBinds,
   kFindHolders,
   kSearchNamespaces,
+  kAskKubelet,
 
   // Ends.
   kDone,
@@ -103,6 +104,7 @@ struct StagingFacts {
   MountState mount = MountState::kBare;
   bool has_gone_read_only = false;
   bool has_pending_growth = false;
+  bool is_kubelets_device = false;  // A raw device that a kubelet staged.
 };
 
 struct TargetFacts {
@@ -115,8 +117,9 @@ struct TargetFacts {
   bool has_content = false;  // Unmounted, with files that are not the driver's.
   bool is_claimed = false;   // The path is this volume's, whether or not it has a record.
   bool is_withdrawn = false;
-  bool is_sealed = false;   // According to its record.
-  bool is_exposed = false;  // Sealed, yet with neither a mount nor the seal in place.
+  bool is_kubelets = false;  // Its record is a kubelet's.
+  bool is_sealed = false;    // According to its record.
+  bool is_exposed = false;   // Sealed, yet with neither a mount nor the seal in place.
   // The driver has just answered OK to a publish, and the kernel belies it.
   bool is_rejected = false;
 };
@@ -154,6 +157,7 @@ struct Facts {
   std::optional<Holders> binds;    // Mounts that someone else made of the volume.
   std::optional<Holders> holders;  // Whatever has its block devices, once our mounts are gone.
   std::optional<Result<void>> unmounted_everywhere;
+  std::optional<bool> kubelet_needs_record;
 
   // What this attempt has done so far.
   struct Failure {

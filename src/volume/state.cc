@@ -61,6 +61,12 @@ bool VolumeState::IsRecordedInUse() const {
          });
 }
 
+bool VolumeState::IsKubelets() const {
+  // A teardown of ours may have noted its device, in a record that names no endpoint.
+  return (staging.Exists() && (!own.record || own.record->settings.endpoints.node.empty())) ||
+         std::ranges::any_of(targets, [](const Target& target) { return target.pod.has_value(); });
+}
+
 const StagingMount* VolumeState::ConfirmedMount() const {
   if (!own.record || !own.record->staging_mount) return nullptr;
   const StagingMount& mount = *own.record->staging_mount;

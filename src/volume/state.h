@@ -207,6 +207,8 @@ struct VolumeState {
   std::vector<const Target*> Users() const;
   // Whether the records say that the driver may have staged or published it.
   bool IsRecordedInUse() const;
+  // Whether a kubelet has staged or published it.
+  bool IsKubelets() const;
   // Whether anything is left to undo or to finish.
   bool HasRecords() const { return staging.Exists() || attachment.Exists() || !targets.empty(); }
   bool StageIsPinned() const {

@@ -4,10 +4,7 @@
 #include <sys/resource.h>
 
 #include "benchmarks/rig/figures.h"
-#include "os/kernel_mounts.h"
-#include "os/system_clock.h"
-#include "os/system_disk.h"
-#include "os/system_host.h"
+#include "benchmarks/rig/programs.h"
 #include "store/kubelet_layout.h"
 #include "store/staging_record.h"
 #include "support/expect.h"
@@ -16,24 +13,9 @@
 namespace csi_shim::test {
 namespace {
 
-// Doctor asks each driver once, however many volumes it has, and reads no secret.
-class AnsweringDrivers final : public DriverSource, public SecretsSource {
- public:
-  Result<std::shared_ptr<Driver>> FindDriver(const DriverQuery&, const Call&) override {
-    return nullptr;
-  }
-  Result<std::shared_ptr<Attacher>> FindAttacher(const DriverQuery&, const Call&) override {
-    return nullptr;
-  }
-  Result<std::shared_ptr<Provisioner>> FindProvisioner(const DriverQuery&, const Call&) override {
-    return nullptr;
-  }
-  Result<Secrets> Read(const VolumeId&, SecretsUse, std::string_view) override { return Secrets(); }
-};
-
 // Five mounts: a filesystem of its own at the staging path, three pods' targets and a subPath.
 void AddVolumeWithPods(const Layout& layout, int number) {
-  const VolumeId volume = {"disk.example", fmt::format("vol-{}", number)};
+  const VolumeId volume = {"idle.example", fmt::format("vol-{}", number)};
   const AbsolutePath staging = layout.StagingPath(Must(VolumeKey::Of(volume)));
   WriteText(RecordBeside(staging), EncodeStagingRecord(volume));
   MountTmpfs(staging);
@@ -61,15 +43,12 @@ double CpuSecondsSoFar() {
 }
 
 // Each run reads the mount table afresh.
-Samples MeasureDoctor(const Layout& layout, int volumes) {
+Samples MeasureDoctor(const Layout& layout, const BenchDriver& driver, int volumes) {
   Samples runs;
   for (int run = 0; run < 5; ++run) {
     const double start = CpuSecondsSoFar();
-    StateRoot root(layout, SystemDisk(), SystemClock(), "boot");
-    const KernelMounts mounts;
-    SystemHost host;
-    AnsweringDrivers drivers;
-    const auto diagnosis = Must(doctor::Examine({root, mounts, host, drivers, drivers}, {}, {}));
+    const auto engine = Must(Engine::Open(layout.root().str(), {}));
+    const auto diagnosis = Must(doctor::Examine(*engine, {.endpoints = {driver.endpoint()}}, {}));
     runs.Add(CpuSecondsSoFar() - start);
     EXPECT_EQ(diagnosis.volumes, volumes);
     EXPECT_EQ(diagnosis.findings.size(), 0U);
@@ -78,13 +57,15 @@ Samples MeasureDoctor(const Layout& layout, int volumes) {
 }
 
 TEST(Benchmark, doctor) {
+  const DiskDirectory directory;
+  const BenchDriver driver(directory, BenchDriver::Mode::kIdle);
   const Sandbox sandbox;
   const Layout layout(sandbox / "kubelet");
   std::vector<Samples> cpu;
   int made = 0;
   for (const int volumes : {1000, 10000}) {
     for (; made < volumes; ++made) AddVolumeWithPods(layout, made);
-    cpu.push_back(MeasureDoctor(layout, volumes));
+    cpu.push_back(MeasureDoctor(layout, driver, volumes));
   }
   PrintFigure("CPU for doctor on 1,000 volumes among 5,000 mounts", cpu[0]);
   PrintAgainst("  median", cpu[0].Median(), 1, "s");

@@ -1,5 +1,6 @@
 #include "doctor/kubelet_node.h"
 
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -20,16 +21,6 @@ std::string OutputOf(const Words& words) {
 }
 
 }  // namespace
-
-void PrintTo(const Found& found, std::ostream* out) {
-  *out << fmt::format("\n{} {} at {}: {} [{}]", found.severity, found.kind, found.path,
-                      found.message, found.fix);
-}
-
-testing::Matcher<const Found&> Is(const std::string& severity, const std::string& kind,
-                                  const AbsolutePath& path, const std::string& evidence) {
-  return testing::FieldsAre(kind, severity, path.str(), HasSubstr(evidence), Not(IsEmpty()));
-}
 
 KubeletNode::KubeletNode() {
   MakeDirectory(root() / "plugins_registry");
@@ -126,28 +117,40 @@ std::unique_ptr<Background> KubeletNode::InOtherNamespace(const std::string& scr
   return process;
 }
 
-std::vector<Found> KubeletNode::FindingsOf(const ProgramResult& result) {
-  const nlohmann::json document = JsonOf(result);
-  if (!document.contains("findings")) throw std::runtime_error(result.out);
-  std::vector<Found> findings;
-  for (const nlohmann::json& entry : document.at("findings")) {
-    findings.push_back({entry.at("kind"), entry.at("severity"), entry.at("path"),
-                        entry.at("message"), entry.at("fix")});
-  }
-  const bool is_well =
-      std::ranges::count(findings, "info", &Found::severity) == std::ssize(findings);
-  EXPECT_THAT(result, Exits(is_well ? 0 : 1));
-  return findings;
+void KubeletNode::NamePod(const std::string& pod, const std::string& name) {
+  MakeDirectory(sandbox() / fmt::format("logs/{}_{}", ReplaceAll(name, "/", "_"), pod));
+}
+
+std::unique_ptr<Background> KubeletNode::StartContainer(const std::string& pod,
+                                                        const std::string& script) {
+  const AbsolutePath hosts = root() / "pods" / pod / "etc-hosts";
+  WriteText(hosts, "");
+  WriteText(sandbox() / "hosts", "");
+  MakeDirectory(sandbox() / "data");
+  // A container has none of the node's mounts but those that it is given.
+  return InOtherNamespace(
+      fmt::format("mount --bind {} {}; {}; findmnt -rno TARGET | grep -E '^({}|{})/' | tac | xargs "
+                  "-r -n 1 umount -l",
+                  hosts, sandbox() / "hosts", script, root(), sandbox() / "storage"));
+}
+
+void KubeletNode::ShareTheRoot() {
+  ASSERT_EQ(mount(nullptr, sandbox().path().c_str(), nullptr, MS_SHARED, nullptr), 0);
+  BindMount(root(), root());
+  BindMount(root(), sandbox() / "alias");
 }
 
 std::vector<Found> KubeletNode::Examine(const Words& options) const {
-  return FindingsOf(Shim(Words{"doctor", "--json"} + options));
+  return FindingsOf(OnNode(Words{"doctor", "--json"} + options));
 }
 
-ProgramResult KubeletNode::RunFix(const Found& found, const Words& environment) {
-  const std::string script =
-      fmt::format("PATH={}:$PATH; {}", ShellQuoted(BuiltProgram("")), found.fix);
-  return RunToEnd({"bash", "-c", script}, environment);
+Found KubeletNode::FixOnly(const testing::Matcher<const Found&>& expected,
+                           const Words& options) const {
+  const std::vector<Found> findings = Examine(options);
+  EXPECT_THAT(findings, ElementsAre(expected));
+  if (findings.empty()) return {};
+  EXPECT_THAT(RunFix(findings[0]), Exits(0)) << findings[0].fix;
+  return findings[0];
 }
 
 bool KubeletNode::CanaryIsIntact(const std::string& handle) {

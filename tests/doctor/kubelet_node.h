@@ -1,28 +1,14 @@
 #pragma once
 
 #include <memory>
-#include <ostream>
 #include <string>
 #include <vector>
 
 #include "base/unique_fd.h"
+#include "fakes/findings.h"
 #include "fakes/shim_test.h"
 
 namespace csi_shim::test {
-
-// One of doctor's findings.
-struct Found {
-  std::string kind;
-  std::string severity;
-  std::string path;
-  std::string message;
-  std::string fix;
-};
-
-void PrintTo(const Found& found, std::ostream* out);
-
-testing::Matcher<const Found&> Is(const std::string& severity, const std::string& kind,
-                                  const AbsolutePath& path, const std::string& evidence = "");
 
 // A root that is laid out, path for path, as a kubelet does it, with a registered driver. The
 // spellings are written out here, so that they check the product's own.
@@ -56,11 +42,24 @@ class KubeletNode : public ShimTest {
   static std::unique_ptr<Background> InOtherNamespace(const std::string& script,
                                                       const std::string& propagation = "private");
 
-  static std::vector<Found> FindingsOf(const ProgramResult& result);
-  // Also checks the exit code against the severities.
+  // Gives the pod a directory of logs, as kubelet does. `name` is "<namespace>/<name>".
+  void NamePod(const std::string& pod, const std::string& name);
+  // A container of the pod, in whose namespace `script` has run.
+  std::unique_ptr<Background> StartContainer(const std::string& pod,
+                                             const std::string& script = "true");
+  // As kubelet makes it, and with a second mount that gives each later mount a twin.
+  void ShareTheRoot();
+  static std::string Process(const Background& process) {
+    return fmt::format("process {} (", process.pid());
+  }
+
+  // csi-shim with this node's pod logs.
+  ProgramResult OnNode(const Words& words) const {
+    return Shim(Words{"--pod-logs", (root().Parent() / "logs").str()} + words);
+  }
   std::vector<Found> Examine(const Words& options = {}) const;
-  // Runs a suggested command in a shell.
-  static ProgramResult RunFix(const Found& found, const Words& environment = {});
+  // Expects that one finding, runs its fix, and gives the finding.
+  Found FixOnly(const testing::Matcher<const Found&>& expected, const Words& options = {}) const;
   bool CanaryIsIntact(const std::string& handle);
 };
 

@@ -3,25 +3,14 @@
 
 #include <list>
 
+#include "base/text.h"
 #include "doctor/kubelet_node.h"
 #include "fakes/faulty_filesystem.h"
 
 namespace csi_shim::test {
 namespace {
 
-class DoctorMounts : public KubeletNode {
- protected:
-  // As kubelet makes it, and with a second mount that gives each later mount a twin.
-  void ShareTheRoot() {
-    ASSERT_EQ(mount(nullptr, sandbox().path().c_str(), nullptr, MS_SHARED, nullptr), 0);
-    BindMount(root(), root());
-    BindMount(root(), sandbox() / "alias");
-  }
-
-  static std::string Process(const Background& process) {
-    return fmt::format("process {} (", process.pid());
-  }
-};
+using DoctorMounts = KubeletNode;
 
 TEST_F(DoctorMounts, FindsABrokenMount) {
   SKIP_WITHOUT_ROOT();
@@ -67,6 +56,37 @@ TEST_F(DoctorMounts, DoesNotLookAtATargetInsideAHungFilesystem) {
   filesystem.Hang();
   EXPECT_THAT(Examine({"--repair"}),
               ElementsAre(Is("error", "mount-hung", Target("share"), "around")));
+  EXPECT_THAT(RunFix(Examine().at(0)), Exits(0));
+  EXPECT_EQ(LayersAt(Target("share")), 0U);
+}
+
+TEST_F(DoctorMounts, AStrangersMountAndAnImpairedOneHaveFixes) {
+  ASSERT_THAT(ShimOnDriver({"mount", "vol", Target("a").str()}), Exits(0));
+  Unmount(Target("a"));
+  MountTmpfs(Target("a"));
+  FixOnly(Is("error", "mount-foreign", Target("a")));
+  ASSERT_THAT(Shim({"mount", "vol", Target("a").str()}), Exits(0));
+  EXPECT_THAT(Examine(), IsEmpty());
+
+  unlink((driver().DirectoryOf("vol") / kCanary).c_str());
+  rmdir(driver().DirectoryOf("vol").c_str());
+  const auto findings = Examine();
+  ASSERT_THAT(findings, Contains(Is("error", "mount-impaired", StagingOf("vol"), "is deleted")));
+  EXPECT_THAT(findings[0].interrupts, HasSubstr(Target("a").str()));
+  EXPECT_THAT(RunFix(findings[0]), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(DoctorMounts, PassesOnTheDriversWord) {
+  StartDriver({.ailment = "a replica is down"}).Register(root() / "plugins_registry");
+  NamePod("pod-a", "shop/orders-0");
+  Run("pod-a", "vol");
+  const auto findings = Examine();
+  ASSERT_THAT(findings,
+              ElementsAre(Is("error", "volume-abnormal", StagingOf("vol"), "pod shop/orders-0")));
+  EXPECT_THAT(RunFix(findings[0]), ExitsSaying(1, "a replica is down"));
+  StartDriver({}).Register(root() / "plugins_registry");
+  EXPECT_THAT(RunFix(findings[0]), Exits(0));
 }
 
 TEST_F(DoctorMounts, TellsStackedMountsFromTwins) {
@@ -176,6 +196,13 @@ TEST_F(DoctorMounts, InADebugContainerItSaysSoAndRemovesNothing) {
   };
   EXPECT_THAT(FindingsOf(in_container({})),
               ElementsAre(Is("warning", "view-partial", lent, "not see the host's mounts")));
+  const std::string hide = fmt::format("umount {} {}", target, StagingOf("vol"));
+  const Found partial =
+      FindingsOf(RunToEnd(Words{"unshare", "--mount", "sh", "-c", hide + R"(; exec "$@")", "sh"} +
+                          OnRoot({"doctor", "--json"})))
+          .at(0);
+  EXPECT_THAT(RunFix({.fix = "unshare --mount bash -c " + ShellQuoted(hide + "; " + partial.fix)}),
+              ExitsSaying(0, "0 warnings"));
   const ProgramResult without_pids = in_container({"--pid", "--fork", "--mount-proc"});
   EXPECT_THAT(FindingsOf(without_pids),
               ElementsAre(Is("warning", "view-partial", lent, "not see the host's mounts")));
@@ -201,6 +228,8 @@ TEST_F(DoctorMounts, FindsTwoHandlesOnOneBlockDevice) {
   EXPECT_THAT(Examine(), ElementsAre(Is("error", "device-shared", twin, "/whole and")));
   MapDevice("pod-e", "pv-raw", "raw", disk);
   EXPECT_THAT(Examine(), ElementsAre(Is("error", "device-shared", twin, "/raw and")));
+  EXPECT_THAT(RunFix(Examine().at(0)), Exits(0));
+  EXPECT_EQ(LayersAt(twin), 0U);
 }
 
 TEST_F(DoctorMounts, FindsAnUnreachableDriverOnlyWhileItHasVolumes) {
@@ -211,7 +240,9 @@ TEST_F(DoctorMounts, FindsAnUnreachableDriverOnlyWhileItHasVolumes) {
               ElementsAre(Is("error", "driver-unreachable", CsiPlugin() / driver().name())));
   const UniqueFd silent = Listen(root() / "plugins" / driver().name() / "csi.sock");
   EXPECT_THAT(Examine(), ElementsAre(testing::Field(&Found::kind, "driver-unreachable")));
+  const Found unreachable = Examine().at(0);
   driver().Start();
+  EXPECT_THAT(RunFix(unreachable), ExitsSaying(0, driver().name()));
   EXPECT_THAT(Examine(), IsEmpty());
   EXPECT_FALSE(driver().IsRegistered());
 }

@@ -43,6 +43,7 @@ void Answer(Facts& facts, Step question, Facts::Capabilities driver) {
   if (question == Step::kFindBinds) facts.binds.emplace();
   if (question == Step::kFindHolders) facts.holders.emplace();
   if (question == Step::kSearchNamespaces) facts.unmounted_everywhere = Result<void>();
+  if (question == Step::kAskKubelet) facts.kubelet_needs_record = true;
 }
 
 // The calls when each succeeds, or "refused" after those before it.
@@ -140,6 +141,11 @@ const char* Forbids(const Facts& facts, const Goal& goal, const Decision& next) 
       (next.step == Step::kUnstage && facts.staging.mount == MountState::kForeign)) {
     return "a stranger's mount";
   }
+  if ((next.step == Step::kReleaseTarget && facts.target.is_kubelets) ||
+      (next.step == Step::kRemoveStaging && facts.staging.is_kubelets_device &&
+       facts.staging.phase != Phase::kAbsent)) {
+    return "a record that kubelet needs";
+  }
   switch (next.step) {
     case Step::kUnpublish:
       if (next.path == facts.other_user.path) {
@@ -218,12 +224,14 @@ Facts ChooseFacts(Combination& choose, const Goal& goal) {
   facts.target.is_released = row.publish == kAbsent;
   const int other = choose.Of({0, 1, 2});
   if (other > 0) AddOtherUser(facts, other == 1 ? kUnsent : kDone, other == 1 ? kBare : kMounted);
-  const int oddity = choose.Of({0, 1, 2, 3, 4, 5});
+  const int oddity = choose.Of({0, 1, 2, 3, 4, 5, 6});
   facts.staging.ownership.pinned = oddity == 1 && row.stage != kAbsent;
   facts.attachment.ownership.pinned = oddity == 2 && row.attach != kAbsent;
   facts.target.has_content = oddity == 3 && goal.HasTarget() && !IsMounted(row.target);
   if (oddity == 4 && row.stage != kAbsent) facts.staging.damage = "cut short";
   if (oddity == 5) facts.target.is_released = false;
+  facts.target.is_kubelets = oddity == 6 && !goal.IsForward() && row.publish != kAbsent;
+  facts.staging.is_kubelets_device = oddity == 6 && !goal.IsForward();
   facts.is_confirmed_elsewhere = oddity == 2;
   facts.target.is_exposed = oddity == 1;
   return facts;

@@ -76,7 +76,9 @@ class BuiltInDriver {
   }
 
   Result<void> SetUp(conformance::Options& options, const AbsolutePath& users_state) {
-    const auto program = CSI_TRY(SystemDisk().ReadLink(AbsolutePath() / "proc/self/exe"));
+    auto program = CSI_TRY(SystemDisk().ReadLink(AbsolutePath() / "proc/self/exe"));
+    // In the portable build that is the loader.
+    if (const char* launcher = std::getenv("CSI_SHIM_LAUNCHER")) program = launcher;
     std::string name = (options.work_parent / "loop-driver-XXXXXX").str();
     if (mkdtemp(name.data()) == nullptr) return OsError("creating", name).As(ErrorCode::kUsage);
     directory_ = CSI_TRY(AbsolutePath::Parse(name));

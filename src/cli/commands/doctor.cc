@@ -1,9 +1,11 @@
+// doctor, and fix, which carries out what doctor suggests.
 #include "doctor/doctor.h"
 
 #include <algorithm>
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/doctor_report.h"
 #include "cli/invocation.h"
 #include "cli/json.h"
 #include "cli/likely_slips.h"
@@ -15,88 +17,37 @@ namespace {
 constexpr Option kRepair = {"--repair", "",
                             "Rebuild lost staging records and remove empty directories"};
 constexpr Option kPreviewRepair = {kDryRun.name, "", "Say what --repair would do"};
+constexpr Option kThisNode = {"--node-name", "NAME", "Which Node this is [as its pods say]"};
+constexpr Option kPrometheus = {
+    "--prometheus", "", "Print findings and devices as metrics, and exit 0 whatever is found"};
 
-struct DoctorReport {
-  std::optional<std::vector<doctor::RepairStep>> repairs;
-  bool is_dry_run = false;
-  doctor::Diagnosis diagnosis;
-  bool kubelet_runs = false;
-};
-
-std::string DoctorDocument(const DoctorReport& report) {
-  Json findings = Json::array();
-  for (const doctor::Finding& finding : report.diagnosis.findings) {
-    findings.push_back({{"kind", NameOf(finding.kind)},
-                        {"severity", NameOf(finding.severity)},
-                        {"path", finding.path.str()},
-                        {"message", Printable(finding.evidence)},
-                        {"consequence", finding.consequence},
-                        {"fix", finding.fix}});
-  }
-  Json document = {{"findings", std::move(findings)}, {"kubeletRuns", report.kubelet_runs}};
-  if (!report.repairs) return Dump(document);
-  document["repairs"] = Json::array();
-  for (const doctor::RepairStep& step : *report.repairs) {
-    const char* result = !step.obstacle.empty() ? "left" : report.is_dry_run ? "planned" : "done";
-    document["repairs"].push_back({{"path", step.path.str()},
-                                   {"action", step.action},
-                                   {"result", result},
-                                   {"reason", OrNull(Printable(step.obstacle))}});
-  }
-  return Dump(document);
-}
-
-std::string RepairsText(const std::vector<doctor::RepairStep>& steps, bool is_dry_run) {
-  std::string text = steps.empty() ? "There is nothing that --repair can safely do.\n" : "";
-  for (const doctor::RepairStep& step : steps) {
-    const char* verb = !step.obstacle.empty() ? "did not" : is_dry_run ? "would" : "did";
-    text += fmt::format("{} {}\n  at      {}\n", verb, Printable(step.action),
-                        Printable(step.path.str()));
-    if (!step.obstacle.empty()) text += fmt::format("  because {}\n", Printable(step.obstacle));
-  }
-  return text + "\n";
-}
-
-std::string Counted(std::size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string DoctorText(const DoctorReport& report, const AbsolutePath& root) {
-  const doctor::Findings& findings = report.diagnosis.findings;
-  std::string text = report.repairs ? RepairsText(*report.repairs, report.is_dry_run) : "";
-  for (const doctor::Finding& finding : findings) {
-    text +=
-        fmt::format("{}: {}\n  at      {}\n  found   {}\n  effect  {}\n  fix     {}\n\n",
-                    NameOf(finding.severity), NameOf(finding.kind), Printable(finding.path.str()),
-                    Printable(finding.evidence), finding.consequence, finding.fix);
-  }
-  const auto count = [&](doctor::Severity severity) {
-    return Counted(std::ranges::count(findings, severity, &doctor::Finding::severity),
-                   NameOf(severity));
-  };
-  const bool was_repaired = report.repairs && !report.is_dry_run;
-  text += fmt::format("{} under {}: {}, {}{}.\n", Counted(report.diagnosis.volumes, "volume"),
-                      Printable(root.str()), count(doctor::Severity::kError),
-                      count(doctor::Severity::kWarning), was_repaired ? " left" : "");
-  if (report.kubelet_runs && !findings.empty()) {
-    text +=
-        "A kubelet is running here, and may be at work on what was found: look again before you "
-        "act.\nOur commands that change anything need it stopped, or --ignore-kubelet.\n";
-  }
-  return text;
-}
+constexpr Option kFindingKind = {"KIND", "", "The finding's kind, such as stray-data", kRequired};
+constexpr Option kSubject = {"SUBJECT", "", "The path, device or process that doctor named",
+                             kRequired};
+constexpr Option kHandle = {"--handle", "HANDLE",
+                            "With --driver, the volume that a record is to name"};
+constexpr Option kKill = {kForce.name, "", "Stop a process with SIGKILL, in place of SIGTERM"};
+constexpr Option kPreviewFix = {kDryRun.name, "", "Say what it would do"};
 
 Result<int> RunDoctor(Invocation& invocation) {
+  const Arguments& arguments = invocation.arguments();
+  if (arguments.Has(kPrometheus) && invocation.wants_json()) {
+    return Usage("give either --prometheus or --json");
+  }
   WarnOfMissingRoot(invocation);
   Engine& engine = invocation.engine();
-  DoctorReport report = {.is_dry_run = invocation.arguments().Has(kDryRun),
-                         .kubelet_runs = !engine.CheckNoKubeletRuns()};
-  if (report.is_dry_run || invocation.arguments().Has(kRepair)) {
+  doctor::Clues clues = {.endpoints = invocation.endpoints(),
+                         .node_name = arguments.Get(kThisNode),
+                         .program = invocation.Program()};
+  if (arguments.Has(kObjects))
+    clues.objects = CSI_TRY(doctor::ReadClusterObjects(arguments.Get(kObjects)));
+  DoctorReport report = {.is_dry_run = arguments.Has(kDryRun)};
+  if (report.is_dry_run || arguments.Has(kRepair)) {
     const Operation operation = CSI_TRY(invocation.BeginChange());
-    report.repairs = CSI_TRY(doctor::Repair(engine.parts(), operation));
+    report.repairs = CSI_TRY(doctor::Repair(engine, clues, operation));
   }
-  report.diagnosis =
-      CSI_TRY(doctor::Examine(engine.parts(), invocation.endpoints(), invocation.call()));
+  report.diagnosis = CSI_TRY(doctor::Examine(engine, clues, invocation.call()));
+  if (arguments.Has(kPrometheus)) return invocation.Print("", DoctorMetrics(report.diagnosis));
   if (invocation.wants_json()) {
     invocation.Print(DoctorDocument(report), "");
   } else {
@@ -105,15 +56,59 @@ Result<int> RunDoctor(Invocation& invocation) {
   return report.diagnosis.HasFault() ? static_cast<int>(ErrorCode::kFailed) : 0;
 }
 
+Result<doctor::Kind> ParseKind(const std::string& text) {
+  for (int number = 0; number <= static_cast<int>(doctor::kLastKind); ++number) {
+    if (const auto kind = static_cast<doctor::Kind>(number); NameOf(kind) == text) return kind;
+  }
+  return Usage("{} is no kind of finding", Quoted(text))
+      .WithHint("copy the command that doctor prints", {.operation = "doctor"});
+}
+
+Result<int> RunFix(Invocation& invocation) {
+  const Arguments& arguments = invocation.arguments();
+  const doctor::Kind kind = CSI_TRY(ParseKind(arguments.Get(kFindingKind)));
+  const Operation operation = CSI_TRY(invocation.BeginChange());
+  const doctor::Clues clues = {.endpoints = invocation.endpoints()};
+  const auto diagnosis = CSI_TRY(doctor::Examine(invocation.engine(), clues, invocation.call()));
+  const std::string subject = arguments.Get(kSubject);
+  const auto finding = std::ranges::find_if(diagnosis.findings, [&](const doctor::Finding& one) {
+    return one.kind == kind && one.fix.carry_out && one.fix.subject == subject;
+  });
+  if (finding == diagnosis.findings.end()) {
+    return invocation.Print(
+        Dump({{"result", "none"}, {"action", nullptr}}),
+        fmt::format("doctor has no such fix for {} now, so nothing was done", Quoted(subject)));
+  }
+  if (!operation.dry_run) {
+    const VolumeId volume = {FullDriverName(arguments.Get(kDriver)), arguments.Get(kHandle)};
+    CSI_TRY(finding->fix.carry_out({invocation.call(), volume, operation.force}));
+  }
+  const std::string action = Printable(finding->fix.action);
+  return invocation.Print(
+      Dump({{"result", operation.dry_run ? "planned" : "done"}, {"action", action}}),
+      fmt::format("{} {}", operation.dry_run ? "would" : "did", action));
+}
+
 }  // namespace
 
 Command DoctorCommand() {
-  return {"doctor",
+  return {
+      "doctor",
+      kLookingGroup,
+      "Explain what is stuck and what is safe to do; exit 1 on an error or a warning",
+      {kObjects, kThisNode, kPrometheus, kRepair, kPreviewRepair},
+      {"doctor --root /var/lib/kubelet", "doctor --root /var/lib/kubelet --objects cluster.json",
+       "doctor --root /var/lib/kubelet --repair --dry-run"},
+      RunDoctor};
+}
+
+Command FixCommand() {
+  return {"fix",
           kLookingGroup,
-          "Explain what is stuck and what is safe to do; exit 1 on an error or a warning",
-          {kRepair, kPreviewRepair},
-          {"doctor --root /var/lib/kubelet", "doctor --root /var/lib/kubelet --repair --dry-run"},
-          RunDoctor};
+          "Carry out a fix that doctor suggests, if its finding still holds",
+          {kFindingKind, kSubject, kHandle, kKill, kPreviewFix},
+          {"fix --root /var/lib/kubelet mount-held /mnt/backup"},
+          RunFix};
 }
 
 }  // namespace csi_shim::cli

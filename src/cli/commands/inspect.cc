@@ -12,11 +12,13 @@
 namespace csi_shim::cli {
 namespace {
 
-constexpr Option kClue = {"VOLUME", "", "A handle, PV name, pod uid, hash, path or device",
-                          kRequired};
+constexpr Option kClue = {
+    "VOLUME", "", "A handle, NAMESPACE/POD, claim, PV, uid, hash, path or device", kRequired};
 
 // A handle comes first, and also finds a volume that is only created.
-Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const std::string& clue) {
+Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const std::string& clue,
+                                                const PodNames& pods,
+                                                const doctor::ClusterObjects& objects) {
   const MounterParts& parts = invocation.engine().parts();
   std::vector<VolumeStatus> listed = CSI_TRY(GatherVolumes(invocation));
   const auto has_handle = [&](const VolumeStatus& one) {
@@ -30,23 +32,30 @@ Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const st
     status.volume = volume;
     if (status.IsPresent() || status.state.creation.Exists()) return std::vector{status};
   }
-  return doctor::LookUp(parts, std::move(listed), clue);
+  return doctor::LookUp(parts, pods, objects, std::move(listed), clue);
 }
 
 Result<int> RunInspect(Invocation& invocation) {
   const MountTable& table = invocation.engine().parts().mounts;
   const std::string clue = invocation.arguments().Get(kClue);
-  const std::vector<VolumeStatus> volumes = CSI_TRY(FindInspected(invocation, clue));
+  doctor::ClusterObjects objects;
+  if (const auto file = invocation.arguments().Find(kObjects))
+    objects = CSI_TRY(doctor::ReadClusterObjects(*file));
+  PodNamer pods = {invocation.engine().layout(), invocation.engine().kubelet().ReadNames()};
+  for (const auto& [uid, pod] : objects.pods) pods.names[uid] = pod.name;
+  const std::vector<VolumeStatus> volumes =
+      CSI_TRY(FindInspected(invocation, clue, pods.names, objects));
   if (volumes.empty()) {
     return Failed("no record names the volume {}", Quoted(clue))
-        .WithHint("see which volumes this root has", {.operation = "list"});
+        .WithHint("a claim's name needs --objects; see which volumes this root has",
+                  {.operation = "list"});
   }
   std::vector<std::string> documents;
   std::vector<std::string> texts;
   for (const VolumeStatus& volume : volumes) {
     documents.push_back(
-        InspectDocument(volume, CSI_TRY(table.AtOrUnder(volume.state.staging_path))));
-    const std::string tree = CSI_TRY(VolumeTree(table, volume));
+        InspectDocument(volume, CSI_TRY(table.AtOrUnder(volume.state.staging_path)), pods));
+    const std::string tree = CSI_TRY(VolumeTree(table, volume, pods));
     texts.push_back(fmt::format("{}\n{}", InspectText(volume), tree));
   }
   return invocation.Print(documents.size() == 1
@@ -61,8 +70,8 @@ Command InspectCommand() {
   return {"inspect",
           kLookingGroup,
           "Show all that is known about a volume, from its driver down to each target",
-          {kClue},
-          {"inspect data", "inspect --root /var/lib/kubelet pvc-1f0c6b52"},
+          {kClue, kObjects},
+          {"inspect data", "inspect --root /var/lib/kubelet shop/orders-0"},
           RunInspect};
 }
 

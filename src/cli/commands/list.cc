@@ -10,8 +10,9 @@ namespace {
 Result<int> RunList(Invocation& invocation) {
   WarnOfMissingRoot(invocation);
   const auto volumes = CSI_TRY(GatherVolumes(invocation));
-  return invocation.wants_json() ? invocation.Print(ListDocument(volumes), "")
-                                 : invocation.Print("", ListTable(volumes));
+  const PodNamer pods = {invocation.engine().layout(), invocation.engine().kubelet().ReadNames()};
+  return invocation.wants_json() ? invocation.Print(ListDocument(volumes, pods), "")
+                                 : invocation.Print("", ListTable(volumes, pods));
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ class ClusterHost {
 
   const std::string& name() const { return name_; }
   const Layout& layout() const { return layout_; }
+  const AbsolutePath& kubeconfig() const { return kubeconfig_; }
   ScriptedDriver& driver() { return driver_; }
   Background& daemon() { return daemon_.value(); }
 

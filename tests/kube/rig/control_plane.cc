@@ -17,11 +17,6 @@ namespace {
 
 constexpr const char* kEtcdUrl = "http://127.0.0.1:2379";
 
-std::string Asset(std::string_view name) {
-  const char* folder = std::getenv("KUBEBUILDER_ASSETS");
-  return folder == nullptr || *folder == '\0' ? "" : fmt::format("{}/{}", folder, name);
-}
-
 void MakeCertificate(const AbsolutePath& stem, const std::string& subject, const Words& more) {
   const ProgramResult made =
       RunToEnd(Words{"openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
@@ -59,6 +54,11 @@ void EnterPrivateNetwork() {
   }
 }
 
+std::string ControlPlane::Asset(std::string_view name) {
+  const char* folder = std::getenv("KUBEBUILDER_ASSETS");
+  return folder == nullptr || *folder == '\0' ? "" : fmt::format("{}/{}", folder, name);
+}
+
 bool ControlPlane::IsInstalled() { return !Asset("etcd").empty(); }
 
 ControlPlane::ControlPlane(AbsolutePath directory) : directory_(std::move(directory)) {
@@ -93,7 +93,8 @@ void ControlPlane::StartApiServer() {
             fmt::format("--secure-port={}", kPort), "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.0.0.0/24", "--tls-cert-file=" + server + ".crt",
             "--tls-private-key-file=" + server + ".key", "--client-ca-file=" + Authority().str(),
-            "--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
+            "--allow-privileged", "--authorization-mode=Node,RBAC",
+            "--enable-admission-plugins=NodeRestriction",
             "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection",
             fmt::format("--service-account-issuer=https://{}", kServerName),
             "--service-account-key-file=" + server + ".crt",
@@ -110,8 +111,8 @@ void ControlPlane::StartApiServer() {
 
 void ControlPlane::StartController() {
   controller_.emplace(Words{Asset("kube-controller-manager"),
-                            "--kubeconfig=" + (directory_ / "admin.kubeconfig").str(),
-                            "--leader-elect=false", "--secure-port=0",
+                            "--kubeconfig=" + AdminKubeconfig().str(), "--leader-elect=false",
+                            "--secure-port=0",
                             "--controllers=persistentvolume-attach-detach-controller",
                             "--flex-volume-plugin-dir=" + (directory_ / "flex").str()});
 }

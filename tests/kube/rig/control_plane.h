@@ -27,6 +27,8 @@ class ControlPlane {
   static constexpr std::string_view kServerName = "api.test";
 
   static bool IsInstalled();
+  // The path of a program in KUBEBUILDER_ASSETS. Empty if that is not set.
+  static std::string Asset(std::string_view name);
 
   // Its files go in `directory`. Prints the ends of its logs if the test has failed.
   explicit ControlPlane(AbsolutePath directory);
@@ -40,6 +42,7 @@ class ControlPlane {
 
   static std::string Url() { return fmt::format("https://127.0.0.1:{}", kPort); }
   AbsolutePath Authority() const { return directory_ / "ca.crt"; }
+  AbsolutePath AdminKubeconfig() const { return directory_ / "admin.kubeconfig"; }
   // Writes <file>.crt and <file>.key for a subject such as "/O=group/CN=user".
   void IssueCertificate(const std::string& file, const std::string& subject) const;
   // The same, and a kubeconfig that uses them. Gives its path.

@@ -1,0 +1,23 @@
+// What doctor prints: text, JSON or metrics.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "doctor/doctor.h"
+
+namespace csi_shim::cli {
+
+struct DoctorReport {
+  std::optional<std::vector<doctor::RepairStep>> repairs;
+  bool is_dry_run = false;
+  doctor::Diagnosis diagnosis;
+};
+
+std::string DoctorText(const DoctorReport& report, const AbsolutePath& root);
+std::string DoctorDocument(const DoctorReport& report);
+// In Prometheus' text format.
+std::string DoctorMetrics(const doctor::Diagnosis& diagnosis);
+
+}  // namespace csi_shim::cli

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "doctor/objects.h"
+
+namespace csi_shim::doctor {
+
+// What the operator tells doctor.
+struct Clues {
+  Endpoints endpoints;  // Where else a driver may be.
+  ClusterObjects objects;
+  std::string node_name;  // Empty to work it out from the objects.
+  // How a suggested command begins, so that it sees what this one does.
+  std::string program = "csi-shim";
+};
+
+}  // namespace csi_shim::doctor

@@ -1,0 +1,258 @@
+#include "doctor/fixes.h"
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "base/encoding.h"
+#include "base/text.h"
+#include "doctor/wording.h"
+#include "mounts/holders.h"
+#include "os/atomic_file.h"
+#include "os/processes.h"
+#include "store/kubelet_layout.h"
+#include "store/locked_volume.h"
+#include "store/staging_record.h"
+#include "volume/cluster_marks.h"
+
+namespace csi_shim::doctor {
+namespace {
+
+constexpr std::size_t kDigitsInName = 12;
+constexpr Duration kLongestFix = std::chrono::seconds(15);
+
+Fix OwnFix(const Survey& survey, Kind kind, std::string action, const std::string& subject,
+           decltype(Fix::carry_out) carry_out) {
+  Fix fix = ChangeWith(survey, std::move(action),
+                       fmt::format("fix {} {}", NameOf(kind), ShellQuoted(subject)));
+  fix.subject = subject;
+  fix.carry_out = std::move(carry_out);
+  return fix;
+}
+
+Fix InOrder(const std::vector<Fix>& fixes) {
+  const auto joined = [&](std::string Fix::* part, std::string_view separator) {
+    std::vector<std::string> pieces;
+    for (const Fix& fix : fixes) {
+      if (!(fix.*part).empty()) pieces.push_back(fix.*part);
+    }
+    return Join(pieces, separator);
+  };
+  return {joined(&Fix::action, ", then "), joined(&Fix::command, " && "),
+          joined(&Fix::interrupts, ", ")};
+}
+
+// Whatever we did to its mount, kubelet or the daemon would go on running the pod without it.
+bool IsForItsPodToEnd(const Survey& survey, const Site& site) {
+  if (!site.of_pod) return false;
+  if (site.pod != nullptr) return survey.pods.kubelet_runs() && site.of_pod->IsLive();
+  return site.target->record && site.target->record->owner.starts_with(kNodeOwnerPrefix);
+}
+
+Fix Withdraw(const Survey& survey, const Target& target) {
+  if (target.record && target.record->owner != kManualOwner) {
+    return ChangeWith(survey, "withdraw it from its owner's file",
+                      fmt::format(R"(apply --prune --owner {} "${{FILE_WITHOUT_IT:?}}")",
+                                  ShellQuoted(target.record->owner)));
+  }
+  const auto path = target.Path();
+  return ChangeWith(survey, "unmount it through its driver",
+                    path ? CommandOn("umount", *path) : R"(umount --force "${TARGET:?}")");
+}
+
+// A site's record, as kubelet would write it.
+Result<std::string> RecordOf(const std::optional<PodUse>& pod, const StagingPlace& place,
+                             const VolumeKey& key, const VolumeId& volume) {
+  const VolumeKey named = CSI_TRY(VolumeKey::Of(volume));
+  if (pod) return EncodePodRecord(volume, pod->name, volume.handle == InlineHandleOf(*pod));
+  if (place.is_raw_block) return EncodePodRecord(volume, place.pv_name.value(), false);
+  if (!place.pv_name && named != key) {
+    return Refused("the directory is not that of {}, whose would be {}", DisplayName(volume),
+                   named.str());
+  }
+  return EncodeStagingRecord(volume);
+}
+
+}  // namespace
+
+Fix LookWith(const Survey& survey, std::string action, std::string_view words) {
+  return {std::move(action), fmt::format("{} {}", survey.clues.program, words)};
+}
+
+Fix ChangeWith(const Survey& survey, std::string action, std::string_view words) {
+  return LookWith(
+      survey, std::move(action),
+      fmt::format("{}{}", survey.pods.kubelet_runs() ? "--ignore-kubelet " : "", words));
+}
+
+std::string CommandOn(std::string_view words, const AbsolutePath& path) {
+  return fmt::format("{} {}", words, ShellQuoted(path.str()));
+}
+
+std::string WorkloadsAt(const Survey& survey, const Site& site) {
+  std::vector<std::string> workloads;
+  for (const Site* target : survey.TargetsAt(site)) {
+    const auto& pod = target->of_pod;
+    if (!pod && !target->mounts.empty()) workloads.push_back("whatever uses " + target->path.str());
+    if (!pod || pod->need == Pod::Need::kNone) continue;
+    workloads.push_back(pod->Label() + (pod->IsLive() ? "" : " if it still runs"));
+  }
+  return Join(workloads, ", ");
+}
+
+Fix DeletePods(const std::vector<Pod>& pods) {
+  std::map<std::string, std::set<std::string>> by_namespace;
+  for (const Pod& pod : pods) {
+    if (const auto [space, name] = SplitName(pod.name); !name.empty() && !name.starts_with('-')) {
+      by_namespace[ShellQuoted(space)].insert(ShellQuoted(name));
+    } else {
+      by_namespace[R"("${NAMESPACE:?}")"].insert(R"("${POD:?}")");
+    }
+  }
+  std::vector<std::string> commands;
+  commands.reserve(by_namespace.size());
+  for (const auto& [space, names] : by_namespace) {
+    commands.push_back(fmt::format("kubectl delete pod --wait=false --namespace {} {}", space,
+                                   Join({names.begin(), names.end()}, " ")));
+  }
+  return {"delete " + ListPods(pods), Join(commands, " && "), ListPods(pods)};
+}
+
+Fix DescribeAttachment(const VolumeAttachment& attachment) {
+  return {"read what the attacher says",
+          "kubectl describe volumeattachment -- " + ShellQuoted(attachment.name)};
+}
+
+Fix TearDown(const Survey& survey, const Site& site) {
+  std::vector<Fix> steps;
+  std::vector<Pod> to_delete;
+  for (const Site* target : survey.TargetsAt(site)) {
+    if (IsForItsPodToEnd(survey, *target)) {
+      to_delete.push_back(*target->of_pod);
+      continue;
+    }
+    steps.push_back(Withdraw(survey, *target->target));
+    steps.back().interrupts = WorkloadsAt(survey, *target);
+  }
+  if (!to_delete.empty()) steps.push_back(DeletePods(to_delete));
+  if (!site.IsStaging()) return InOrder(steps);
+  const VolumeState& volume = *site.volume;
+  for (const Target& target : volume.targets) {
+    // Repeating an unmount that stopped half way also finishes its detach.
+    const bool is_unfinished = target.record && target.record->owner == kManualOwner &&
+                               volume.attachment.Exists() && !volume.StageIsPinned();
+    if (target.released ? is_unfinished && steps.empty() && volume.Users().empty()
+                        : !target.Path()) {
+      steps.push_back(Withdraw(survey, target));
+    }
+  }
+  if (steps.empty() || volume.StageIsPinned()) {
+    steps.push_back(ChangeWith(survey, "unstage it", CommandOn("unstage --path", site.path)));
+  }
+  return InOrder(steps);
+}
+
+Fix Stop(const Survey& survey, Kind kind, pid_t pid) {
+  const std::string process = fmt::format("process {} ({})", pid, CommandOf(pid));
+  if (std::ranges::count(survey.hosts, pid) > 0) {
+    return LookWith(survey, fmt::format("have {} let go, then look again", process), "doctor");
+  }
+  const auto pod = survey.pods.In(MountNamespaceOf(pid));
+  if (pod && pod->IsLive() && !pod->name.empty() && survey.pods.kubelet_runs()) {
+    return DeletePods({*pod});
+  }
+  Fix fix = OwnFix(survey, kind, "stop " + process, std::to_string(pid),
+                   [pid](const FixRequest& request) -> Result<void> {
+                     auto stopped = StopProcess(pid, request.force ? SIGKILL : SIGTERM,
+                                                AtMost(request.call, kLongestFix));
+                     if (stopped || request.force) return stopped;
+                     return stopped.error().WithHint("wait, or kill it", {.option = "force"});
+                   });
+  fix.interrupts = pod ? fmt::format("{} of {}", process, pod->Label()) : process;
+  return fix;
+}
+
+Fix Unmount(const Survey& survey, Kind kind, const AbsolutePath& path, std::size_t layers,
+            UnmountMode mode) {
+  std::string action =
+      fmt::format("unmount {}{}", path, mode == UnmountMode::kPlain ? "" : " by force");
+  if (layers > 1) action = fmt::format("unmount the top {} layers", layers);
+  if (mode == UnmountMode::kAbortOnly) action = "fail the requests that wait for its server";
+  return OwnFix(survey, kind, std::move(action), path.str(),
+                [=](const FixRequest& request) -> Result<void> {
+                  for (std::size_t i = 0; i < layers; ++i) {
+                    CSI_TRY(UnmountInChild(path, AtMost(request.call, kLongestFix), mode));
+                  }
+                  return {};
+                });
+}
+
+Fix DetachLoopDevice(const Survey& survey, const OpenFile& file) {
+  return OwnFix(
+      survey, Kind::kMountHeld,
+      fmt::format("detach {} as soon as nothing has it mounted or open", file.holder), file.holder,
+      [path = file.path.value()](const FixRequest&) { return DetachLoopDevicesOn(path); });
+}
+
+Fix MoveAside(const Survey& survey, const AbsolutePath& path) {
+  const AbsolutePath& root = survey.layout().root();
+  AbsolutePath refuge = (path.IsAtOrUnder(root) ? root : path.Parent()) /
+                        ("stray-" + Sha256Hex(path.str()).substr(0, kDigitsInName));
+  for (auto kind = survey.disk().KindOf(refuge); kind && *kind != FileKind::kMissing;
+       kind = survey.disk().KindOf(refuge)) {
+    refuge = refuge.Parent() / fmt::format("{}+", refuge.Name());
+  }
+  return OwnFix(survey, Kind::kStrayData, fmt::format("move it to {}", refuge), path.str(),
+                [path, refuge, &parts = survey.parts](const FixRequest&) -> Result<void> {
+                  CSI_TRY(CheckUnmountedEverywhere(parts.mounts, parts.root.disk(), path));
+                  CSI_TRY(parts.root.disk().Rename(path, refuge));
+                  return parts.root.disk().Sync(refuge.Parent());
+                });
+}
+
+Fix RemoveSocket(const Survey& survey, const AbsolutePath& path) {
+  return OwnFix(
+      survey, Kind::kSocketStale, "remove the socket", path.str(),
+      [path, &disk = survey.parts.root.disk()](const FixRequest&) { return disk.Unlink(path); });
+}
+
+Result<void> KeepDamagedRecord(StateRoot& root, const VolumeKey& key, const AbsolutePath& file) {
+  constexpr std::size_t kLargestCopy = std::size_t{64} << 20U;
+  const FileKind kind = CSI_TRY(root.disk().KindOf(file));
+  if (kind != FileKind::kFile && kind != FileKind::kEmptyFile) return {};
+  const std::string bytes = CSI_TRY(root.disk().Read(file, kLargestCopy)).value_or("");
+  // Named after the content, so that no copy ever replaces a different one.
+  const AbsolutePath copy = root.layout().DamagedRecords() /
+                            fmt::format("{}-{}-{}", key.driver_directory(), key.volume_directory(),
+                                        Sha256Hex(bytes).substr(0, kDigitsInName));
+  CSI_TRY(root.MakeDirectory(copy.Parent()));
+  return WriteDurably(root.disk(), copy, TemporaryBeside(copy), bytes, 0600);
+}
+
+Fix WriteRecord(const Survey& survey, Kind kind, const Site& site, const VolumeId& known) {
+  const auto pod = site.pod != nullptr ? std::optional(*site.pod) : std::nullopt;
+  const AbsolutePath file = pod ? pod->record_file : RecordBeside(site.path);
+  const auto write = [pod, file, place = site.volume->place, key = site.volume->key,
+                      &root = survey.parts.root](const FixRequest& request) -> Result<void> {
+    if (request.volume.driver.empty() || request.volume.handle.empty()) {
+      return Usage("a record needs --driver and --handle");
+    }
+    const std::string record = CSI_TRY(RecordOf(pod, place, key, request.volume));
+    const auto lock = CSI_TRY(LockVolume(root, key, request.call));
+    CSI_TRY(KeepDamagedRecord(root, key, file));
+    if (CSI_TRY(root.disk().KindOf(file)) == FileKind::kDirectory) {
+      CSI_TRY(root.disk().RemoveEmptyDirectory(file));
+    }
+    CSI_TRY(MakeDirectories(root.disk(), file.Parent(), 0750));
+    return WriteDurably(root.disk(), file, TemporaryBeside(file), record, 0644);
+  };
+  const auto word = [](const std::string& value, std::string_view variable) {
+    return value.empty() ? fmt::format(R"("${{{}:?}}")", variable) : ShellQuoted(value);
+  };
+  Fix fix = OwnFix(survey, kind, "rebuild the record", site.path.str(), write);
+  fix.command += fmt::format(" --driver={} --handle={}", word(known.driver, "DRIVER"),
+                             word(known.handle, "HANDLE"));
+  return fix;
+}
+
+}  // namespace csi_shim::doctor

@@ -1,0 +1,186 @@
+#include "doctor/objects.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <istream>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "base/units.h"
+#include "kube/json.h"
+#include "volume/identity.h"
+
+namespace csi_shim::doctor {
+namespace {
+
+using kube::At;
+using kube::Json;
+using kube::ListAt;
+using kube::TextAt;
+
+constexpr std::size_t kLargestObject = std::size_t{8} << 20U;
+constexpr std::size_t kMostObjects = 500'000;
+constexpr int kDeepestObject = 100;
+
+// A file's bytes, for a parser of UTF-8. PowerShell saves what kubectl prints as UTF-16.
+class JsonInput : public std::streambuf {
+ public:
+  explicit JsonInput(std::FILE* file) : file_(file) {}
+
+  std::size_t total() const { return total_; }
+  bool has_ended() const { return has_ended_; }
+  void StartObject() { object_start_ = total_; }
+
+ private:
+  int_type underflow() override {
+    if (total_ - object_start_ > kLargestObject) {
+      throw std::length_error("one of its objects is over " + FormatSize(kLargestObject));
+    }
+    block_.resize(std::size_t{64} << 10U);
+    block_.resize(std::fread(block_.data(), 1, block_.size(), file_));
+    if (total_ == 0 && block_.starts_with("\xFF\xFE")) high_byte_ = 1;
+    if (total_ == 0 && block_.starts_with("\xFE\xFF")) high_byte_ = 0;
+    total_ += block_.size();
+    if (high_byte_) block_ = FromUtf16(*high_byte_);
+    has_ended_ = block_.empty();
+    setg(block_.data(), block_.data(), block_.data() + block_.size());
+    return has_ended_ ? traits_type::eof() : traits_type::to_int_type(block_.front());
+  }
+
+  // Only JSON's strings can hold more than ASCII, and its escapes are UTF-16 already.
+  std::string FromUtf16(std::size_t high) const {
+    const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(block_[at]); };
+    std::string text;
+    for (std::size_t at = 0; at + 1 < block_.size(); at += 2) {
+      const int unit = byte(at + high) << 8U | byte(at + 1 - high);
+      if (unit < 0x80) text += static_cast<char>(unit);
+      if (unit >= 0x80 && unit != 0xFEFF) text += fmt::format("\\u{:04x}", unit);
+    }
+    return text;
+  }
+
+  std::FILE* file_;
+  std::string block_;
+  std::optional<std::size_t> high_byte_;
+  std::size_t total_ = 0;
+  std::size_t object_start_ = 0;
+  bool has_ended_ = false;
+};
+
+PodState StateOfPod(const Json& pod) {
+  if (!At(pod, "metadata.deletionTimestamp").is_null()) return PodState::kTerminating;
+  const std::string phase = TextAt(pod, "status.phase");
+  if (phase == "Succeeded" || phase == "Failed") return PodState::kFinished;
+  if (phase == "Pending") return PodState::kStarting;
+  return phase == "Running" ? PodState::kRunning : PodState::kUnknown;
+}
+
+void AddPod(const Json& item, ClusterObjects& objects) {
+  const std::string space = TextAt(item, "metadata.namespace") + "/";
+  PodObject pod = {space + TextAt(item, "metadata.name"), TextAt(item, "spec.nodeName"),
+                   StateOfPod(item)};
+  for (const char* list : {"status.containerStatuses", "status.initContainerStatuses"}) {
+    for (const Json& status : ListAt(item, list)) {
+      pod.has_running_container |= !At(status, "state.running").is_null();
+    }
+  }
+  for (const Json& volume : ListAt(item, "spec.volumes")) {
+    const std::string name = TextAt(volume, "name");
+    if (volume.contains("csi")) pod.inline_drivers[name] = TextAt(volume, "csi.driver");
+    if (volume.contains("ephemeral")) pod.claims.push_back(fmt::format("{}-{}", pod.name, name));
+    if (volume.contains("persistentVolumeClaim")) {
+      pod.claims.push_back(space + TextAt(volume, "persistentVolumeClaim.claimName"));
+    }
+  }
+  // On its node a static pod goes by the hash of its manifest.
+  const std::string hash = kube::MapAt(item, "metadata.annotations")["kubernetes.io/config.mirror"];
+  objects.pods[hash.empty() ? TextAt(item, "metadata.uid") : hash] = std::move(pod);
+}
+
+void AddVolume(const Json& item, ClusterObjects& objects) {
+  const std::string name = TextAt(item, "metadata.name");
+  PersistentVolume volume = {
+      {TextAt(item, "spec.csi.driver"), TextAt(item, "spec.csi.volumeHandle")}};
+  if (!VolumeKey::Of(volume.volume)) return;
+  if (const Json& claim = At(item, "spec.claimRef"); claim.is_object()) {
+    volume.claim = fmt::format("{}/{}", TextAt(claim, "namespace"), TextAt(claim, "name"));
+    // A released PV goes on naming its claim, and a new claim may have that name.
+    if (TextAt(item, "status.phase") != "Released")
+      objects.volume_of_claim.emplace(volume.claim, name);
+  }
+  volume.is_single_node =
+      std::ranges::none_of(kube::TextsAt(item, "spec.accessModes"),
+                           [](const auto& mode) { return mode.ends_with("Many"); });
+  objects.volumes[name] = std::move(volume);
+}
+
+void AddObject(const Json& item, ClusterObjects& objects) {
+  const std::string kind = TextAt(item, "kind");
+  const std::string name = TextAt(item, "metadata.name");
+  if (kind == "Pod") {
+    AddPod(item, objects);
+  } else if (kind == "PersistentVolume") {
+    AddVolume(item, objects);
+  } else if (kind == "PersistentVolumeClaim" && !TextAt(item, "spec.volumeName").empty()) {
+    objects.volume_of_claim[fmt::format("{}/{}", TextAt(item, "metadata.namespace"), name)] =
+        TextAt(item, "spec.volumeName");
+  } else if (kind == "VolumeAttachment") {
+    objects.attachments.emplace(
+        TextAt(item, "spec.source.persistentVolumeName"),
+        VolumeAttachment{name, TextAt(item, "spec.attacher"), TextAt(item, "spec.nodeName"),
+                         kube::FlagAt(item, "status.attached"),
+                         !At(item, "metadata.deletionTimestamp").is_null(),
+                         !At(item, "status.attachError").is_null() ||
+                             !At(item, "status.detachError").is_null()});
+  } else if (kind.empty()) {
+    throw std::invalid_argument("one of its items has no kind");
+  }
+}
+
+Result<ClusterObjects> ParseObjects(std::FILE* file) {
+  JsonInput input(file);
+  std::istream stream(&input);
+  ClusterObjects objects;
+  std::size_t count = 0;
+  bool is_in_items = false;
+  const auto keep = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    using Event = Json::parse_event_t;
+    if (depth > kDeepestObject) throw std::length_error("it is nested too deeply");
+    if (depth == 1 && event == Event::key) is_in_items = parsed == "items";
+    if (depth != 2 || event != Event::object_end || !is_in_items) return true;
+    if (++count > kMostObjects)
+      throw std::length_error(fmt::format("it has over {} objects", kMostObjects));
+    AddObject(parsed, objects);
+    input.StartObject();
+    return false;
+  };
+  try {
+    if (!At(Json::parse(stream, keep), "items").is_array())
+      return Usage("it is no list of objects");
+    return objects;
+  } catch (const std::logic_error& problem) {
+    return Usage("{}", problem.what());
+  } catch (const Json::exception&) {
+    if (std::ferror(file) != 0) return OsError("reading", "it");
+    if (input.total() == 0) return Usage("it is empty");
+    return input.has_ended() ? Usage("it is cut short")
+                             : Usage("it is not one JSON document, after {} objects", count);
+  }
+}
+
+}  // namespace
+
+Result<ClusterObjects> ReadClusterObjects(const std::string& file) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> opened(
+      file == "-" ? nullptr : std::fopen(file.c_str(), "re"), std::fclose);
+  if (file != "-" && !opened) return OsError("opening", file).As(ErrorCode::kUsage);
+  auto objects = ParseObjects(opened ? opened.get() : stdin);
+  if (objects) return objects;
+  return objects.error()
+      .While(opened ? file : "standard input")
+      .As(ErrorCode::kUsage)
+      .WithHint(fmt::format("it must be the output of {}", kGetObjects));
+}
+
+}  // namespace csi_shim::doctor
