@@ -38,7 +38,7 @@ void RaiseDescriptorLimit() {
 
 Result<void> Enter(const std::string& text) {
   const auto pid = ParseInteger<pid_t>(text);
-  if (!pid) return Usage("{} is not a process id", Quoted(text));
+  if (pid.value_or(0) <= 0) return Usage("{} is not a process id", Quoted(text));
   const Result<void> entered = EnterMountNamespaceOf(*pid);
   if (entered) return {};
   return entered.error().WithHint("it needs root, and in a pod both privileged and hostPID");

@@ -18,7 +18,13 @@ Result<void> UnmountInChild(const AbsolutePath& target, const Call& call, Unmoun
   const bool stays = mode == UnmountMode::kAbortOnly;
   ForkedTask task = CSI_TRY(Fork([&](int) {
     if (stays && open(target.c_str(), O_PATH | O_NOFOLLOW) < 0) _exit(errno);
-    _exit(umount2(target.c_str(), flags) == 0 || (stays && errno == EBUSY) ? 0 : errno);
+    // Those whose requests have just failed take a moment to let go.
+    for (int tries = mode == UnmountMode::kForce ? 100 : 0; umount2(target.c_str(), flags) != 0;
+         --tries) {
+      if (errno != EBUSY || tries == 0) _exit(stays && errno == EBUSY ? 0 : errno);
+      usleep(10'000);
+    }
+    _exit(0);
   }));
   const auto problem = task.child.Wait(DeadlineOf(call), call.stop);
   if (!problem) return Retry("unmounting {}: its filesystem has not answered", target);

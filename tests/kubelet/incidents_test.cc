@@ -140,6 +140,18 @@ TEST_F(Incident, KubeletForgetsAStage) {
   ExpectRecovered("a");
 }
 
+TEST_F(Incident, ARestartEndsATeardownWithNoRecordAndNoMount) {
+  const AbsolutePath target = RunPod("a");
+  Unmount(target);
+  ASSERT_EQ(unlink(RecordBeside(target).c_str()) + rmdir(target.c_str()), 0);
+  DeletePod("a");
+  ASSERT_TRUE(KubeletLogs("UnmountVolume.NewUnmounter failed"));
+  FixOnly(Is("warning", "staged-unused", host().StagingOf("a")));
+  EXPECT_TRUE(cluster().Has(PodPath("a")));
+  StartKubelet();
+  ExpectRecovered("a");
+}
+
 TEST_F(Incident, ASecondPodGetsTheBareStagingDirectory) {
   // As with a disk, the staging mount has no peer that an unmount would reach.
   driver().Always(Rpc::kStage, After([](const DriverCall& call) {
@@ -201,7 +213,7 @@ TEST_F(Incident, APodStaysInContainerCreating) {
                         host().layout().root(), host().layout().BlockVolumes() / "staging/raw")),
       Exits(3));
   DeletePod("raw");
-  driver().ClearScripts();
+  driver().Always(Rpc::kPublish, [](const Turn& turn) { return turn.act(); }, "a");
   AwaitRunning("a");
   DeletePod("a");
   ASSERT_TRUE(PodGoes("raw"));

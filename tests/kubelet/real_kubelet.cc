@@ -55,7 +55,7 @@ void RealKubelet::SetUp() {
   ClusterTest::SetUp();
   if (IsSkipped() || HasFatalFailure()) return;
   ASSERT_EQ(mount(nullptr, sandbox().path().c_str(), nullptr, MS_SHARED, nullptr), 0);
-  host_ = &cluster().AddHost("node-1");
+  host_ = &cluster().AddHost("node-1", {.expands = false});
   Must(SystemDisk().MakeLink(RootAsKubeletHasIt(), "node-1"));
   runtime_.emplace(sandbox() / "runtime.sock");
   WriteText(sandbox() / "kubelet.yaml", fmt::format(kConfig, sandbox().path()));
@@ -65,7 +65,12 @@ void RealKubelet::SetUp() {
 void RealKubelet::TearDown() {
   if (kubelet_ && HasFailure()) {
     constexpr std::size_t kShown = 6000;
-    const std::string log = kubelet_->err();
+    std::string log;
+    const std::string all = kubelet_->err();
+    for (const std::string_view line : Split(all, '\n')) {
+      // Its network has no address.
+      if (line.find("can't get ip address") == line.npos) log += fmt::format("{}\n", line);
+    }
     std::cerr << "--- kubelet\n" << log.substr(log.size() - std::min(log.size(), kShown));
   }
   if (kubelet_) StopKubelet();
@@ -159,7 +164,8 @@ void RealKubelet::ExpectRecovered(const std::string& name) {
   EXPECT_TRUE(IsGivenBack(host(), name));
   EXPECT_THAT(host().MountsOf(name), IsEmpty());
   EXPECT_EQ(ReadText(driver().DirectoryOf(name) / kCanary), name);
-  EXPECT_THAT(Examine(), IsEmpty());
+  // Kubelet removes the pod's empty directories at its next housekeeping.
+  EXPECT_TRUE(Eventually([&] { return Examine().empty(); })) << testing::PrintToString(Examine());
 }
 
 }  // namespace csi_shim::test
