@@ -94,7 +94,8 @@ Result<Operation> Invocation::BeginChange() const {
   return Operation{.call = call_,
                    .endpoints = endpoints_,
                    .dry_run = arguments_.Has(kDryRun),
-                   .force = arguments_.Has(kForce)};
+                   .force = arguments_.Has(kForce),
+                   .reveals = arguments_.Has(kReveal)};
 }
 
 Result<Operation> Invocation::BeginTeardown() const {

@@ -35,7 +35,7 @@ Result<void> ReadTyped(const Arguments& arguments, const Option& option, std::op
 
 Options GlobalOptions() {
   return {kRoot,          kEndpoint, kDriver,  kTimeout, kFlexDir, kJson,
-          kIgnoreKubelet, kEnter,    kPodLogs, kVerbose, kQuiet};
+          kIgnoreKubelet, kEnter,    kPodLogs, kReveal,  kVerbose, kQuiet};
 }
 
 Option VolumeOptionNamed(std::string_view key) {

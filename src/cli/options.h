@@ -29,6 +29,8 @@ inline constexpr Option kEnter = {"--enter", "PID",
                                   "Work in that process's mount namespace; 1 is the host's"};
 inline constexpr Option kPodLogs = {"--pod-logs", "DIR",
                                     "Where kubelet keeps its pods' logs [/var/log/pods]"};
+inline constexpr Option kReveal = {"--reveal", "",
+                                   "Show context values and mount flags, but never secrets"};
 inline constexpr Option kVerbose = {"-v,--verbose", "", "Log more"};
 inline constexpr Option kQuiet = {"-q,--quiet", "", "Log errors only"};
 

@@ -153,7 +153,7 @@ std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& 
 }
 
 std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
-                            const PodNamer& pods) {
+                            const PodNamer& pods, bool reveals) {
   const VolumeState& state = volume.state;
   const Settings settings = state.CurrentSettings() ? *state.CurrentSettings() : Settings();
   const VolumeOptions& options = settings.options;
@@ -168,6 +168,10 @@ std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
   if (IsKubelets(volume)) document["accessMode"] = nullptr;
   document["fsGroup"] = OrNull(options.fs_group);
   document["contextKeys"] = KeysOf(options.context);
+  if (reveals) {
+    document["context"] = options.context.value_or(StringMap());
+    document["mountFlags"] = options.mount_flags.value_or(std::vector<std::string>());
+  }
   document["secrets"] = OrNull(options.secrets_path);
   document["mounts"] = Json::array();
   for (const MountEntry& mount : mounts) {
@@ -179,7 +183,7 @@ std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
   return Dump(document);
 }
 
-std::string InspectText(const VolumeStatus& volume) {
+std::string InspectText(const VolumeStatus& volume, bool reveals) {
   const VolumeState& state = volume.state;
   const Settings settings = state.CurrentSettings() ? *state.CurrentSettings() : Settings();
   const VolumeOptions& options = settings.options;
@@ -204,6 +208,11 @@ std::string InspectText(const VolumeStatus& volume) {
                          : NameOf(options.access_mode.value_or(AccessMode::kReadWriteOnce)));
   add("Group", options.fs_group ? std::to_string(*options.fs_group) : "");
   add("Context keys", Join(KeysOf(options.context), ", "));
+  if (reveals) {
+    for (const auto& [key, value] : options.context.value_or(StringMap()))
+      add("Context", fmt::format("{}={}", key, value));
+    add("Mount flags", Join(options.mount_flags.value_or(std::vector<std::string>()), ","));
+  }
   add("Secrets", options.secrets_path.value_or(""));
   return FormatTable(std::move(rows));
 }

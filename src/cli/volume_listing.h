@@ -18,8 +18,8 @@ std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& 
 
 // `mounts` are those at and under the staging path.
 std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
-                            const PodNamer& pods);
+                            const PodNamer& pods, bool reveals);
 // What cli/volume_tree.h does not show.
-std::string InspectText(const VolumeStatus& volume);
+std::string InspectText(const VolumeStatus& volume, bool reveals);
 
 }  // namespace csi_shim::cli

@@ -6,22 +6,32 @@
 
 namespace csi_shim::conformance {
 
+std::vector<Need> NeedsOfCall(Rpc rpc, const std::vector<Need>& more) {
+  std::vector<Need> all = more;
+  const std::string_view capability = InfoOf(rpc).capability;
+  // The run's options have a say in these two.
+  if (capability == needs::kOwnVolume.name) {
+    all.insert(all.begin(), needs::kOwnVolume);
+  } else if (!capability.empty()) {
+    all.insert(all.begin(),
+               capability == needs::kAttach.name ? needs::kAttach : needs::Capability(capability));
+  }
+  return all;
+}
+
 std::vector<Need> NeedsOfStep(Rpc step, const std::vector<Need>& more) {
-  const Rpc forward = IsReverse(step) ? OppositeOf(step) : step;
-  std::vector<Need> all = {forward == Rpc::kCreate ? needs::kOwnVolume : needs::kVolume};
-  if (forward == Rpc::kAttach) all.push_back(needs::kAttach);
-  if (forward == Rpc::kStage) all.push_back(needs::kStage);
-  if (forward == Rpc::kStats) all.push_back(needs::kStats);
-  if (forward == Rpc::kExpandOnNode) all.push_back(needs::kNodeExpansion);
-  all.insert(all.end(), more.begin(), more.end());
+  std::vector<Need> all = NeedsOfCall(step, more);
+  if (step != Rpc::kCreate && step != Rpc::kDelete) all.insert(all.begin(), needs::kVolume);
   return all;
 }
 
 Checks AllChecks() {
   Checks all;
   for (const auto group :
-       {IdentityChecks, LifeCycleChecks, DataChecks, EffectChecks, IdempotencyChecks, SizeChecks,
-        PathChecks, ErrorCodeChecks, TimingChecks, RestartChecks, SecretChecks}) {
+       {IdentityChecks,  LifeCycleChecks, DataChecks,         EffectChecks,     IdempotencyChecks,
+        ConflictChecks,  StatsChecks,     ProvisioningChecks, DescribingChecks, ExpansionChecks,
+        SnapshotChecks,  CopyChecks,      ListingChecks,      KubeletChecks,    PathChecks,
+        ErrorCodeChecks, TimingChecks,    RestartChecks,      HistoryChecks,    SecretChecks}) {
     std::ranges::move(group(), std::back_inserter(all));
   }
   return all;

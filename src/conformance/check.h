@@ -16,13 +16,14 @@ struct Check {
   std::string rule;
   std::vector<Need> needs;
   std::function<Verdict(Trial&)> run;
-  // Earlier checks whose fault would make this one fail as well.
+  // Earlier checks whose fault would make this one fail as well. Its failure counts all the same.
   std::vector<std::string> same_fault_as;
 };
 
 using Checks = std::vector<Check>;
 
-// The needs of a check that takes `step` with a volume, followed by `more`.
+// What it takes for a run to make that call, followed by `more`. The second, with a volume.
+std::vector<Need> NeedsOfCall(Rpc rpc, const std::vector<Need>& more = {});
 std::vector<Need> NeedsOfStep(Rpc step, const std::vector<Need>& more = {});
 
 // Each is one file of checks/.
@@ -31,11 +32,20 @@ Checks LifeCycleChecks();
 Checks DataChecks();
 Checks EffectChecks();
 Checks IdempotencyChecks();
-Checks SizeChecks();
+Checks ConflictChecks();
+Checks StatsChecks();
+Checks ProvisioningChecks();
+Checks DescribingChecks();
+Checks ExpansionChecks();
+Checks SnapshotChecks();
+Checks CopyChecks();
+Checks ListingChecks();
+Checks KubeletChecks();
 Checks PathChecks();
 Checks ErrorCodeChecks();
 Checks TimingChecks();
 Checks RestartChecks();
+Checks HistoryChecks();
 Checks SecretChecks();
 
 // In the order in which they run: a fault is met first by the check that names it best, and what is

@@ -8,36 +8,48 @@
 namespace csi_shim::conformance {
 namespace {
 
-void UndoAll(Trial& trial, Rpc step, std::vector<std::string>& leftovers) {
-  for (Subject& subject : trial.footprint().Outstanding(step)) {
-    if (step == Rpc::kCreate && subject.id().empty() && !Do(trial, Rpc::kCreate, subject)) {
-      leftovers.push_back(fmt::format("a volume named {} may exist", subject.name));
-      continue;
-    }
-    // Many a driver unmounts once and then deletes the target with all that it still shows.
-    if (step == Rpc::kPublish) std::ignore = UnmountAll(trial.session().mounts, subject.target, 1);
-    Reply reply = trial.Send(OppositeOf(step), subject);
-    // A driver that cannot unmount may still be able to forget what we have unmounted.
-    if (!reply.ok() && step >= Rpc::kStage &&
-        UnmountAll(trial.session().mounts,
-                   step == Rpc::kStage ? subject.staging.value() : subject.target)) {
-      reply = trial.Send(OppositeOf(step), subject);
-    }
-    if (!reply.ok() && reply.code != grpc::NOT_FOUND) {
-      leftovers.push_back(
-          fmt::format("{}: {}", DescribeCall(OppositeOf(step), subject), DescribeReply(reply)));
-    }
+// An unknown volume that cannot be undone is no reason to spare the user's.
+void Leave(Trial& trial, std::string_view leftover, const Subject* subject = nullptr) {
+  Session& session = trial.session();
+  session.leftovers.push_back(fmt::format("{}: {}", trial.check(), leftover));
+  const auto& volume = trial.options().volume;
+  if (volume && (subject == nullptr || subject->id() == volume)) {
+    session.spare_volume = "clean-up failed after " + trial.check();
   }
 }
 
-Result<void> UndoMounts(Trial& trial, std::vector<std::string>& leftovers) {
+void Undo(Trial& trial, Rpc step, Subject& subject) {
   const MountTable& mounts = trial.session().mounts;
-  UndoAll(trial, Rpc::kPublish, leftovers);
-  for (const AbsolutePath& target : trial.footprint().targets()) {
-    CSI_TRY(UnmountAll(mounts, target));
+  if (Makes(step) && subject.id().empty() && !Do(trial, step, subject)) {
+    return Leave(trial, fmt::format("{} may have made {}", MethodOf(step), subject.name), &subject);
   }
-  UndoAll(trial, Rpc::kStage, leftovers);
-  return UnmountAll(mounts, trial.directory());
+  // Many a driver unmounts once and then deletes the target with all that it still shows.
+  if (step == Rpc::kPublish) std::ignore = UnmountAll(mounts, subject.target, 1);
+  const Rpc undo = UndoOf(step).value();
+  Reply reply = trial.Send(undo, subject);
+  // A driver that cannot unmount may still be able to forget what we have unmounted.
+  if (!reply.ok() && (step == Rpc::kStage || step == Rpc::kPublish) &&
+      UnmountAll(mounts, step == Rpc::kStage ? subject.staging.value() : subject.target)) {
+    reply = trial.Send(undo, subject);
+  }
+  if (!reply.ok() && reply.code != grpc::NOT_FOUND) {
+    Leave(trial, fmt::format("{}: {}", DescribeCall(undo, subject), DescribeReply(reply)),
+          &subject);
+  }
+}
+
+Result<void> UndoMounts(Trial& trial) {
+  const auto undo_all = [&](Rpc step) {
+    for (Footprint::Effect& effect : trial.footprint().Outstanding()) {
+      if (effect.step == step) Undo(trial, step, effect.subject);
+    }
+  };
+  undo_all(Rpc::kPublish);
+  for (const AbsolutePath& target : trial.footprint().targets()) {
+    CSI_TRY(UnmountAll(trial.session().mounts, target));
+  }
+  undo_all(Rpc::kStage);
+  return UnmountAll(trial.session().mounts, trial.directory());
 }
 
 }  // namespace
@@ -51,23 +63,20 @@ Result<void> UnmountAll(const MountTable& mounts, const AbsolutePath& path,
   }
 }
 
-std::vector<std::string> CleanUp(Trial& trial) {
+void CleanUp(Trial& trial) {
   trial.BeginCleanUp();
-  std::vector<std::string> leftovers;
-  if (const auto unmounted = UndoMounts(trial, leftovers); !unmounted) {
-    leftovers.push_back(unmounted.error().message);
-    for (const Rpc step : {Rpc::kAttach, Rpc::kCreate}) {
-      for (const Subject& subject : trial.footprint().Outstanding(step)) {
-        leftovers.push_back(fmt::format("{}: not sent, since something is still mounted",
-                                        DescribeCall(OppositeOf(step), subject)));
-      }
+  const Result<void> unmounted = UndoMounts(trial);
+  if (!unmounted) Leave(trial, unmounted.error().message);
+  for (auto& [step, key, subject] : trial.footprint().Outstanding()) {
+    if (step == Rpc::kStage || step == Rpc::kPublish) continue;
+    if (unmounted) {
+      Undo(trial, step, subject);
+    } else {
+      Leave(trial, DescribeCall(UndoOf(step).value(), subject) +
+                       ": not sent, since something is still mounted");
     }
-    return leftovers;
   }
-  UndoAll(trial, Rpc::kAttach, leftovers);
-  UndoAll(trial, Rpc::kCreate, leftovers);
-  trial.footprint().RemoveOwnFiles();
-  return leftovers;
+  if (unmounted) trial.footprint().RemoveOwnFiles();
 }
 
 }  // namespace csi_shim::conformance

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,14 +19,17 @@ namespace csi_shim::conformance {
 struct Options {
   AbsolutePath endpoint;
   std::optional<AbsolutePath> controller_endpoint;
-  std::string driver_name;     // If set, a driver of another name is refused.
-  std::string driver_command;  // For the shell. Empty if the driver already runs.
-  AbsolutePath work_parent;    // The run makes one directory in it, and removes that again.
+  std::string driver_name;                 // If set, a driver of another name is refused.
+  std::string driver_command;              // For the shell. Empty if the driver already runs.
+  std::optional<AbsolutePath> driver_log;  // Where one that already runs writes its output.
+  AbsolutePath work_parent;  // The run makes one directory in it, and removes that again.
 
   std::optional<std::string> volume;  // An existing one, in place of one for each check.
   bool destructive = false;           // Whether its data may be put at risk.
   std::int64_t bytes = std::int64_t{1} << 30U;
   StringMap parameters;
+  StringMap mutable_parameters;
+  StringMap snapshot_parameters;
   VolumeOptions volume_options;
   TargetOptions target_options;
   Secrets secrets;
@@ -33,11 +37,18 @@ struct Options {
 
   // Ids of checks, or names of their groups.
   std::vector<std::string> only;
+  std::vector<std::string> skipped;
   std::vector<std::string> waived;
+  std::set<std::string> known_failures;  // Ids alone, of which some may be another version's.
+
+  bool is_strict = false;  // Whether a `should` counts as a `must` does.
+  bool keeps = false;      // Whether a failure's volumes and mounts stay.
+  bool reveals = false;    // Whether reports show context values and mount flags.
+  std::uint64_t seed = 1;
 
   // How long at least to watch for a mount that comes after its reverse call.
   Duration late_mount_watch = std::chrono::milliseconds(1500);
-  // This run as a shell command with no --only, for failures to quote.
+  // This run as a shell command with no --only and no secret, for failures to quote.
   std::string command_line;
 
   std::function<void(const CheckInfo&)> on_start;

@@ -4,45 +4,39 @@
 #include <tuple>
 
 #include "base/units.h"
+#include "conformance/clean_up.h"
 #include "conformance/steps.h"
 #include "csi.pb.h"
 
 namespace csi_shim::conformance {
 namespace {
 
-template <typename Response, typename Type>
-bool Lists(const Response& response, Type type) {
-  return std::ranges::any_of(response.capabilities(),
-                             [&](const auto& one) { return one.rpc().type() == type; });
-}
-
-Verdict DiscoverNode(Trial& trial, Abilities& abilities) {
-  using Type = csi::v1::NodeServiceCapability::RPC;
-  const Reply reply = trial.Send(Rpc::kNodeCapabilities);
+template <typename Response>
+Verdict Learn(const Reply& reply, std::string_view service, Abilities& abilities) {
   CSI_TRY(ExpectOk(reply));
-  const auto& listed = reply.As<csi::v1::NodeGetCapabilitiesResponse>();
-  abilities.node = {.stages = Lists(listed, Type::STAGE_UNSTAGE_VOLUME),
-                    .reports_stats = Lists(listed, Type::GET_VOLUME_STATS),
-                    .expands = Lists(listed, Type::EXPAND_VOLUME),
-                    .has_multi_writer = Lists(listed, Type::SINGLE_NODE_MULTI_WRITER),
-                    .applies_group = Lists(listed, Type::VOLUME_MOUNT_GROUP)};
-  abilities.reports_condition = Lists(listed, Type::VOLUME_CONDITION);
+  for (const auto& one : reply.As<Response>().capabilities()) {
+    const std::string name = std::remove_cvref_t<decltype(one.rpc())>::Type_Name(one.rpc().type());
+    abilities.capabilities.insert({name, fmt::format("the {}'s {}", service, name)});
+  }
   return {};
 }
 
-Verdict DiscoverController(Trial& trial, Abilities& abilities) {
-  using Type = csi::v1::ControllerServiceCapability::RPC;
+Verdict DiscoverControllers(Trial& trial, Abilities& abilities) {
   const Reply reply = trial.Send(Rpc::kControllerCapabilities);
   // A node's instance lists the controller of the plugin as a whole, without serving it.
-  if (reply.code == grpc::UNIMPLEMENTED && !trial.session().controller) return {};
-  CSI_TRY(ExpectOk(reply));
-  const auto& listed = reply.As<csi::v1::ControllerGetCapabilitiesResponse>();
-  abilities.creates = Lists(listed, Type::CREATE_DELETE_VOLUME);
-  abilities.attaches = Lists(listed, Type::PUBLISH_UNPUBLISH_VOLUME);
-  abilities.attaches_read_only = Lists(listed, Type::PUBLISH_READONLY);
-  abilities.lists_nodes =
-      Lists(listed, Type::LIST_VOLUMES) && Lists(listed, Type::LIST_VOLUMES_PUBLISHED_NODES);
-  abilities.expands_storage = Lists(listed, Type::EXPAND_VOLUME);
+  if (reply.code == grpc::UNIMPLEMENTED && !trial.session().controller) {
+    abilities.capabilities.erase("CONTROLLER_SERVICE");
+    abilities.capabilities.erase("GROUP_CONTROLLER_SERVICE");
+    trial.session().warnings.insert(
+        "this socket does not serve the controller that the driver lists, so that is not checked: "
+        "name it with --controller-endpoint");
+    return {};
+  }
+  CSI_TRY(Learn<csi::v1::ControllerGetCapabilitiesResponse>(reply, "controller", abilities));
+  if (!abilities.Has("GROUP_CONTROLLER_SERVICE")) return {};
+  // Its failure is for its own check to report, and keeps no other from running.
+  std::ignore = Learn<csi::v1::GroupControllerGetCapabilitiesResponse>(
+      trial.Send(Rpc::kGroupCapabilities), "group controller", abilities);
   return {};
 }
 
@@ -50,25 +44,24 @@ Verdict DiscoverPlugin(Trial& trial, Abilities& abilities) {
   using Capability = csi::v1::PluginCapability;
   const Reply reply = trial.Send(Rpc::kPluginCapabilities);
   CSI_TRY(ExpectOk(reply));
-  bool has_controller = trial.session().controller.has_value();
+  if (trial.session().controller) abilities.capabilities.insert("CONTROLLER_SERVICE");
   for (const Capability& one : reply.As<csi::v1::GetPluginCapabilitiesResponse>().capabilities()) {
-    has_controller |= one.service().type() == Capability::Service::CONTROLLER_SERVICE;
-    abilities.has_topology |=
-        one.service().type() == Capability::Service::VOLUME_ACCESSIBILITY_CONSTRAINTS;
-    abilities.expands_offline_only |=
-        one.volume_expansion().type() == Capability::VolumeExpansion::OFFLINE;
+    const std::string name =
+        one.has_service() ? Capability::Service::Type_Name(one.service().type())
+                          : Capability::VolumeExpansion::Type_Name(one.volume_expansion().type());
+    abilities.capabilities.insert({name, "the plugin's " + name});
   }
-  return has_controller ? DiscoverController(trial, abilities) : Verdict();
+  return abilities.Has("CONTROLLER_SERVICE") ? DiscoverControllers(trial, abilities) : Verdict();
 }
 
 Verdict DiscoverThisNode(Trial& trial, Abilities& abilities) {
-  if (!abilities.attaches && !abilities.has_topology) return {};
+  if (!abilities.Has("PUBLISH_UNPUBLISH_VOLUME") && !abilities.HasTopology()) return {};
   const Reply reply = trial.Send(Rpc::kNodeInfo);
   CSI_TRY(ExpectOk(reply));
   const auto& info = reply.As<csi::v1::NodeGetInfoResponse>();
   // An empty id would detach a volume from every node.
   if (info.node_id().empty()) {
-    return Verdict::Fail("a node id", "NodeGetInfo gave none").SameFaultAs("node.info");
+    return Verdict::Fail("a node id", "NodeGetInfo gave none").PreventedBy("node.info");
   }
   const auto& segments = info.accessible_topology().segments();
   abilities.this_node = {info.node_id(), info.max_volumes_per_node(),
@@ -86,7 +79,7 @@ Verdict WaitUntilReady(Trial& trial) {
   for (Duration pause{10};; pause = std::min(2 * pause, kLongestPause)) {
     const Reply reply = trial.Send(Rpc::kProbe);
     CSI_TRY(ExpectCode(reply, {grpc::OK, grpc::FAILED_PRECONDITION}));
-    if (!reply.ok()) return Verdict::Skip("the driver is unhealthy: " + DescribeReply(reply));
+    if (!reply.ok()) return Retry("the driver is unhealthy: {}", DescribeReply(reply));
     const auto& probe = reply.As<csi::v1::ProbeResponse>();
     if (!probe.has_ready() || probe.ready().value()) return {};
     if (std::chrono::steady_clock::now() >= deadline) {
@@ -103,7 +96,8 @@ Verdict Discover(Trial& trial) {
   if (trial.session().abilities) return {};
   Abilities abilities;
   CSI_TRY(DiscoverPlugin(trial, abilities));
-  CSI_TRY(DiscoverNode(trial, abilities));
+  CSI_TRY(Learn<csi::v1::NodeGetCapabilitiesResponse>(trial.Send(Rpc::kNodeCapabilities), "node",
+                                                      abilities));
   CSI_TRY(DiscoverThisNode(trial, abilities));
   trial.session().abilities = abilities;
   return {};
@@ -122,16 +116,20 @@ Verdict RestartDriver(Trial& trial, const std::function<Result<void>()>& while_d
     if (call->stop.stop_requested()) return started.error();
     return Verdict::Fail("a driver that starts again, although its old socket is still there",
                          started.error().message + session.LastWords())
-        .SameFaultAs("restart.comes-back");
+        .PreventedBy("restart.comes-back");
   }
   CSI_TRY(meanwhile);
-  if (session.faulted.contains("identity.probe")) {
+  if (trial.AvoidsFaultOf("identity.probe")) {
     session.waited_until_ready = true;
     return {};
   }
-  const Verdict ready = WaitUntilReady(trial);
-  if (ready.kind() == Verdict::Kind::kSkip) return {};
-  return ready.When("after a restart").SameFaultAs("restart.comes-back");
+  return WaitUntilReady(trial).When("after a restart").PreventedBy("restart.comes-back");
+}
+
+Verdict Reboot(Trial& trial) {
+  trial.Note("(drop every mount, as a reboot does)");
+  return RestartDriver(trial,
+                       [&] { return UnmountAll(trial.session().mounts, trial.directory()); });
 }
 
 }  // namespace csi_shim::conformance

@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "base/units.h"
-#include "os/descriptor_io.h"
 #include "os/process.h"
 #include "os/unix_socket.h"
 
@@ -88,11 +87,6 @@ void DriverProcess::RemoveDeadSockets() const {
     const bool is_socket = lstat(socket.c_str(), &status) == 0 && S_ISSOCK(status.st_mode);
     if (is_socket && !AcceptsConnections(socket)) unlink(socket.c_str());
   }
-}
-
-Result<std::string> DriverProcess::Output() const {
-  constexpr std::size_t kMost = std::size_t{1} << 30U;
-  return ReadFile(fmt::format("/proc/self/fd/{}", output_.get()), kMost);
 }
 
 }  // namespace csi_shim::conformance

@@ -25,8 +25,8 @@ class DriverProcess {
   void Kill();
   void RemoveDeadSockets() const;
 
-  // What all its lives have printed, on both streams.
-  Result<std::string> Output() const;
+  // Holds what all its lives have printed, on both streams.
+  std::string OutputFile() const { return fmt::format("/proc/self/fd/{}", output_.get()); }
 
  private:
   bool AnyListens() const;

@@ -1,9 +1,35 @@
 #include "conformance/driver_socket.h"
 
+#include <google/protobuf/util/json_util.h>
+
+#include "base/check.h"
 #include "csi.pb.h"
 #include "csi/generic_call.h"
 
 namespace csi_shim::conformance {
+
+void Absorb(const Reply& reply, Subject& subject) {
+  namespace v1 = csi::v1;
+  std::string& id = subject.request.volume.handle;
+  if (reply.rpc == Rpc::kAttach) {
+    for (const auto& [key, value] :
+         reply.As<v1::ControllerPublishVolumeResponse>().publish_context()) {
+      subject.request.publish_context[key] = value;
+    }
+  } else if (reply.rpc == Rpc::kCreate) {
+    const v1::Volume& volume = reply.As<v1::CreateVolumeResponse>().volume();
+    id = volume.volume_id();
+    subject.request.context.insert(volume.volume_context().begin(), volume.volume_context().end());
+  } else if (reply.rpc == Rpc::kSnapshot) {
+    id = reply.As<v1::CreateSnapshotResponse>().snapshot().snapshot_id();
+  } else if (reply.rpc == Rpc::kGroupSnapshot) {
+    const auto& group = reply.As<v1::CreateVolumeGroupSnapshotResponse>().group_snapshot();
+    id = group.group_snapshot_id();
+    subject.snapshots.clear();
+    for (const v1::Snapshot& member : group.snapshots())
+      subject.snapshots.push_back(member.snapshot_id());
+  }
+}
 
 struct DriverSocket::Line {
   SocketFile socket;
@@ -29,13 +55,11 @@ Reply DriverSocket::Send(Rpc rpc, const Subject& subject, const Call& call) {
   const auto line = Dialled();
   if (!line) return {rpc, grpc::UNAVAILABLE, line.error().message};
 
-  const RpcInfo info = InfoOf(rpc);
-  const auto& method = *csi::v1::ProbeRequest::descriptor()
-                            ->file()
-                            ->FindServiceByName(std::string(info.service))
-                            ->FindMethodByName(std::string(info.method));
+  const auto& method = DescriptorOf(rpc);
   const std::shared_ptr body = NewMessage(method.output_type());
-  const auto request = RequestFor(rpc, subject);
+  const auto request = NewMessage(method.input_type());
+  CSI_CHECK(
+      google::protobuf::util::JsonStringToMessage(RequestFor(rpc, subject), request.get()).ok());
 
   const TimePoint start = std::chrono::steady_clock::now();
   const grpc::Status status = InvokeMethod((*line)->channel, method, *request, *body, call);

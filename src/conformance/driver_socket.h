@@ -9,6 +9,10 @@
 #include "base/time.h"
 #include "conformance/rpc.h"
 
+namespace google::protobuf {
+class Message;
+}
+
 namespace csi_shim::conformance {
 
 struct Reply {
@@ -24,6 +28,9 @@ struct Reply {
     return dynamic_cast<const Response&>(*body);
   }
 };
+
+// Puts the ids and the contexts of a reply that is OK into `subject`.
+void Absorb(const Reply& reply, Subject& subject);
 
 // One socket of the driver. It dials again after the driver was away. Thread-safe.
 class DriverSocket {

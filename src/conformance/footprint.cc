@@ -9,7 +9,7 @@ namespace csi_shim::conformance {
 namespace {
 
 std::string KeyOf(Rpc step, const Subject& subject) {
-  if (step == Rpc::kCreate) return subject.id().empty() ? subject.name : subject.id();
+  if (Makes(step)) return subject.id().empty() ? subject.name : subject.id();
   const std::string place = step == Rpc::kAttach  ? subject.node_id
                             : step == Rpc::kStage ? subject.staging.value_or(AbsolutePath()).str()
                                                   : subject.TargetText();
@@ -30,7 +30,7 @@ bool MayHaveActed(Rpc step, grpc::StatusCode code) {
     case grpc::INTERNAL:
     case grpc::UNKNOWN:
     case grpc::RESOURCE_EXHAUSTED:
-      return step != Rpc::kCreate;  // Asking again would give no id to delete either.
+      return !Makes(step);  // Asking again would give no id to delete either.
     default:
       return true;
   }
@@ -64,24 +64,28 @@ Result<void> Footprint::PrepareFor(Rpc rpc, const Subject& subject) {
 }
 
 void Footprint::Note(const Subject& subject, const Reply& reply) {
-  if (!IsForward(reply.rpc) && !IsReverse(reply.rpc)) return;
-  const Rpc step = IsForward(reply.rpc) ? reply.rpc : OppositeOf(reply.rpc);
-  const std::string key = KeyOf(step, subject);
-  const auto is_same = [&](const Effect& one) { return one.step == step && one.key == key; };
-  if (IsReverse(reply.rpc)) {
-    if (reply.ok() && subject.omitted_field.empty()) std::erase_if(effects_, is_same);
-  } else if (MayHaveActed(step, reply.code) && std::ranges::none_of(effects_, is_same)) {
-    effects_.push_back({step, key, subject});
-    effects_.back().subject.omitted_field.clear();
+  if (reply.ok() && subject.omitted_field.empty()) {
+    std::erase_if(effects_, [&](const Effect& one) {
+      return UndoOf(one.step) == reply.rpc && one.key == KeyOf(one.step, subject);
+    });
   }
+  if (!UndoOf(reply.rpc) || !MayHaveActed(reply.rpc, reply.code)) return;
+  Effect effect = {reply.rpc, "", subject};
+  effect.subject.omitted_field.clear();
+  if (reply.ok()) Absorb(reply, effect.subject);
+  effect.key = KeyOf(effect.step, effect.subject);
+  const auto is_same = [&](const Effect& one) {
+    return one.step == effect.step && one.key == effect.key;
+  };
+  if (std::ranges::none_of(effects_, is_same)) effects_.push_back(std::move(effect));
 }
 
-std::vector<Subject> Footprint::Outstanding(Rpc step) const {
-  std::vector<Subject> subjects;
-  for (const Effect& effect : effects_) {
-    if (effect.step == step) subjects.push_back(effect.subject);
-  }
-  return subjects;
+std::vector<Footprint::Effect> Footprint::Outstanding() const {
+  std::vector<Effect> effects(effects_.rbegin(), effects_.rend());
+  std::ranges::stable_sort(effects, std::greater(), [](const Effect& one) {
+    return Makes(one.step) ? Rpc::kCreate : one.step;
+  });
+  return effects;
 }
 
 void Footprint::RemoveOwnFiles() const {

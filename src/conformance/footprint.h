@@ -18,21 +18,21 @@ class Footprint {
 
   void Note(const Subject& subject, const Reply& reply);
 
-  // Those for which the forward `step` may be in effect. A volume whose creation got no answer has
-  // no id.
-  std::vector<Subject> Outstanding(Rpc step) const;
+  // A call that may be in effect. What was made by a call that got no answer has no id.
+  struct Effect {
+    Rpc step;
+    std::string key;
+    Subject subject;
+  };
+  // In the order in which to undo them: publishes, stages, attachments, and what was made, since
+  // each of those can depend on an earlier one, from the newest.
+  std::vector<Effect> Outstanding() const;
   const std::set<AbsolutePath>& targets() const { return targets_; }
 
   // Unlinks the files that we wrote, and removes targets and our directories if they are empty.
   void RemoveOwnFiles() const;
 
  private:
-  struct Effect {
-    Rpc step;
-    std::string key;
-    Subject subject;
-  };
-
   std::vector<Effect> effects_;
   std::set<AbsolutePath> targets_;
   std::set<AbsolutePath> paths_;

@@ -4,7 +4,16 @@
 
 #include "conformance/steps.h"
 
-namespace csi_shim::conformance::needs {
+namespace csi_shim::conformance {
+
+std::optional<std::string> Need::Lack(const Trial& trial) const {
+  if (is_met != nullptr)
+    return is_met(trial) ? std::nullopt : std::optional(std::string(otherwise));
+  return trial.abilities().Has(name) ? std::nullopt
+                                     : std::optional(fmt::format("the driver lacks {}", name));
+}
+
+namespace needs {
 namespace {
 
 bool IsBlockRun(const Trial& trial) { return trial.options().volume_options.block.value_or(false); }
@@ -23,37 +32,30 @@ bool MayWrite(const Trial& trial) {
 
 constexpr Need kVolume = {
     "a volume", "the driver cannot create volumes: name one with --volume",
-    [](const Trial& trial) { return trial.options().volume || trial.abilities().creates; }};
+    [](const Trial& trial) { return trial.options().volume || Takes(trial, Rpc::kCreate); }};
 constexpr Need kOwnVolume = {"CREATE_DELETE_VOLUME", "this run creates no volumes",
                              [](const Trial& trial) { return Takes(trial, Rpc::kCreate); }};
 constexpr Need kAttach = {"PUBLISH_UNPUBLISH_VOLUME", "this run does not attach",
                           [](const Trial& trial) { return Takes(trial, Rpc::kAttach); }};
-constexpr Need kAttachReadOnly = {
-    "PUBLISH_READONLY", "the driver has no PUBLISH_READONLY",
-    [](const Trial& trial) { return trial.abilities().attaches_read_only; }};
-constexpr Need kListedNodes = {"LIST_VOLUMES_PUBLISHED_NODES",
-                               "the driver does not list published nodes",
-                               [](const Trial& trial) { return trial.abilities().lists_nodes; }};
-constexpr Need kStage = {"STAGE_UNSTAGE_VOLUME", "the driver does not stage",
-                         [](const Trial& trial) { return Takes(trial, Rpc::kStage); }};
-constexpr Need kStats = {"GET_VOLUME_STATS", "the driver has no GET_VOLUME_STATS",
-                         [](const Trial& trial) { return trial.abilities().node.reports_stats; }};
-constexpr Need kCondition = {
-    "VOLUME_CONDITION", "the driver has no VOLUME_CONDITION",
-    [](const Trial& trial) { return trial.abilities().reports_condition; }};
 constexpr Need kExpansion = {
     "EXPAND_VOLUME", "the driver does not expand volumes", [](const Trial& trial) {
       return Takes(trial, Rpc::kExpandStorage) || Takes(trial, Rpc::kExpandOnNode);
     }};
-constexpr Need kNodeExpansion = {
-    "the node's EXPAND_VOLUME", "the driver does not expand on the node",
-    [](const Trial& trial) { return Takes(trial, Rpc::kExpandOnNode); }};
-constexpr Need kMultiWriter = {
-    "SINGLE_NODE_MULTI_WRITER", "the driver has no SINGLE_NODE_MULTI_WRITER",
-    [](const Trial& trial) { return trial.abilities().node.has_multi_writer; }};
-constexpr Need kMountGroup = {
-    "VOLUME_MOUNT_GROUP", "the driver has no VOLUME_MOUNT_GROUP",
-    [](const Trial& trial) { return trial.abilities().node.applies_group; }};
+constexpr Need kHealth = {"VOLUME_CONDITION or GET_VOLUME_HEALTH", "the driver reports no health",
+                          [](const Trial& trial) {
+                            return trial.abilities().Has("the node's VOLUME_CONDITION") ||
+                                   Takes(trial, Rpc::kHealth);
+                          }};
+constexpr Need kTwoVolumes = {
+    "two volumes", "the node takes one volume only",
+    [](const Trial& trial) { return trial.abilities().this_node.max_volumes != 1; }};
+constexpr Need kMutableParameters = {
+    "--mutable-parameter", "it needs --mutable-parameter",
+    [](const Trial& trial) { return !trial.options().mutable_parameters.empty(); }};
+constexpr Need kOutput = {
+    "the driver's output", "it needs --driver-command or --driver-log", [](const Trial& trial) {
+      return !trial.options().driver_command.empty() || trial.options().driver_log;
+    }};
 constexpr Need kFilesystem = {"a filesystem", "this run uses raw block volumes",
                               [](const Trial& trial) { return !IsBlockRun(trial); }};
 constexpr Need kBlock = {"raw block", "the volume is a filesystem", [](const Trial& trial) {
@@ -73,4 +75,5 @@ constexpr Need kByName = {
     "--only with its id", "it runs only when --only names it",
     [](const Trial& trial) { return std::ranges::count(trial.options().only, trial.check()) > 0; }};
 
-}  // namespace csi_shim::conformance::needs
+}  // namespace needs
+}  // namespace csi_shim::conformance

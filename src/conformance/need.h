@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,24 +12,26 @@ namespace csi_shim::conformance {
 struct Need {
   std::string_view name;  // For the list of checks.
   std::string_view otherwise;
-  bool (*is_met)(const Trial& trial);
+  bool (*is_met)(const Trial& trial) = nullptr;  // Null if `name` is a capability.
+
+  // Why a check is skipped, if it is.
+  std::optional<std::string> Lack(const Trial& trial) const;
 };
 
 // The trial's abilities must be known.
 namespace needs {
 
+// As Abilities has it.
+constexpr Need Capability(std::string_view name) { return {name}; }
+
 extern const Need kVolume;
 extern const Need kOwnVolume;  // One that the check creates.
 extern const Need kAttach;
-extern const Need kAttachReadOnly;
-extern const Need kListedNodes;
-extern const Need kStage;
-extern const Need kStats;
-extern const Need kCondition;
 extern const Need kExpansion;
-extern const Need kNodeExpansion;
-extern const Need kMultiWriter;
-extern const Need kMountGroup;
+extern const Need kHealth;  // In either form.
+extern const Need kTwoVolumes;
+extern const Need kMutableParameters;
+extern const Need kOutput;
 extern const Need kFilesystem;
 extern const Need kBlock;
 extern const Need kMounts;

@@ -1,16 +1,58 @@
 #include "conformance/report.h"
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "base/text.h"
 #include "base/units.h"
 
 namespace csi_shim::conformance {
 
-bool Report::BreaksAMust() const {
-  return std::ranges::any_of(outcomes, [](const Outcome& outcome) {
-    return outcome.grade == Grade::kFail && outcome.check.level == Level::kMust;
-  });
+namespace {
+
+// Such as "12 (9 must): blocked by create.succeeds", a line for each reason.
+std::string ListOmissions(const Report& report) {
+  std::map<std::string, std::pair<int, int>> by_reason;
+  for (const Outcome& outcome : report.outcomes) {
+    if (outcome.grade != Grade::kSkip) continue;
+    auto& [all, musts] =
+        by_reason[outcome.earlier.empty() ? outcome.reason : "blocked by " + outcome.earlier];
+    ++all;
+    if (outcome.check.level == Level::kMust) ++musts;
+  }
+  std::string text = by_reason.empty() ? "" : "\nDid not run:\n";
+  for (const auto& [reason, counts] : by_reason) {
+    text += fmt::format("  {} ({} must): {}\n", counts.first, counts.second, reason);
+  }
+  return text;
+}
+
+std::string GroundsOf(const Report& report) {
+  const auto count = [&](Grade grade) {
+    return std::ranges::count_if(
+        report.outcomes, [&](const Outcome& one) { return one.fails_run && one.grade == grade; });
+  };
+  if (report.standing() != Standing::kFail) return "";
+  const auto blocked = count(Grade::kSkip);
+  return fmt::format(", for {} failed{}", count(Grade::kFail),
+                     blocked > 0 ? fmt::format(" and {} blocked", blocked) : "");
+}
+
+}  // namespace
+
+Standing Report::standing() const {
+  if (std::ranges::any_of(outcomes, &Outcome::fails_run)) return Standing::kFail;
+  return cut_short.empty() ? Standing::kPass : Standing::kIncomplete;
+}
+
+std::string_view NameOf(Omission omission) {
+  return std::array{"inapplicable", "left-out", "blocked", "unfinished"}.at(
+      static_cast<std::size_t>(omission));
+}
+
+std::string_view NameOf(Standing standing) {
+  return std::array{"pass", "fail", "incomplete"}.at(static_cast<std::size_t>(standing));
 }
 
 std::string_view NameOf(Level level) { return level == Level::kMust ? "must" : "should"; }
@@ -36,12 +78,28 @@ std::string MessageOf(const Outcome& outcome) {
 }
 
 std::string ExplainFailure(const Outcome& outcome) {
-  const std::string calls = Join(outcome.calls, "\n            ");
-  return fmt::format(
-      "  rule      {}\n  spec      {}\n  expected  {}\n  seen      {}\n  calls     {}\n"
-      "  rerun     {}\n",
-      outcome.check.rule, outcome.check.section, outcome.expected, outcome.seen,
-      calls.empty() ? "none" : calls, outcome.rerun);
+  std::string text;
+  const auto add = [&](std::string_view label, const std::vector<std::string>& lines) {
+    if (!lines.empty()) text += fmt::format("  {:<10}{}\n", label, Join(lines, "\n            "));
+  };
+  std::vector<std::string> summaries;
+  std::vector<std::string> commands;
+  for (const auto& [summary, command] : outcome.calls) {
+    summaries.push_back(summary);
+    if (!command.empty()) commands.push_back(command);
+  }
+  add("rule", {outcome.check.rule});
+  add("spec", {outcome.check.section});
+  add("expected", {outcome.expected});
+  add("seen", {outcome.seen});
+  if (!outcome.earlier.empty())
+    add("see also", {outcome.earlier + ", which may be the same fault"});
+  add("calls", summaries);
+  add("requests", commands);
+  add("log", outcome.log);
+  add("rerun", {outcome.rerun});
+  add("undo", outcome.undo);
+  return text;
 }
 
 std::string Summarize(const Report& report) {
@@ -56,16 +114,21 @@ std::string Summarize(const Report& report) {
   if (!report.leftovers.empty()) {
     text += fmt::format("\nClean-up could not undo:\n  {}\n", Join(report.leftovers, "\n  "));
   }
+  text += ListOmissions(report);
+  for (const std::string& warning : report.warnings)
+    text += fmt::format("\nWarning: {}\n", warning);
   if (!report.cut_short.empty()) {
     text += fmt::format("\nThe run is incomplete: {}\n", report.cut_short);
   }
   const auto count = [&](Grade grade) {
     return std::ranges::count(report.outcomes, grade, &Outcome::grade);
   };
-  return text + fmt::format("\n{}: {} passed, {} failed ({} must), {} waived, {} skipped, in {}\n",
-                            report.driver.empty() ? "the driver" : report.driver,
-                            count(Grade::kPass), count(Grade::kFail), musts, count(Grade::kWaived),
-                            count(Grade::kSkip), FormatDuration(report.took));
+  return text +
+         fmt::format(
+             "\n{}: {} passed, {} failed ({} must), {} waived, {} skipped, in {}\nVerdict: {}{}\n",
+             report.driver.empty() ? "the driver" : report.driver, count(Grade::kPass),
+             count(Grade::kFail), musts, count(Grade::kWaived), count(Grade::kSkip),
+             FormatDuration(report.took), NameOf(report.standing()), GroundsOf(report));
 }
 
 std::string ToMarkdown(const std::vector<CheckInfo>& checks) {

@@ -24,16 +24,29 @@ std::string XmlEscaped(std::string_view text) {
 
 double SecondsIn(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
+// A CI system must go red exactly when the exit code is not 0.
+std::string_view ElementOf(const Outcome& outcome) {
+  if (outcome.fails_run) return outcome.grade == Grade::kFail ? "failure" : "error";
+  return outcome.grade == Grade::kPass ? "" : "skipped";
+}
+
 std::string TestCaseOf(const Outcome& outcome) {
+  const bool has_failed = outcome.grade == Grade::kFail || outcome.grade == Grade::kWaived;
   const std::string message = XmlEscaped(MessageOf(outcome));
+  const std::string details = has_failed ? XmlEscaped(ExplainFailure(outcome)) : "";
   std::string body;
-  if (outcome.grade == Grade::kFail) {
-    body = fmt::format(R"(<failure type="{}" message="{}">{}</failure>)",
-                       NameOf(outcome.check.level), message, XmlEscaped(ExplainFailure(outcome)));
-  } else if (outcome.grade != Grade::kPass) {
-    body = fmt::format(R"(<skipped message="{}{}"/>)",
-                       outcome.grade == Grade::kWaived ? "waived: " : "", message);
+  if (outcome.fails_run) {
+    body = fmt::format(R"(<{0} type="{1}" message="{2}">{3}</{0}>)", ElementOf(outcome),
+                       NameOf(outcome.check.level), message, details);
+  } else if (has_failed) {
+    body = fmt::format(R"(<skipped message="{}: {}">{}</skipped>)",
+                       outcome.grade == Grade::kWaived ? "waived" : "failed, as a should", message,
+                       details);
+  } else if (outcome.grade == Grade::kSkip) {
+    body = fmt::format(R"(<skipped message="{}"/>)", message);
   }
+  if (!outcome.log.empty())
+    body += fmt::format("<system-out>{}</system-out>", XmlEscaped(Join(outcome.log, "\n")));
   const std::string& id = outcome.check.id;
   return fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.3f}">{}</testcase>)",
                      id.substr(0, id.find('.')), id, SecondsIn(outcome.took), body);
@@ -42,19 +55,25 @@ std::string TestCaseOf(const Outcome& outcome) {
 }  // namespace
 
 std::string ToJunit(const Report& report) {
-  const auto count = [&](Grade grade) {
-    return std::ranges::count(report.outcomes, grade, &Outcome::grade);
+  const auto count = [&](std::string_view element) {
+    return std::ranges::count(report.outcomes, element, ElementOf);
   };
+  const int incomplete = report.cut_short.empty() ? 0 : 1;
   std::vector<std::string> lines = {
       R"(<?xml version="1.0" encoding="UTF-8"?>)", "<testsuites>",
-      fmt::format(R"(  <testsuite name="{}" tests="{}" failures="{}" errors="0" skipped="{}" )"
+      fmt::format(R"(  <testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}" )"
                   R"(time="{:.3f}">)",
                   XmlEscaped(report.driver.empty() ? "conformance" : report.driver),
-                  report.outcomes.size(), count(Grade::kFail),
-                  count(Grade::kSkip) + count(Grade::kWaived), SecondsIn(report.took))};
+                  report.outcomes.size() + incomplete, count("failure"),
+                  count("error") + incomplete, count("skipped"), SecondsIn(report.took))};
   for (const Outcome& outcome : report.outcomes) lines.push_back(TestCaseOf(outcome));
+  if (incomplete > 0) {
+    lines.push_back(fmt::format(
+        R"(    <testcase classname="run" name="run.complete"><error message="{}"/></testcase>)",
+        XmlEscaped(report.cut_short)));
+  }
   std::vector<std::string> trouble = report.leftovers;
-  if (!report.cut_short.empty()) trouble.push_back(report.cut_short);
+  trouble.insert(trouble.end(), report.warnings.begin(), report.warnings.end());
   if (!trouble.empty()) {
     lines.push_back(
         fmt::format("    <system-err>{}</system-err>", XmlEscaped(Join(trouble, "\n"))));

@@ -1,95 +1,67 @@
 #include "conformance/rpc.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/text.h"
-#include "csi/requests.h"
+#include "csi.pb.h"
 #include "volume/options.h"
 
 namespace csi_shim::conformance {
 namespace {
 
-using google::protobuf::Message;
+using Fields = nlohmann::ordered_json;
 
-// CSI gives a field one name and one meaning in all requests, so this fills in whichever `Request`
-// has.
-template <typename Request>
-std::unique_ptr<Request> Filled(const Subject& subject, const Secrets& secrets) {
-  auto made = std::make_unique<Request>();
-  Request& out = *made;
-  const VolumeRequest& in = subject.request;
-  if constexpr (requires { out.volume_id(); }) out.set_volume_id(subject.id());
-  if constexpr (requires { out.node_id(); }) out.set_node_id(subject.node_id);
-  if constexpr (requires { out.target_path(); }) out.set_target_path(subject.TargetText());
-  if constexpr (requires { out.volume_path(); }) out.set_volume_path(subject.TargetText());
-  if constexpr (requires { out.secrets(); }) Fill(out.mutable_secrets(), secrets.Reveal());
-  if constexpr (requires { out.volume_context(); }) Fill(out.mutable_volume_context(), in.context);
-  if constexpr (requires { out.publish_context(); }) {
-    Fill(out.mutable_publish_context(), in.publish_context);
-  }
-  if constexpr (requires { out.staging_target_path(); }) {
-    if (subject.staging) out.set_staging_target_path(subject.staging->str());
-  }
-  if constexpr (requires { out.volume_capability(); }) {
-    Fill(out.mutable_volume_capability(), in);
-  }
-  if constexpr (requires { out.capacity_range(); }) {
-    out.mutable_capacity_range()->set_required_bytes(subject.bytes);
-  }
-  return made;
+Fields CapabilityOf(const VolumeRequest& request) {
+  Fields capability = {{request.block ? "block" : "mount", Fields::object()},
+                       {"access_mode", {{"mode", NameOf(request.access_mode)}}}};
+  if (request.block) return capability;
+  Fields& mount = capability["mount"];
+  if (!request.fs_type.empty()) mount["fs_type"] = request.fs_type;
+  if (!request.mount_flags.empty()) mount["mount_flags"] = request.mount_flags;
+  if (request.mount_group) mount["volume_mount_group"] = std::to_string(*request.mount_group);
+  return capability;
 }
 
-std::unique_ptr<Message> CreateRequestFor(const Subject& subject) {
-  auto request = Filled<csi::v1::CreateVolumeRequest>(subject, subject.controller_secrets);
-  request->set_name(subject.name);
-  Fill(request->add_volume_capabilities(), subject.request);
-  Fill(request->mutable_parameters(), subject.parameters);
+// CSI gives a field one name and one meaning in all requests, so these serve any of them.
+Fields EveryFieldFor(Rpc rpc, const Subject& subject) {
+  const VolumeRequest& use = subject.request;
+  const std::string source = subject.source_volumes.empty() ? "" : subject.source_volumes.front();
+  const bool is_of_node = InfoOf(rpc).service == "Node";
+  Fields fields = {{"name", subject.name},
+                   {"volume_id", subject.id()},
+                   {"snapshot_id", subject.id()},
+                   {"group_snapshot_id", subject.id()},
+                   {"snapshot_ids", subject.snapshots},
+                   {"source_volume_id", source},
+                   {"source_volume_ids", subject.source_volumes},
+                   {"node_id", subject.node_id},
+                   {"staging_target_path", subject.staging ? subject.staging->str() : ""},
+                   {"target_path", subject.TargetText()},
+                   {"volume_path", subject.TargetText()},
+                   {"volume_publish_path", subject.TargetText()},
+                   {"volume_capability", CapabilityOf(use)},
+                   {"volume_capabilities", Fields::array({CapabilityOf(use)})},
+                   {"readonly", is_of_node ? use.read_only : subject.attach_read_only},
+                   {"volume_context", use.context},
+                   {"publish_context", use.publish_context},
+                   {"parameters", subject.parameters},
+                   {"mutable_parameters", subject.mutable_parameters},
+                   {"secrets", (is_of_node ? use.secrets : subject.controller_secrets).Reveal()},
+                   {"starting_token", subject.page_token},
+                   {"max_entries", subject.page_size},
+                   {"capacity_range", {{"required_bytes", subject.bytes}}}};
+  if (subject.limit_bytes != 0) fields["capacity_range"]["limit_bytes"] = subject.limit_bytes;
+  if (!source.empty()) fields["volume_content_source"]["volume"]["volume_id"] = source;
+  if (!subject.snapshots.empty()) {
+    fields["volume_content_source"]["snapshot"]["snapshot_id"] = subject.snapshots.front();
+  }
   if (!subject.topology.empty()) {
-    Fill(request->mutable_accessibility_requirements()->add_requisite()->mutable_segments(),
-         subject.topology);
+    fields["accessible_topology"]["segments"] = subject.topology;
+    // As external-provisioner does, and some drivers insist on.
+    const Fields here = Fields::array({fields["accessible_topology"]});
+    fields["accessibility_requirements"] = {{"requisite", here}, {"preferred", here}};
   }
-  return request;
-}
-
-std::unique_ptr<Message> WholeRequestFor(Rpc rpc, const Subject& subject) {
-  namespace v1 = csi::v1;
-  const Secrets& of_node = subject.request.secrets;
-  const Secrets& of_controller = subject.controller_secrets;
-  switch (rpc) {
-    case Rpc::kCreate:
-      return CreateRequestFor(subject);
-    case Rpc::kAttach: {
-      auto request = Filled<v1::ControllerPublishVolumeRequest>(subject, of_controller);
-      request->set_readonly(subject.attach_read_only);
-      return request;
-    }
-    case Rpc::kStage:
-      return Filled<v1::NodeStageVolumeRequest>(subject, of_node);
-    case Rpc::kPublish: {
-      auto request = Filled<v1::NodePublishVolumeRequest>(subject, of_node);
-      request->set_readonly(subject.request.read_only);
-      return request;
-    }
-    case Rpc::kUnpublish:
-      return Filled<v1::NodeUnpublishVolumeRequest>(subject, of_node);
-    case Rpc::kUnstage:
-      return Filled<v1::NodeUnstageVolumeRequest>(subject, of_node);
-    case Rpc::kDetach:
-      return Filled<v1::ControllerUnpublishVolumeRequest>(subject, of_controller);
-    case Rpc::kDelete:
-      return Filled<v1::DeleteVolumeRequest>(subject, of_controller);
-    case Rpc::kStats:
-      return Filled<v1::NodeGetVolumeStatsRequest>(subject, of_node);
-    case Rpc::kExpandStorage:
-      return Filled<v1::ControllerExpandVolumeRequest>(subject, of_controller);
-    case Rpc::kExpandOnNode:
-      return Filled<v1::NodeExpandVolumeRequest>(subject, of_node);
-    case Rpc::kList: {
-      auto request = std::make_unique<v1::ListVolumesRequest>();
-      request->set_starting_token(subject.page_token);
-      return request;
-    }
-    default:  // The rest have no fields, and so are all alike on the wire.
-      return std::make_unique<v1::ProbeRequest>();
-  }
+  return fields;
 }
 
 std::string ShortPath(const std::string& path) {
@@ -102,45 +74,83 @@ std::string ShortPath(const std::string& path) {
 }  // namespace
 
 RpcInfo InfoOf(Rpc rpc) {
-  constexpr std::array<RpcInfo, 18> kInOrder = {{
-      {"Controller", "CreateVolume", "create", "create.succeeds"},
-      {"Controller", "ControllerPublishVolume", "attach", "attach.succeeds"},
-      {"Node", "NodeStageVolume", "stage", "stage.succeeds"},
+  constexpr std::string_view kCreates = "CREATE_DELETE_VOLUME";
+  constexpr std::string_view kAttaches = "PUBLISH_UNPUBLISH_VOLUME";
+  constexpr std::string_view kStages = "STAGE_UNSTAGE_VOLUME";
+  constexpr std::string_view kSnapshots = "CREATE_DELETE_SNAPSHOT";
+  constexpr std::string_view kGroups = "CREATE_DELETE_GET_VOLUME_GROUP_SNAPSHOT";
+  static constexpr auto kInOrder = std::to_array<RpcInfo>({
+      {"Controller", "CreateVolume", "create", "create.succeeds", kCreates},
+      {"Controller", "ControllerPublishVolume", "attach", "attach.succeeds", kAttaches},
+      {"Node", "NodeStageVolume", "stage", "stage.succeeds", kStages},
       {"Node", "NodePublishVolume", "publish", "publish.mounts"},
       {"Node", "NodeUnpublishVolume", "unpublish", "unpublish.unmounts"},
-      {"Node", "NodeUnstageVolume", "unstage", "unstage.unmounts"},
-      {"Controller", "ControllerUnpublishVolume", "detach", "detach.succeeds"},
-      {"Controller", "DeleteVolume", "delete", "delete.succeeds"},
-      {"Node", "NodeGetVolumeStats", "stats", "stats.agree"},
-      {"Controller", "ControllerExpandVolume", "expand", "expand.grows"},
-      {"Node", "NodeExpandVolume", "expand", "expand.grows"},
-      {"Controller", "ListVolumes", "list", "attach.listed"},
+      {"Node", "NodeUnstageVolume", "unstage", "unstage.unmounts", kStages},
+      {"Controller", "ControllerUnpublishVolume", "detach", "detach.succeeds", kAttaches},
+      {"Controller", "DeleteVolume", "delete", "delete.succeeds", kCreates},
+      {"Node", "NodeGetVolumeStats", "stats", "stats.succeeds", "GET_VOLUME_STATS"},
+      {"Node", "NodeGetVolumeHealth", "health", "health.succeeds", "GET_VOLUME_HEALTH"},
+      {"Controller", "ControllerExpandVolume", "expand-storage", "expand.capacity",
+       "the controller's EXPAND_VOLUME"},
+      {"Node", "NodeExpandVolume", "expand", "expand.grows", "the node's EXPAND_VOLUME"},
+      {"Controller", "ValidateVolumeCapabilities", "validate", "validate.succeeds",
+       "CONTROLLER_SERVICE"},
+      {"Controller", "ControllerGetVolume", "get-volume", "get-volume.agrees", "GET_VOLUME"},
+      {"Controller", "ControllerModifyVolume", "modify", "modify.succeeds", "MODIFY_VOLUME"},
+      {"Controller", "CreateSnapshot", "snapshot", "snapshot.succeeds", kSnapshots},
+      {"Controller", "DeleteSnapshot", "delete-snapshot", "snapshot.deletes", kSnapshots},
+      {"Controller", "GetSnapshot", "get-snapshot", "snapshot.get", "GET_SNAPSHOT"},
+      {"GroupController", "CreateVolumeGroupSnapshot", "group-snapshot", "group.succeeds", kGroups},
+      {"GroupController", "DeleteVolumeGroupSnapshot", "delete-group", "group.deletes", kGroups},
+      {"GroupController", "GetVolumeGroupSnapshot", "get-group", "group.get", kGroups},
+      {"Controller", "ListVolumes", "list", "list.volumes", "LIST_VOLUMES"},
+      {"Controller", "ListSnapshots", "list-snapshots", "list.snapshots", "LIST_SNAPSHOTS"},
+      {"Controller", "GetCapacity", "capacity", "capacity.succeeds", "GET_CAPACITY"},
       {"Identity", "GetPluginInfo", "", "identity.info"},
       {"Identity", "GetPluginCapabilities", "", "identity.capabilities"},
       {"Identity", "Probe", "", "identity.probe"},
       {"Controller", "ControllerGetCapabilities", "", "controller.capabilities"},
+      {"GroupController", "GroupControllerGetCapabilities", "", "group.capabilities",
+       "GROUP_CONTROLLER_SERVICE"},
       {"Node", "NodeGetCapabilities", "", "node.capabilities"},
       {"Node", "NodeGetInfo", "", "node.info"},
-  }};
+  });
   return kInOrder.at(static_cast<std::size_t>(rpc));
+}
+
+const google::protobuf::MethodDescriptor& DescriptorOf(Rpc rpc) {
+  const auto* service = csi::v1::ProbeRequest::descriptor()->file()->FindServiceByName(
+      std::string(InfoOf(rpc).service));
+  return *service->FindMethodByName(std::string(MethodOf(rpc)));
 }
 
 Rpc OppositeOf(Rpc step) {
   return static_cast<Rpc>(static_cast<int>(Rpc::kDelete) - static_cast<int>(step));
 }
 
-std::unique_ptr<Message> RequestFor(Rpc rpc, const Subject& subject) {
-  auto request = WholeRequestFor(rpc, subject);
-  if (const auto* field = request->GetDescriptor()->FindFieldByName(subject.omitted_field)) {
-    request->GetReflection()->ClearField(request.get(), field);
+std::optional<Rpc> UndoOf(Rpc rpc) {
+  if (rpc == Rpc::kSnapshot) return Rpc::kDeleteSnapshot;
+  if (rpc == Rpc::kGroupSnapshot) return Rpc::kDeleteGroup;
+  return IsForward(rpc) ? std::optional(OppositeOf(rpc)) : std::nullopt;
+}
+
+std::string RequestFor(Rpc rpc, const Subject& subject) {
+  const Fields all = EveryFieldFor(rpc, subject);
+  Fields request = Fields::object();
+  for (const auto& [name, value] : all.items()) {
+    const bool is_set = !value.empty() && value != "" && value != 0 && value != false;
+    if (is_set && name != subject.omitted_field &&
+        DescriptorOf(rpc).input_type()->FindFieldByName(name) != nullptr) {
+      request[name] = value;
+    }
   }
-  return request;
+  return request.dump(-1, ' ', false, Fields::error_handler_t::replace);
 }
 
 std::string DescribeCall(Rpc rpc, const Subject& subject) {
   std::vector<std::string> words = {std::string(MethodOf(rpc))};
   if (rpc >= Rpc::kList) return words.front();
-  words.push_back(ShellQuoted(rpc == Rpc::kCreate ? subject.name : subject.id()));
+  words.push_back(ShellQuoted(Makes(rpc) ? subject.name : subject.id()));
   if (rpc == Rpc::kAttach || rpc == Rpc::kDetach) {
     words.push_back("on " + ShellQuoted(subject.node_id));
   } else if (rpc == Rpc::kStage || rpc == Rpc::kUnstage) {

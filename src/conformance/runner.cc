@@ -6,6 +6,7 @@
 #include "conformance/clean_up.h"
 #include "conformance/conformance.h"
 #include "conformance/discovery.h"
+#include "conformance/judge.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
 #include "csi.pb.h"
@@ -34,10 +35,11 @@ class Runner {
       if (options_.only.empty() || IsNamed(check, options_.only)) RunCheck(check);
     }
     RemoveScratchFromVolume();
-    if (rmdir(session_.work_directory.c_str()) != 0) {
-      Leave(fmt::format("{} stays, with what the driver left in it", session_.work_directory));
+    if (rmdir(session_.work_directory.c_str()) != 0 && !has_kept_) {
+      session_.leftovers.push_back(
+          fmt::format("{} stays, with what the driver left in it", session_.work_directory));
     }
-    report_.driver = session_.driver;
+    Conclude();
     report_.took = Since(start);
     return report_;
   }
@@ -45,11 +47,29 @@ class Runner {
  private:
   Call WaitingCall() const { return {.timeout = session_.patience.limit(), .stop = session_.stop}; }
 
-  std::string Clean(std::string_view text) const {
-    return Printable(session_.redactor.Redact(text));
+  void Conclude() {
+    report_.driver = session_.driver;
+    std::vector<std::string> mended;
+    for (const Outcome& outcome : report_.outcomes) {
+      if (outcome.omission == Omission::kUnfinished && report_.cut_short.empty())
+        report_.cut_short = outcome.reason;
+      if (outcome.grade == Grade::kPass && options_.known_failures.contains(outcome.check.id)) {
+        mended.push_back(outcome.check.id);
+      }
+    }
+    const auto skipped = std::ranges::count(report_.outcomes, Grade::kSkip, &Outcome::grade);
+    if (report_.cut_short.empty() && skipped == std::ssize(report_.outcomes))
+      report_.cut_short = "nothing was checked";
+    if (!mended.empty()) {
+      session_.warnings.insert(
+          "make a new baseline, or it will hide a relapse of what passes now: " +
+          Join(mended, ", "));
+    }
+    for (const std::string& text : session_.leftovers)
+      report_.leftovers.push_back(session_.Clean(text));
+    for (const std::string& text : session_.warnings)
+      report_.warnings.push_back(session_.Clean(text));
   }
-
-  void Leave(std::string_view leftover) { report_.leftovers.push_back(Clean(leftover)); }
 
   Result<void> ReachDriver() {
     std::vector<AbsolutePath> sockets = {options_.endpoint};
@@ -98,46 +118,12 @@ class Runner {
     if (!trial.CallFor(check.id)) return trial.mishap();
     if (!check.needs.empty()) CSI_TRY(Discover(trial));
     for (const Need& need : check.needs) {
-      if (!need.is_met(trial)) return Verdict::Skip(std::string(need.otherwise));
+      if (auto lack = need.Lack(trial)) return Verdict::Skip(*std::move(lack));
       if (need.name == needs::kVolume.name && !session_.spare_volume.empty()) {
         return Retry("the volume is left alone, since {}", session_.spare_volume);
       }
     }
     return check.run(trial);
-  }
-
-  // The earlier failure that explains this one, if any.
-  std::optional<std::string> EarlierFault(const Check& check, const Verdict& verdict) const {
-    for (const auto* suspects : {&verdict.suspects(), &check.same_fault_as}) {
-      for (const std::string& id : *suspects) {
-        if (session_.faulted.contains(id)) return id;
-      }
-    }
-    return std::nullopt;
-  }
-
-  Outcome Judge(const Check& check, const Trial& trial, const Verdict& verdict) {
-    Outcome outcome{.check = InfoOf(check)};
-    if (verdict) return outcome;
-    outcome.grade = Grade::kSkip;
-    outcome.reason = Clean(verdict.seen());
-    if (verdict.kind() == Verdict::Kind::kUnfinished && report_.cut_short.empty()) {
-      report_.cut_short = outcome.reason;
-    }
-    if (verdict.kind() != Verdict::Kind::kFail) return outcome;
-
-    const auto earlier = EarlierFault(check, verdict);
-    session_.faulted.insert(check.id);
-    if (earlier) {
-      outcome.reason = fmt::format("blocked by {}: {}", *earlier, outcome.reason);
-      return outcome;
-    }
-    outcome.grade = IsNamed(check, options_.waived) ? Grade::kWaived : Grade::kFail;
-    outcome.expected = Clean(verdict.expected());
-    outcome.seen = std::exchange(outcome.reason, "");
-    for (const std::string& call : trial.calls()) outcome.calls.push_back(Clean(call));
-    outcome.rerun = Clean(fmt::format("{} --only {}", options_.command_line, check.id));
-    return outcome;
   }
 
   // A driver that we started gets a new life after a hang or a crash.
@@ -156,26 +142,54 @@ class Runner {
         revival_failed_ = !session_.driver_lost.empty();
       }
     }
-    for (const std::string& leftover : CleanUp(trial)) {
-      Leave(fmt::format("{}: {}", trial.check(), leftover));
-      if (options_.volume) session_.spare_volume = "clean-up failed after " + trial.check();
+    CleanUp(trial);
+  }
+
+  // In place of Finish. A driver that we started ends with the run.
+  std::vector<std::string> Keep(Trial& trial) {
+    has_kept_ = true;
+    if (options_.volume) session_.spare_volume = "it is kept after " + trial.check();
+    std::vector<std::string> commands;
+    for (const auto& [step, key, subject] : trial.footprint().Outstanding()) {
+      commands.push_back(session_.CallCommand(UndoOf(step).value(), subject));
     }
+    if (session_.process && !commands.empty()) {
+      session_.warnings.insert(fmt::format(
+          "before you undo what is kept, start the driver again: CSI_ENDPOINT={} sh -c {}",
+          ShellQuoted("unix://" + options_.endpoint.str()), ShellQuoted(options_.driver_command)));
+    }
+    return commands;
+  }
+
+  Outcome Try(const Check& check) {
+    if (IsNamed(check, options_.skipped)) {
+      return {.check = InfoOf(check),
+              .grade = Grade::kSkip,
+              .omission = Omission::kLeftOut,
+              .reason = "left out by --skip"};
+    }
+    Trial trial(session_, check.id);
+    const Verdict verdict = Attempt(trial, check);
+    Outcome outcome = Judge(check, trial, trial.mishap() ? verdict : trial.mishap());
+    if (options_.keeps && outcome.grade == Grade::kFail && trial.mishap() &&
+        session_.driver_lost.empty()) {
+      outcome.undo = Keep(trial);
+    } else {
+      Finish(trial);
+    }
+    if (options_.volume && !options_.destructive && check.id.starts_with("data.survives") &&
+        !outcome.seen.empty()) {
+      session_.spare_volume = "the driver lost data in " + check.id;
+    }
+    return outcome;
   }
 
   void RunCheck(const Check& check) {
     if (options_.on_start) options_.on_start(InfoOf(check));
     const TimePoint start = std::chrono::steady_clock::now();
-    Trial trial(session_, check.id);
-    const Verdict verdict = Attempt(trial, check);
-    Outcome outcome = Judge(check, trial, trial.mishap() ? verdict : trial.mishap());
-    Finish(trial);
-    if (options_.volume && !options_.destructive && check.id.starts_with("data.survives") &&
-        !outcome.seen.empty()) {
-      session_.spare_volume = "the driver lost data in " + check.id;
-    }
+    Outcome& outcome = report_.outcomes.emplace_back(Try(check));
     outcome.took = Since(start);
     if (options_.on_outcome) options_.on_outcome(outcome);
-    report_.outcomes.push_back(std::move(outcome));
   }
 
   void RemoveScratchFromVolume() {
@@ -190,8 +204,8 @@ class Runner {
       return {};
     };
     if (const Verdict removed = remove(); !removed) {
-      Leave(fmt::format("the directory {} may remain on the volume: {}", session_.scratch_name(),
-                        removed.seen()));
+      session_.leftovers.push_back(fmt::format("the directory {} may remain on the volume: {}",
+                                               session_.scratch_name(), removed.seen()));
     }
     Finish(trial);
   }
@@ -200,12 +214,14 @@ class Runner {
   Session session_;
   Report report_;
   bool revival_failed_ = false;
+  bool has_kept_ = false;
 };
 
 }  // namespace
 
 Result<Report> Run(const Options& options, const Call& call) {
   CSI_TRY(CheckNames(options.only));
+  CSI_TRY(CheckNames(options.skipped));
   CSI_TRY(CheckNames(options.waived));
   CSI_TRY(CheckOptions(options.volume_options));
   if (options.volume) CSI_TRY(CheckHandle(*options.volume));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -9,6 +10,7 @@
 #include "conformance/driver_process.h"
 #include "conformance/driver_socket.h"
 #include "conformance/patience.h"
+#include "conformance/verdict.h"
 #include "mounts/kernel.h"
 #include "os/kernel_mounts.h"
 #include "os/system_host.h"
@@ -18,25 +20,28 @@ namespace csi_shim::conformance {
 
 // What the driver says that it can do.
 struct Abilities {
-  DriverTraits node;
-  bool reports_condition = false;
-  bool creates = false;
-  bool attaches = false;
-  bool attaches_read_only = false;
-  bool lists_nodes = false;
-  bool expands_storage = false;
-  bool expands_offline_only = false;
-  bool has_topology = false;
+  // Such as "CLONE_VOLUME", and again as "the controller's CLONE_VOLUME" or "the node's ...".
+  std::set<std::string, std::less<>> capabilities;
   NodeInfo this_node;
+
+  bool Has(std::string_view capability) const { return capabilities.contains(capability); }
+  bool HasTopology() const { return Has("VOLUME_ACCESSIBILITY_CONSTRAINTS"); }
 };
 
-// A sensitive value that must not come back from the driver.
+// Sensitive values that must not come back from the driver.
 struct Bait {
-  std::string value;
-  Redactor detector;           // Knows `value`, and those of the user's of the same kind.
-  std::string first_in_error;  // The call that first repeated one.
+  std::string value;                          // One of our own making.
+  std::map<std::string, Redactor> detectors;  // By what to call each value that they know.
 
-  bool IsIn(std::string_view text) const { return detector.Redact(text) != text; }
+  struct Leak {
+    std::string name;
+    std::string seen;
+    std::string check;
+  };
+  std::optional<Leak> first_in_error;
+
+  // The name of a value that is in `text`.
+  std::optional<std::string> FindIn(std::string_view text) const;
 };
 
 // All that the checks of one run share.
@@ -44,10 +49,19 @@ struct Session {
   Session(const Options& run_options, const Call& call);
 
   DriverSocket& SocketFor(Rpc rpc);
+  // Whether the check that is about the step which went wrong has failed in the same way.
+  bool IsKnown(const Verdict& verdict) const;
+  // With no secrets, on one line.
+  std::string Clean(std::string_view text) const;
   // A driver's text, fit to print: no secrets, one line, and not too long.
   std::string Show(std::string_view text) const;
   // The same for the end of what a driver that we started has printed, as a clause. Or empty.
   std::string LastWords() const;
+  // All that the driver has printed, secrets and all. Empty if we cannot see that.
+  std::string Output(std::uint64_t from = 0) const;
+  std::uint64_t OutputSize() const;
+  // The `csi-shim call` that sends the same request.
+  std::string CallCommand(Rpc rpc, Subject subject) const;
   // Kills the driver that we started, and starts it again.
   Result<void> RestartDriver(const Call& call);
 
@@ -66,6 +80,7 @@ struct Session {
   Redactor redactor;
   Bait secret;
   Bait mount_flag;
+  Bait setting;  // The user's secrets that are no credentials, such as a region.
 
   std::unique_ptr<DriverProcess> process;  // Null unless we started the driver.
   DriverSocket node;
@@ -74,10 +89,15 @@ struct Session {
   std::string driver;  // Its name and version.
   bool waited_until_ready = false;
 
-  std::set<std::string, std::less<>> faulted;  // Checks that failed, or met another's fault.
-  std::set<std::string> scratch_files;         // Written on the volume that the user named.
-  std::string spare_volume;                    // Why no more checks may use that volume.
-  std::string driver_lost;                     // Why no more calls can be made.
+  std::map<std::string, int, std::less<>> failed;  // Checks, with the status code that was wrong.
+  std::vector<std::string> leftovers;
+  std::set<std::string> warnings;
+  std::set<std::string> scratch_files;  // Written on the volume that the user named.
+  std::string spare_volume;             // Why no more checks may use that volume.
+  std::string driver_lost;              // Why no more calls can be made.
+
+ private:
+  std::string OutputFile() const;
 };
 
 }  // namespace csi_shim::conformance

@@ -1,5 +1,7 @@
 #include "conformance/steps.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "base/text.h"
@@ -12,6 +14,26 @@
 
 namespace csi_shim::conformance {
 namespace {
+
+// A driver that tells a mount by its device number deletes through a bind only on one filesystem.
+void WarnOfLayout(Session& session, const MountEntry& mount) {
+  struct stat work = {};
+  if (mount.root.IsRoot() || stat(session.work_directory.c_str(), &work) != 0 ||
+      work.st_dev == mount.device)
+    return;
+  const auto table = session.mounts.All();
+  if (!table) return;
+  const auto home = std::ranges::find_if(**table, [&](const MountEntry& other) {
+    return other.device == mount.device && !other.mount_point.IsAtOrUnder(session.work_directory);
+  });
+  if (home == (*table)->end()) return;
+  session.warnings.insert(
+      fmt::format("volumes are directories of the filesystem at {}, and --work-dir is on another. "
+                  "That hides the loss "
+                  "of data in a driver that overlooks a bind within one filesystem: also run with "
+                  "a --work-dir on that one",
+                  home->mount_point));
+}
 
 Verdict ConfirmPublished(Trial& trial, const Subject& subject) {
   const Kernel kernel = trial.session().kernel();
@@ -29,6 +51,7 @@ Verdict ConfirmPublished(Trial& trial, const Subject& subject) {
                     "same path, with shared propagation)",
                     subject.target));
   }
+  WarnOfLayout(trial.session(), *occupant.mount);
   if (subject.staging && ShowsBareStaging(*occupant.mount, *subject.staging) &&
       !CSI_TRY(ShowsStaging(kernel, *occupant.mount, *subject.staging)) &&
       CSI_TRY(SystemDisk().List(*subject.staging)).empty()) {
@@ -49,17 +72,9 @@ Verdict ConfirmUnmounted(Trial& trial, Rpc step, const AbsolutePath& path) {
                   holders.empty() ? "" : "; " + ListHolders(holders)));
 }
 
-Verdict Absorb(const Reply& reply, Subject& subject) {
-  if (reply.rpc == Rpc::kAttach) {
-    const auto& context = reply.As<csi::v1::ControllerPublishVolumeResponse>().publish_context();
-    for (const auto& [key, value] : context) subject.request.publish_context[key] = value;
-  } else if (reply.rpc == Rpc::kCreate) {
-    const csi::v1::Volume& volume = reply.As<csi::v1::CreateVolumeResponse>().volume();
-    if (volume.volume_id().empty()) return Verdict::Fail("a volume id", "the reply has none");
-    subject.request.volume.handle = volume.volume_id();
-    subject.request.context.insert(volume.volume_context().begin(), volume.volume_context().end());
-  }
-  return {};
+std::string NameFor(Trial& trial, std::string_view label) {
+  return fmt::format("conformance-{}-{}-{}", trial.session().token,
+                     ReplaceAll(trial.check(), ".", "-"), label);
 }
 
 }  // namespace
@@ -69,23 +84,24 @@ Subject NewSubject(Trial& trial, std::string_view label) {
   const VolumeOptions& asked = options.volume_options;
   const Abilities& abilities = trial.abilities();
   Subject subject{
-      .name = fmt::format("conformance-{}-{}-{}", trial.session().token,
-                          ReplaceAll(trial.check(), ".", "-"), label),
+      .name = NameFor(trial, label),
       .bytes = options.bytes,
       .parameters = options.parameters,
       .request = {.volume = {.handle = options.volume.value_or("")},
                   .block = asked.block.value_or(false),
                   .fs_type = asked.fs_type.value_or(""),
                   .mount_flags = asked.mount_flags.value_or(std::vector<std::string>()),
-                  .access_mode = ToCsiMode(asked.access_mode, abilities.node.has_multi_writer),
-                  .mount_group = abilities.node.applies_group ? asked.fs_group : std::nullopt,
+                  .access_mode = ToCsiMode(asked.access_mode,
+                                           abilities.Has("the node's SINGLE_NODE_MULTI_WRITER")),
+                  .mount_group =
+                      abilities.Has("VOLUME_MOUNT_GROUP") ? asked.fs_group : std::nullopt,
                   .read_only = options.target_options.read_only,
                   .context = asked.context.value_or(StringMap()),
                   .publish_context = asked.publish_context.value_or(StringMap()),
                   .secrets = options.secrets},
       .controller_secrets = options.controller_secrets,
       .node_id = abilities.this_node.id,
-      .topology = abilities.has_topology ? abilities.this_node.topology : StringMap()};
+      .topology = abilities.HasTopology() ? abilities.this_node.topology : StringMap()};
   return AtOtherPaths(trial, std::move(subject), label);
 }
 
@@ -95,10 +111,17 @@ Subject AtAnotherTarget(Trial& trial, Subject subject, std::string_view label) {
 }
 
 Subject AtOtherPaths(Trial& trial, Subject subject, std::string_view label) {
-  if (trial.abilities().node.stages) {
+  if (Takes(trial, Rpc::kStage)) {
     subject.staging = trial.directory() / fmt::format("staging-{}/globalmount", label);
   }
   return AtAnotherTarget(trial, std::move(subject), label);
+}
+
+Subject SnapshotOf(Trial& trial, std::vector<std::string> volumes, std::string_view label) {
+  return {.name = NameFor(trial, label),
+          .parameters = trial.options().snapshot_parameters,
+          .controller_secrets = trial.options().controller_secrets,
+          .source_volumes = std::move(volumes)};
 }
 
 Subject UnknownSubject(Trial& trial) {
@@ -108,23 +131,16 @@ Subject UnknownSubject(Trial& trial) {
 }
 
 bool Takes(const Trial& trial, Rpc step) {
-  switch (IsReverse(step) ? OppositeOf(step) : step) {
-    case Rpc::kCreate:
-      return trial.abilities().creates && !trial.options().volume;
-    case Rpc::kAttach:
-      return trial.abilities().attaches && trial.options().volume_options.attach.value_or(true);
-    case Rpc::kStage:
-      return trial.abilities().node.stages;
-    case Rpc::kExpandStorage:
-      return trial.abilities().expands_storage;
-    case Rpc::kExpandOnNode:
-      return trial.abilities().node.expands;
-    default:
-      return true;
-  }
+  const Rpc forward = IsReverse(step) ? OppositeOf(step) : step;
+  if (forward == Rpc::kCreate && trial.options().volume) return false;
+  if (forward == Rpc::kAttach && trial.options().volume_options.attach == false) return false;
+  const std::string_view capability = InfoOf(step).capability;
+  return capability.empty() || trial.abilities().Has(capability);
 }
 
-Verdict ExpectOk(const Reply& reply) { return ExpectCode(reply, {grpc::OK}); }
+Verdict ExpectOk(const Reply& reply) {
+  return ExpectCode(reply, {grpc::OK}).PreventedBy(InfoOf(reply.rpc).owner);
+}
 
 Verdict ExpectCode(const Reply& reply, std::initializer_list<grpc::StatusCode> allowed) {
   if (std::ranges::count(allowed, reply.code) > 0) return {};
@@ -146,14 +162,17 @@ Verdict Confirm(Trial& trial, Rpc step, const Subject& subject) {
   if (step == Rpc::kUnstage && subject.staging) {
     verdict = ConfirmUnmounted(trial, step, *subject.staging);
   }
-  return verdict.SameFaultAs(InfoOf(step).owner);
+  return verdict.PreventedBy(InfoOf(step).owner);
 }
 
 Verdict Do(Trial& trial, Rpc step, Subject& subject) {
   if (!Takes(trial, step)) return {};
   const Reply reply = trial.Send(step, subject);
   CSI_TRY(ExpectOk(reply));
-  CSI_TRY(Absorb(reply, subject).SameFaultAs(InfoOf(step).owner));
+  Absorb(reply, subject);
+  if (Makes(step) && subject.id().empty()) {
+    return Verdict::Fail("an id", "the reply has none").PreventedBy(InfoOf(step).owner);
+  }
   return Confirm(trial, step, subject);
 }
 
@@ -166,11 +185,55 @@ Verdict DoSteps(Trial& trial, Rpc first, Rpc last, Subject& subject) {
 
 Verdict DoStepsBefore(Trial& trial, Rpc step, Subject& subject) {
   if (step == Rpc::kCreate) return {};
-  if (!IsForward(step) && !IsReverse(step)) return BringUp(trial, subject);
+  if (!IsForward(step) && !IsReverse(step)) {
+    return InfoOf(step).service == "Node" ? BringUp(trial, subject)
+                                          : Do(trial, Rpc::kCreate, subject);
+  }
   // A reverse step needs only what it undoes.
   const Rpc last =
       IsReverse(step) ? OppositeOf(step) : static_cast<Rpc>(static_cast<int>(step) - 1);
   return DoSteps(trial, Rpc::kCreate, last, subject);
+}
+
+Verdict BringUpIfSupported(Trial& trial, Subject& subject) {
+  Verdict up = BringUp(trial, subject);
+  // What it says to a plain request too says nothing of this one.
+  if (!IsRefusal(up) || trial.session().IsKnown(up)) return up;
+  return Verdict::Skip("the driver does not support it: " + up.seen());
+}
+
+Verdict TakeSnapshot(Trial& trial, Rpc rpc, Subject& snapshot) {
+  const TimePoint deadline = DeadlineOf({.timeout = trial.session().patience.limit()});
+  constexpr Duration kLongestPause = std::chrono::seconds(2);
+  for (Duration pause{5};; pause = std::min(2 * pause, kLongestPause)) {
+    const Reply reply = trial.Send(rpc, snapshot);
+    CSI_TRY(ExpectOk(reply));
+    Absorb(reply, snapshot);
+    const bool is_ready =
+        rpc == Rpc::kSnapshot
+            ? reply.As<csi::v1::CreateSnapshotResponse>().snapshot().ready_to_use()
+            : reply.As<csi::v1::CreateVolumeGroupSnapshotResponse>()
+                  .group_snapshot()
+                  .ready_to_use();
+    if (is_ready && !snapshot.id().empty()) return {};
+    const bool is_late = std::chrono::steady_clock::now() >= deadline;
+    if (snapshot.id().empty() || is_late) {
+      return Verdict::Fail("a snapshot that becomes ready",
+                           snapshot.id().empty() ? "it has no id" : "it is not, after --timeout")
+          .PreventedBy(InfoOf(rpc).owner);
+    }
+    // Each later check would wait as long.
+    if (trial.AvoidsFaultOf(std::string(InfoOf(rpc).owner))) {
+      return Verdict::Fail("a snapshot that is ready", "it is not").PreventedBy(InfoOf(rpc).owner);
+    }
+    trial.Pause(pause);
+  }
+}
+
+Result<std::optional<MountEntry>> DiskFilesystemAt(Trial& trial, const Subject& subject) {
+  auto mount = CSI_TRY(trial.session().mounts.Find(subject.target));
+  if (mount && (!mount->root.IsRoot() || !trial.session().host.DeviceOf(*mount))) mount.reset();
+  return mount;
 }
 
 Result<MountList> MountsOf(Trial& trial) {

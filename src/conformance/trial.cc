@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "base/units.h"
-#include "csi.pb.h"
 #include "csi/channel.h"
 #include "os/system_clock.h"
 
@@ -31,7 +30,10 @@ std::string DescribeReply(const Reply& reply) {
 }
 
 Trial::Trial(Session& session, std::string_view check)
-    : session_(session), check_(check), directory_(session.work_directory / check) {}
+    : session_(session),
+      check_(check),
+      directory_(session.work_directory / check),
+      output_start_(session.OutputSize()) {}
 
 std::optional<Call> Trial::CallFor(std::string_view what) {
   if (cleaning_up_) mishap_ = {};
@@ -70,18 +72,17 @@ std::optional<Call> Trial::Prepare(Rpc rpc, const Subject& subject) {
 }
 
 void Trial::Record(const Subject& subject, Reply& reply, std::string_view manner) {
-  for (Bait* bait : {&session_.secret, &session_.mount_flag}) {
-    if (bait->first_in_error.empty() && bait->IsIn(reply.message)) {
-      bait->first_in_error = fmt::format("{} answered {} in {}", MethodOf(reply.rpc),
-                                         session_.Show(DescribeStatus(reply)), check_);
-    }
+  for (Bait* bait : {&session_.secret, &session_.mount_flag, &session_.setting}) {
+    const auto name = bait->first_in_error ? std::nullopt : bait->FindIn(reply.message);
+    if (name) bait->first_in_error = {*name, session_.Show(DescribeReply(reply)), check_};
   }
   reply.message = session_.Show(reply.message);
-  Note(fmt::format("{}{} -> {}", DescribeCall(reply.rpc, subject), manner, DescribeStatus(reply)));
-  if (reply.rpc != Rpc::kCreate || !reply.ok()) return footprint_.Note(subject, reply);
-  Subject created = subject;
-  created.request.volume.handle = reply.As<csi::v1::CreateVolumeResponse>().volume().volume_id();
-  footprint_.Note(created, reply);
+  if (!cleaning_up_) {
+    deeds_.push_back(
+        {fmt::format("{}{} -> {}", DescribeCall(reply.rpc, subject), manner, DescribeStatus(reply)),
+         reply.rpc, subject});
+  }
+  footprint_.Note(subject, reply);
 }
 
 void Trial::LookForMishap(const DriverSocket& socket, const Reply& reply, const Call& call) {
@@ -116,7 +117,9 @@ Reply Trial::SendOn(DriverSocket& socket, Rpc rpc, const Subject& subject) {
   all_tries.deadline = DeadlineOf(*call, start);
   Reply reply = socket.Send(rpc, subject, all_tries);
   constexpr Duration kLongestPause{500};
-  for (Duration pause{5}; reply.code == grpc::ABORTED && rpc != Rpc::kList;
+  // To a listing it means a bad token.
+  const bool lists = rpc == Rpc::kList || rpc == Rpc::kListSnapshots;
+  for (Duration pause{5}; reply.code == grpc::ABORTED && !lists;
        pause = std::min(2 * pause, kLongestPause)) {
     SystemClock().Sleep(pause, call->stop);
     reply = socket.Send(rpc, subject, all_tries);
@@ -159,7 +162,19 @@ Reply Trial::SendAndAbandon(Rpc rpc, const Subject& subject, Duration deadline) 
 }
 
 void Trial::Note(std::string action) {
-  if (!cleaning_up_) calls_.push_back(std::move(action));
+  if (!cleaning_up_) deeds_.push_back({std::move(action)});
+}
+
+void Trial::Adopt(const Trial& other) {
+  deeds_ = other.deeds_;
+  adopted_output_ = other.Output();
+  mishap_ = other.mishap_;
+}
+
+bool Trial::AvoidsFaultOf(const std::string& check) {
+  if (!session_.failed.contains(check)) return false;
+  companions_.insert(check);
+  return true;
 }
 
 void Trial::Pause(Duration duration) const {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,13 @@
 #include "conformance/verdict.h"
 
 namespace csi_shim::conformance {
+
+// A call that a check made, or something that it did by itself.
+struct Deed {
+  std::string text;
+  std::optional<Rpc> rpc;
+  Subject subject;
+};
 
 // One run of one check: its own directory, the calls that it made, and what they left to undo.
 //
@@ -25,7 +33,11 @@ class Trial {
   const std::string& check() const { return check_; }
   const AbsolutePath& directory() const { return directory_; }
   Footprint& footprint() { return footprint_; }
-  const std::vector<std::string>& calls() const { return calls_; }
+  const std::vector<Deed>& deeds() const { return deeds_; }
+  // What the driver has printed meanwhile, secrets and all.
+  std::string Output() const {
+    return adopted_output_ ? *adopted_output_ : session_.Output(output_start_);
+  }
   const Verdict& mishap() const { return mishap_; }
 
   // Makes the directories that are the caller's to make, and waits out ABORTED.
@@ -38,6 +50,11 @@ class Trial {
 
   // Adds what the check itself did to the list of calls.
   void Note(std::string action);
+  // Takes over the calls and the mishap of another run of the same check.
+  void Adopt(const Trial& other);
+  // Whether that check has failed. If so, this one goes the same way again only together with it.
+  bool AvoidsFaultOf(const std::string& check);
+  std::set<std::string>& companions() { return companions_; }
   void Pause(Duration duration) const;
 
   // The limit for any wait. Unset after a mishap, or if `what` has hung before.
@@ -56,7 +73,10 @@ class Trial {
   std::string check_;
   AbsolutePath directory_;
   Footprint footprint_;
-  std::vector<std::string> calls_;
+  std::vector<Deed> deeds_;
+  std::uint64_t output_start_;
+  std::optional<std::string> adopted_output_;
+  std::set<std::string> companions_;
   Verdict mishap_;
   bool cleaning_up_ = false;
 };

@@ -31,7 +31,15 @@ class [[nodiscard]] Verdict {
   }
   static Verdict Skip(std::string reason) { return {Kind::kSkip, "", std::move(reason), 0}; }
 
-  // If that check has already failed, this failure is taken for the same fault and is not counted.
+  // The check never came to what it is about, since a step went wrong that `check` is about. If
+  // that one has failed in the same way, this one is blocked.
+  Verdict PreventedBy(std::string_view check) const {
+    Verdict verdict = SameFaultAs(check);
+    verdict.obstacle_ = check;
+    return verdict;
+  }
+
+  // If that check has failed too, the report says that this may be the same fault. It still counts.
   Verdict SameFaultAs(std::string_view check) const {
     Verdict verdict = *this;
     verdict.suspects_.emplace_back(check);
@@ -53,6 +61,7 @@ class [[nodiscard]] Verdict {
   const std::string& expected() const { return expected_; }
   const std::string& seen() const { return seen_; }  // Or the reason for a skip.
   int code() const { return code_; }
+  const std::string& obstacle() const { return obstacle_; }
   const std::vector<std::string>& suspects() const { return suspects_; }
 
  private:
@@ -63,6 +72,7 @@ class [[nodiscard]] Verdict {
   std::string expected_;
   std::string seen_;
   int code_ = 0;
+  std::string obstacle_;
   std::vector<std::string> suspects_;
 };
 

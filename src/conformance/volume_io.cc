@@ -1,6 +1,7 @@
 #include "conformance/volume_io.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -59,6 +60,18 @@ Sector SectorFor(Trial& trial, std::string_view marker) {
   return sector;
 }
 
+Result<Reading> ReadMarker(Trial& trial, const Subject& subject) {
+  const AbsolutePath path = MarkerPathOf(trial, subject);
+  return InChild(trial, [&] {
+    Reading reading;
+    const UniqueFd fd(open(path.c_str(), O_RDONLY));
+    if (!fd || read(fd.get(), reading.sector.data(), reading.sector.size()) < 0) {
+      reading.os_error = errno;
+    }
+    return reading;
+  });
+}
+
 std::string ReasonFor(int os_error) { return std::generic_category().message(os_error); }
 
 Measurement MeasureDevice(const char* path) {
@@ -108,19 +121,37 @@ Verdict WriteMarker(Trial& trial, const Subject& subject, std::string_view marke
   const int os_error = CSI_TRY(TryToWriteMarker(trial, subject, marker));
   if (os_error == 0) return {};
   return Verdict::Fail("a target that can be written to", "a write gave: " + ReasonFor(os_error))
-      .SameFaultAs("publish.writable");
+      .PreventedBy("publish.writable");
+}
+
+Verdict ExpectNoWrite(Trial& trial, const Subject& subject) {
+  if (CSI_TRY(TryToWriteMarker(trial, subject, "forbidden")) != 0) return {};
+  return Verdict::Fail("a target that rejects writes", "a write succeeded");
+}
+
+Verdict ExpectNoMarker(Trial& trial, const Subject& subject, std::string_view whose) {
+  const Reading found = CSI_TRY(ReadMarker(trial, subject));
+  const std::string_view text(found.sector.data(), found.sector.size());
+  if (!text.starts_with(trial.session().scratch_name())) return {};
+  return Verdict::Fail(fmt::format("none of {} data", whose),
+                       fmt::format("{} holds it", MarkerPathOf(trial, subject)));
+}
+
+Verdict AbortFilesystem(Trial& trial, const Subject& subject) {
+  const int os_error = CSI_TRY(InChild(trial, [&] {
+    std::uint32_t flush_the_log = 1;
+    const UniqueFd fd(open(subject.target.c_str(), O_RDONLY | O_DIRECTORY));
+    return fd && ioctl(fd.get(), _IOR('X', 125, std::uint32_t), &flush_the_log) == 0 ? 0 : errno;
+  }));
+  if (os_error != 0)
+    return Verdict::Skip("its filesystem cannot be shut down: " + ReasonFor(os_error));
+  trial.Note("(shut the filesystem down)");
+  return {};
 }
 
 Verdict ExpectMarker(Trial& trial, const Subject& subject, std::string_view marker) {
   const AbsolutePath path = MarkerPathOf(trial, subject);
-  const Reading found = CSI_TRY(InChild(trial, [&] {
-    Reading reading;
-    const UniqueFd fd(open(path.c_str(), O_RDONLY));
-    if (!fd || read(fd.get(), reading.sector.data(), reading.sector.size()) < 0) {
-      reading.os_error = errno;
-    }
-    return reading;
-  }));
+  const Reading found = CSI_TRY(ReadMarker(trial, subject));
   if (found.os_error == 0 && found.sector == SectorFor(trial, marker)) return {};
   return Verdict::Fail("the data that was written",
                        found.os_error == 0
@@ -150,7 +181,7 @@ Verdict Measure(Trial& trial, const Subject& subject, Measurement& measurement) 
   if (measurement.os_error == 0) return {};
   return Verdict::Fail("a target that works", fmt::format("measuring {} gave: {}", subject.target,
                                                           ReasonFor(measurement.os_error)))
-      .SameFaultAs("publish.writable");
+      .PreventedBy("publish.writable");
 }
 
 }  // namespace csi_shim::conformance

@@ -19,6 +19,12 @@ namespace csi_shim::conformance {
 Result<int> TryToWriteMarker(Trial& trial, const Subject& subject, std::string_view marker);
 Verdict WriteMarker(Trial& trial, const Subject& subject, std::string_view marker = "first");
 Verdict ExpectMarker(Trial& trial, const Subject& subject, std::string_view marker = "first");
+// Fails if the volume holds any marker of this check. `whose` is as in "the deleted volume's".
+Verdict ExpectNoMarker(Trial& trial, const Subject& subject, std::string_view whose);
+Verdict ExpectNoWrite(Trial& trial, const Subject& subject);
+
+// Has an ext4 or an xfs give up as after errors of its disk, with all that was written safe.
+Verdict AbortFilesystem(Trial& trial, const Subject& subject);
 
 // Removes every marker of the run from the user's volume, and the scratch directory.
 Result<void> RemoveScratchDirectory(Trial& trial, const Subject& subject);

@@ -4,6 +4,36 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 
 namespace csi_shim {
+namespace {
+
+using google::protobuf::Message;
+
+grpc::Status MergeStream(grpc::ClientAsyncReaderWriter<Message, Message>& stream,
+                         grpc::CompletionQueue& queue, const Message& request, Message& reply) {
+  void* tag = &stream;
+  const auto succeeds = [&] {
+    bool is_done = false;
+    return queue.Next(&tag, &is_done) && is_done;
+  };
+  const auto piece = NewMessage(reply.GetDescriptor());
+  stream.StartCall(tag);
+  bool is_open = succeeds();
+  if (is_open) {
+    stream.WriteLast(request, {}, tag);
+    succeeds();
+  }
+  while (is_open) {
+    stream.Read(piece.get(), tag);
+    is_open = succeeds();
+    if (is_open) reply.MergeFrom(*piece);
+  }
+  grpc::Status status;
+  stream.Finish(&status, tag);
+  succeeds();
+  return status;
+}
+
+}  // namespace
 
 std::unique_ptr<google::protobuf::Message> NewMessage(const google::protobuf::Descriptor* type) {
   return std::unique_ptr<google::protobuf::Message>(
@@ -18,6 +48,9 @@ grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
     grpc::TemplatedGenericStub<google::protobuf::Message, google::protobuf::Message> stub(channel);
     const std::string path = fmt::format("/{}/{}", method.service()->full_name(), method.name());
     grpc::CompletionQueue queue;
+    if (method.server_streaming()) {
+      return MergeStream(*stub.PrepareCall(&context, path, &queue), queue, request, reply);
+    }
     grpc::Status result;
     const auto pending = stub.PrepareUnaryCall(&context, path, request, &queue);
     pending->StartCall();

@@ -12,7 +12,7 @@ namespace csi_shim {
 
 std::unique_ptr<google::protobuf::Message> NewMessage(const google::protobuf::Descriptor* type);
 
-// Invoke, for a method that is chosen at run time.
+// Invoke, for a method that is chosen at run time. The replies of a stream are merged into one.
 grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
                           const google::protobuf::MethodDescriptor& method,
                           const google::protobuf::Message& request,

@@ -46,9 +46,11 @@ class CsiPlugin {
   Result<std::vector<std::string>> Capabilities(const Call& call) const;
 
   // Any method of csi.proto, such as "NodeGetInfo", with JSON in and out. `secrets` are added to
-  // the request's own, and all of them are kept out of the log, the reply and the error.
+  // the request's own, and all of them are kept out of the log, the reply and the error. So
+  // are context values and mount flags, out of the log and the error, unless it `reveals` them.
   Result<std::string> CallMethod(std::string_view method, std::string_view json,
-                                 const Secrets& secrets, const Call& call) const;
+                                 const Secrets& secrets, const Call& call,
+                                 bool reveals = false) const;
 
  private:
   explicit CsiPlugin(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}

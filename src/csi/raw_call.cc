@@ -26,7 +26,7 @@ Result<const pb::MethodDescriptor*> FindMethod(std::string_view text) {
     }
   }
   const auto nearest = Nearest(name, known);
-  return Usage("{} is not a CSI method that we define", Quoted(text))
+  return Usage("{} is not a CSI method", Quoted(text))
       .WithHint(nearest ? fmt::format("did you mean {}?", *nearest)
                         : "use one of " + Join({known.begin(), known.end()}, ", "));
 }
@@ -100,7 +100,7 @@ struct Redactors {
 };
 
 // Logs the request without its sensitive values, and gives those.
-Redactors LogRequest(const pb::Message& request) {
+Redactors LogRequest(const pb::Message& request, bool reveals) {
   Redactors redactors;
   const auto shown = NewMessage(request.GetDescriptor());
   shown->CopyFrom(request);
@@ -109,9 +109,10 @@ Redactors LogRequest(const pb::Message& request) {
       const Secrets secret(StringMap{{"", text}});
       redactors.of_secrets.AddSecrets(secret);
       redactors.of_all.AddSecrets(secret);
-    } else if (field.name() == "mount_flags") {
+    } else if (!reveals && field.name() == "mount_flags") {
       redactors.of_all.AddMountFlags({text});
-    } else if (field.name().ends_with("_context") || field.name().ends_with("parameters")) {
+    } else if (!reveals &&
+               (field.name().ends_with("_context") || field.name().ends_with("parameters"))) {
       redactors.of_all.AddContext({{"", text}});
     } else {
       return text;
@@ -133,11 +134,12 @@ Result<bool> CheckMethodCall(std::string_view method, std::string_view json) {
 }
 
 Result<std::string> CsiPlugin::CallMethod(std::string_view method, std::string_view json,
-                                          const Secrets& secrets, const Call& call) const {
+                                          const Secrets& secrets, const Call& call,
+                                          bool reveals) const {
   const pb::MethodDescriptor* found = CSI_TRY(FindMethod(method));
   const auto request = CSI_TRY(ParseRequest(*found, json));
   CSI_TRY(AddSecrets(*request, secrets));
-  const Redactors redactors = LogRequest(*request);
+  const Redactors redactors = LogRequest(*request, reveals);
 
   const auto reply = NewMessage(found->output_type());
   ReportProgress(call, fmt::format("{} from {}", found->name(), name()));

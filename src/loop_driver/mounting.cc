@@ -10,9 +10,11 @@
 #include "base/text.h"
 #include "loop_driver/contents.h"
 #include "loop_driver/status.h"
+#include "mounts/health.h"
 #include "os/group_walk.h"
 #include "os/mount_operations.h"
 #include "os/system_disk.h"
+#include "os/system_host.h"
 
 namespace csi_shim::loop {
 namespace {
@@ -34,6 +36,14 @@ Result<bool> IsInPlace(const Presence& presence, const std::vector<Use>& live, c
   const auto same = std::ranges::find(live, wanted.path, &Use::path);
   if (same != live.end()) {
     if (*same != wanted) return Incompatible(presence, *same);
+    const SystemHost host;
+    const Kernel kernel = {presence.mounts(), host};
+    const MountHealth health =
+        VisibleHealth(kernel, CSI_TRY(OccupantOf(kernel, wanted.path)), nullptr);
+    if (!wanted.block && health.state != MountState::kMounted) {
+      return Refused("{}", Describe(wanted.path, health))
+          .WithHint("unpublish and unstage it first");
+    }
     return true;
   }
   for (const Use& other : live) {

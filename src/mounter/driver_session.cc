@@ -134,7 +134,8 @@ std::string DriverSession::Redact(std::string_view text) {
     if (target.record) redactor.AddContext(target.record->options.context);
   }
   constexpr std::size_t kLongest = 4096;
-  const std::string redacted = redactor.Redact(text, volume().handle);
+  const std::string redacted =
+      (operation_.reveals ? redactor_ : redactor).Redact(text, volume().handle);
   return redacted.size() > kLongest ? redacted.substr(0, kLongest) + "..." : redacted;
 }
 

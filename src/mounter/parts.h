@@ -58,6 +58,7 @@ struct Operation {
   Endpoints endpoints;
   bool dry_run = false;
   bool force = false;
+  bool reveals = false;  // Whether errors may show context values and mount flags.
   // In a teardown: the secrets for the detach, when they are no longer where they were.
   std::optional<std::string> detach_secrets_path;
   Suspicions suspicions;

@@ -12,11 +12,13 @@ namespace csi_shim::test {
 Bench::Bench(std::string_view quirk, bool own_process) {
   const Quirk found = QuirkNamed(quirk);
   options.endpoint = sandbox / "csi.sock";
-  options.work_parent = sandbox / "w";
+  options.work_parent =
+      sandbox / "pods";  // As under a kubelet, where a driver must find its mounts.
   MakeDirectory(options.work_parent);
   options.bytes = 32 << 20;
   options.parameters = {
       {"backing", found.needs == Quirk::Needs::kLoopDevices ? "loop" : "directory"}};
+  options.mutable_parameters = {{"tier", "gold"}};
   options.late_mount_watch = Duration();
   options.command_line = "csi-shim conformance";
   if (own_process) {
@@ -37,6 +39,13 @@ conformance::Report Bench::Run(const Call& call) const {
   return Must(conformance::Run(options, call));
 }
 
+Words Bench::Command(const Words& words) const {
+  return ShimWords(sandbox / "root",
+                   Words{"conformance", "--work-dir", options.work_parent.str(), "--endpoint",
+                         options.endpoint.str(), "--parameter", "backing=directory"} +
+                       words);
+}
+
 AbsolutePath Bench::UseExistingVolume() {
   const loop::VolumeStore store(sandbox / "state");
   Must(store.Prepare());
@@ -54,6 +63,9 @@ std::vector<std::string> Bench::Remains() const {
                            Must(SystemDisk().List(sandbox / "state/volumes"))}) {
     remains.insert(remains.end(), more.begin(), more.end());
   }
+  if (Exists(sandbox / "snapshots")) {
+    std::ranges::move(Must(SystemDisk().List(sandbox / "snapshots")), std::back_inserter(remains));
+  }
   return remains;
 }
 
@@ -62,6 +74,12 @@ std::vector<std::string> IdsWith(conformance::Grade grade, const conformance::Re
   for (const conformance::Outcome& outcome : report.outcomes) {
     if (outcome.grade == grade) ids.push_back(outcome.check.id);
   }
+  return ids;
+}
+
+std::vector<std::string> FirstFailuresOf(const conformance::Report& report) {
+  std::vector<std::string> ids = IdsWith(conformance::Grade::kFail, report);
+  std::erase_if(ids, [&](const std::string& id) { return !OutcomeOf(id, report).earlier.empty(); });
   return ids;
 }
 

@@ -6,7 +6,7 @@
 
 #include "conformance/conformance.h"
 #include "conformance/driver/faulty_driver.h"
-#include "support/expect.h"
+#include "support/command.h"
 #include "support/sandbox.h"
 
 namespace csi_shim::test {
@@ -20,9 +20,12 @@ struct Bench {
   void Serve(Behaviour behaviour);
   conformance::Report Run(const Call& call = {}) const;
 
+  // The words of the command against this driver.
+  Words Command(const Words& words) const;
+
   // Makes the directory volume "old" with a file in it, and has the run use it.
   AbsolutePath UseExistingVolume();
-  // Mounts, loop devices, volumes and work directories.
+  // Mounts, loop devices, volumes, snapshots and work directories.
   std::vector<std::string> Remains() const;
 
   Sandbox sandbox;
@@ -31,6 +34,8 @@ struct Bench {
 };
 
 std::vector<std::string> IdsWith(conformance::Grade grade, const conformance::Report& report);
+// Those that point to no earlier failure.
+std::vector<std::string> FirstFailuresOf(const conformance::Report& report);
 const conformance::Outcome& OutcomeOf(std::string_view id, const conformance::Report& report);
 
 }  // namespace csi_shim::test

@@ -1,4 +1,4 @@
-// Each fault fails its own check and no other, and what is legal fails none.
+// Each fault fails its own check, to which any other failure points, and what is legal fails none.
 #include <cstdlib>
 #include <set>
 
@@ -65,7 +65,7 @@ TEST_P(Fault, FailsItsCheckAndNoOther) {
     bench->options.late_mount_watch = std::chrono::seconds(check.id == quirk.check ? 30 : 0);
   };
   const conformance::Report report = bench->Run();
-  EXPECT_THAT(IdsWith(Grade::kFail, report), ElementsAre(quirk.check)) << Summarize(report);
+  EXPECT_THAT(FirstFailuresOf(report), ElementsAre(quirk.check)) << Summarize(report);
   EXPECT_EQ(report.cut_short, "");
   EXPECT_THAT(MountsUnder(bench->options.work_parent), IsEmpty());
 }
@@ -91,6 +91,26 @@ TEST(Conformance, ChecksThatTheBuiltInDriverSkipsCanPass) {
   Bench bench("AttachesReadOnlyWithinLimit");
   bench.options.only = {"conflict.attach", "attach.limit"};
   EXPECT_THAT(IdsWith(Grade::kPass, bench.Run()), SizeIs(2));
+  Bench able("HasEveryCapability");
+  able.options.only = {
+      "snapshot",        "clone",           "group",         "list",           "modify",
+      "capacity",        "health",          "arguments",     "unknown-volume", "unknown-snapshot",
+      "nothing-to-undo", "create.topology", "kubelet.inline"};
+  EXPECT_THAT(IdsWith(Grade::kPass, able.Run()),
+              SizeIs(Must(conformance::ListChecks(able.options.only)).size()));
+}
+
+TEST(Conformance, AHistoryIsShrunkToItsShortestSequence) {
+  for (const std::uint64_t seed : {1, 2}) {
+    Bench bench("KeepsATargetReadOnly");
+    bench.options.only = {"history.calls"};
+    bench.options.seed = seed;
+    EXPECT_THAT(OutcomeOf("history.calls", bench.Run()).seen,
+                testing::MatchesRegex(
+                    "after 7 actions .create v.; attach v.; stage v.; publish read-only v./t.; "
+                    "unpublish v./t.; publish v./t.; write to v./t.., a write gave: Read-only.*"));
+    EXPECT_THAT(bench.Remains(), IsEmpty());
+  }
 }
 
 // To rewrite the manual's table, run this with CSI_SHIM_TEST_UPDATE=1.

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "conformance/bench.h"
+#include "conformance/driver/exchange.h"
 #include "os/system_disk.h"
 
 namespace csi_shim::test {
@@ -15,13 +16,7 @@ Words ConformanceWords(const Sandbox& sandbox, const Words& words) {
                    Words{"conformance", "--work-dir", (sandbox / "w").str()} + words);
 }
 
-Words Against(const Bench& bench, const Words& words) {
-  return ConformanceWords(bench.sandbox, Words{"--endpoint", bench.options.endpoint.str(),
-                                               "--parameter", "backing=directory"} +
-                                             words);
-}
-
-// The ids of the checks that did not pass, each of which has to be a skip.
+// Each check has to pass or be skipped. Gives those that are skipped for other than a capability.
 Words SkipsOfBuiltInDriver(const std::string& backing) {
   const Sandbox sandbox;
   const ProgramResult result =
@@ -35,49 +30,110 @@ Words SkipsOfBuiltInDriver(const std::string& backing) {
   for (const auto& check : report.at("checks")) {
     if (check.at("result") == "pass") continue;
     EXPECT_EQ(check.at("result"), "skip") << check;
-    skipped.push_back(check.at("id"));
+    if (!check.at("message").get<std::string>().starts_with("the driver lacks "))
+      skipped.push_back(check.at("id"));
   }
   return skipped;
 }
 
 TEST(ConformanceCommand, TheBuiltInDriverPassesOnLoopDevices) {
   SKIP_WITHOUT_ROOT();
-  EXPECT_THAT(SkipsOfBuiltInDriver("loop"), ElementsAre("conflict.attach", "attach.limit"));
+  EXPECT_THAT(SkipsOfBuiltInDriver("loop"),
+              testing::IsSubsetOf({"kubelet.inline", "kubelet.selinux-label", "attach.limit"}));
 }
 
 TEST(ConformanceCommand, TheBuiltInDriverPassesOnDirectories) {
   EXPECT_THAT(SkipsOfBuiltInDriver("directory"),
-              testing::IsSubsetOf({"conflict.attach", "attach.limit", "block.device", "block.data",
-                                   "block.read-only", "publish.mount-group", "expand.grows"}));
+              testing::IsSubsetOf({"conflict.fs-type", "kubelet.inline", "kubelet.selinux-label",
+                                   "kubelet.aborted-filesystem", "expand.offline", "attach.limit",
+                                   "block.device", "block.data", "block.read-only",
+                                   "publish.mount-group", "expand.grows"}));
 }
 
 TEST(ConformanceCommand, OnlyAMustThatIsNotWaivedExitsWithOne) {
   const Bench must("NeverReadOnly");
   const AbsolutePath junit = must.sandbox / "results.xml";
-  EXPECT_THAT(RunToEnd(Against(must, {"--only", "publish", "--junit", junit.str()})),
+  EXPECT_THAT(RunToEnd(must.Command({"--only", "publish", "--junit", junit.str()})),
               ExitsSaying(1, "FAIL publish.read-only (must)"));
   EXPECT_THAT(ReadText(junit), AllOf(HasSubstr(R"(failures="1")"), HasSubstr("<failure type=")));
-  EXPECT_THAT(RunToEnd(Against(must, {"--only", "publish", "--waive", "publish.read-only"})),
+  EXPECT_THAT(RunToEnd(must.Command({"--only", "publish", "--waive", "publish.read-only"})),
               ExitsSaying(0, "1 waived"));
 
   const Bench should("DropsMountFlags");
-  EXPECT_THAT(RunToEnd(Against(should, {"--only", "publish"})),
-              ExitsSaying(0, "1 failed (0 must)"));
+  EXPECT_THAT(RunToEnd(should.Command({"--only", "publish"})), ExitsSaying(0, "1 failed (0 must)"));
 }
 
 TEST(ConformanceCommand, TheRerunCommandRunsJustThatCheck) {
   const Bench bench("NeverReadOnly", /*own_process=*/true);
   const nlohmann::json first = JsonOf(
-      RunToEnd(Against(bench, {"--driver-command", bench.options.driver_command, "--only",
-                               "publish.read-only", "--only", "restart.comes-back", "--json"})));
+      RunToEnd(bench.Command({"--driver-command", bench.options.driver_command, "--only",
+                              "publish.read-only", "--only", "restart.comes-back", "--json"})));
   const std::string rerun = first.at("checks").at(0).at("rerun");
   EXPECT_THAT(RunToEnd({"sh", "-c", rerun}, {"PATH=" + BuiltProgram("")}),
               ExitsSaying(1, "0 passed, 1 failed"));
 }
 
+ProgramResult Paste(const std::string& line, const Words& environment = {}) {
+  return RunToEnd({"bash", "-c", fmt::format("PATH={}:$PATH; {}", BuiltProgram(""), line)},
+                  environment);
+}
+
+TEST(ConformanceCommand, HiddenValuesAreVariablesInTheRerunUnlessRevealed) {
+  const Bench bench("NeverReadOnly");
+  WriteText(bench.sandbox / "secrets", "user=only\nkey=hunter2hunter2\n");
+  const Words words = {
+      "--only",       "publish.read-only",    "--context", "server=nas.example",
+      "--mount-flag", "x-password=swordfish", "--secrets", (bench.sandbox / "secrets").str(),
+      "--json"};
+  const ProgramResult hidden = RunToEnd(bench.Command(words));
+  EXPECT_THAT(hidden.out, Not(testing::ContainsRegex("nas.example|swordfish|hunter2")));
+  const std::string rerun = JsonOf(hidden)["checks"][0]["rerun"];
+  EXPECT_THAT(Paste(rerun), ExitsSaying(127, "HIDDEN_1"));
+  EXPECT_THAT(Paste(rerun, {"HIDDEN_1=swordfish", "HIDDEN_2=nas.example"}),
+              ExitsSaying(1, "0 passed, 1 failed"));
+
+  const ProgramResult shown = RunToEnd(bench.Command(words + Words{"--reveal"}));
+  EXPECT_THAT(shown.out, Not(HasSubstr("hunter2")));
+  EXPECT_THAT(JsonOf(shown)["checks"][0]["requests"].back(),
+              testing::ResultOf(
+                  [](const auto& one) { return one.dump(); },
+                  AllOf(HasSubstr("nas.example"), HasSubstr("swordfish"), HasSubstr("--secrets"))));
+  EXPECT_THAT(Paste(JsonOf(shown)["checks"][0]["rerun"]), ExitsSaying(1, "0 passed, 1 failed"));
+}
+
+TEST(ConformanceCommand, AKeptFailureTakesItsRequestsAgainAndItsUndo) {
+  for (const std::string fault : {"NeverReadOnly", "KeepsATargetReadOnly"}) {
+    const Bench bench(fault);
+    const nlohmann::json check = JsonOf(RunToEnd(
+        bench.Command({"--only", QuirkNamed(fault).check, "--keep", "--json"})))["checks"][0];
+    EXPECT_THAT(MountsUnder(bench.options.work_parent), SizeIs(2));
+    EXPECT_THAT(Paste(check["requests"].back()), Exits(0));
+    for (const std::string command : check["undo"])
+      EXPECT_THAT(Paste(command), Exits(0)) << command;
+    EXPECT_THAT(bench.Remains(), ElementsAre(testing::StartsWith("conformance-")));
+  }
+}
+
+TEST(ConformanceCommand, AFailureHasTheDriversLogOfThatCheckAlone) {
+  Bench bench("Plain");
+  const AbsolutePath log = bench.sandbox / "driver.log";
+  const AbsolutePath junit = bench.sandbox / "results.xml";
+  WriteText(log, "");
+  bench.Serve(Before(kPublish, [&](Exchange& call) {
+    call.In<v1::NodePublishVolumeRequest>().set_readonly(false);
+    WriteText(log,
+              ReadText(log) + "<logged> " + call.id().substr(call.id().find("publish")) + "\n");
+  }));
+  const ProgramResult result = RunToEnd(
+      bench.Command({"--only", "publish", "--driver-log", log.str(), "--junit", junit.str()}));
+  EXPECT_THAT(result.out, HasSubstr("  log       <logged> publish-read-only-a\n  rerun"));
+  EXPECT_THAT(ReadText(junit),
+              HasSubstr("<system-out>&lt;logged&gt; publish-read-only-a</system-out>"));
+}
+
 TEST(ConformanceCommand, CtrlCCleansUpAndStillReports) {
   const Bench bench("PublishMountsAndHangs");
-  Background run(Against(bench, {"--only", "publish", "--json"}));
+  Background run(bench.Command({"--only", "publish", "--json"}));
   ASSERT_TRUE(Eventually([&] { return Exists(bench.sandbox / "hung"); }));
   const ProgramResult result = run.Stop(SIGINT);
   EXPECT_THAT(result, Exits(4));
@@ -110,9 +166,13 @@ TEST(ConformanceCommand, ListsTheChecksWithNoDriver) {
 TEST(ConformanceCommand, SaysWhatIsWrongWithItsInput) {
   const Bench bench("Plain");
   const std::string absent = (bench.sandbox / "absent/csi.sock").str();
-  const auto with = [&](const Words& words) { return RunToEnd(Against(bench, words)); };
+  const auto with = [&](const Words& words) { return RunToEnd(bench.Command(words)); };
   EXPECT_THAT(RunToEnd(ConformanceWords(bench.sandbox, {})), ExitsSaying(2, "--endpoint"));
   EXPECT_THAT(with({"--only", "paths.space"}), ExitsSaying(2, "did you mean paths.spaces?"));
+  EXPECT_THAT(with({"--skip", "path"}), ExitsSaying(2, "no check"));
+  EXPECT_THAT(with({"--seed", "-1"}), ExitsSaying(2, "--seed"));
+  EXPECT_THAT(with({"--driver-log", absent}), ExitsSaying(2, absent));
+  EXPECT_THAT(with({"--driver", "example/nfs"}), ExitsSaying(2, "covers CSI drivers only"));
   EXPECT_THAT(with({"--junit", absent}), ExitsSaying(2, absent));
   EXPECT_THAT(with({"--work-dir", absent}), ExitsSaying(2, "--work-dir"));
   EXPECT_THAT(with({"--driver", "another"}), ExitsSaying(3, "is \"loop.csi-shim\""));

@@ -70,7 +70,9 @@ TEST(ConformanceRun, ACrashIsOneFailureAndTheDriverIsStartedAgain) {
   EXPECT_THAT(IdsWith(Grade::kFail, report), ElementsAre("arguments.stage"));
   EXPECT_THAT(OutcomeOf("arguments.stage", report).seen,
               AllOf(HasSubstr("died at NodeStageVolume"), HasSubstr("panic: nil pointer")));
-  EXPECT_THAT(IdsWith(Grade::kSkip, report), IsEmpty());
+  EXPECT_THAT(IdsWith(Grade::kPass, report),
+              testing::IsSupersetOf({"arguments.unstage", "secrets.not-in-output"}));
+  EXPECT_EQ(report.cut_short, "");
   EXPECT_THAT(bench.Remains(), IsEmpty());
 }
 
@@ -117,13 +119,59 @@ TEST(ConformanceRun, DestructiveAllowsTheRiskyChecks) {
   Bench bench("DeletesThroughSpaces");
   bench.UseExistingVolume();
   bench.options.destructive = true;
-  EXPECT_THAT(IdsWith(Grade::kFail, bench.Run()), ElementsAre("paths.spaces"));
+  EXPECT_THAT(FirstFailuresOf(bench.Run()), ElementsAre("paths.spaces"));
 }
 
 TEST(ConformanceRun, AVolumeIsSparedOnceTheDriverHasLostData) {
   Bench bench("StageFormats");
   bench.UseExistingVolume();
   EXPECT_THAT(OutcomeOf("repeat.stage", bench.Run()).reason, HasSubstr("left alone"));
+}
+
+TEST(ConformanceRun, AMadeUpVolumeThatCannotBeUndoneDoesNotSpareTheRealOne) {
+  Bench bench("Plain");
+  bench.Serve(
+      [](Exchange& call) { return call.IsAbout("no-such-volume") ? Broken() : call.forward(); });
+  bench.UseExistingVolume();
+  bench.options.only = {"unknown-volume.attach", "attach.unknown-node"};
+  const Report report = bench.Run();
+  EXPECT_THAT(report.leftovers, Contains(HasSubstr("no-such-volume")));
+  EXPECT_EQ(OutcomeOf("attach.unknown-node", report).grade, Grade::kPass);
+}
+
+TEST(ConformanceRun, WarnsWhenTheLayoutOfTheDisksWouldHideALoss) {
+  Bench bench("Plain");
+  bench.options.only = {"publish.mounts"};
+  EXPECT_THAT(bench.Run().warnings, IsEmpty());
+  MountTmpfs(bench.options.work_parent);
+  EXPECT_THAT(bench.Run().warnings,
+              ElementsAre(HasSubstr("the filesystem at " + bench.sandbox.path().str() + ",")));
+}
+
+TEST(ConformanceRun, AnAbnormalConditionOutsideKubeletsPodsIsOnlyAWarning) {
+  Bench bench("IsAlwaysDegraded");
+  bench.options.only = {"health.normal", "health.succeeds"};
+  bench.options.work_parent = bench.sandbox.path();
+  const Report report = bench.Run();
+  EXPECT_THAT(IdsWith(Grade::kFail, report), IsEmpty());
+  EXPECT_THAT(report.warnings, ElementsAre(HasSubstr("Degraded")));
+}
+
+TEST(ConformanceRun, ALeakIsNamedByItsKeyAndASettingIsNone) {
+  for (const std::string key : {"region", "accessKey"}) {
+    Bench bench("Plain");
+    bench.Serve(On(kStage, [&](Exchange& call) {
+      const Status status = call.forward();
+      return Status(status.error_code(), call.In<v1::NodeStageVolumeRequest>().secrets().at(key));
+    }));
+    bench.options.only = {"secrets.not-in-errors"};
+    bench.options.secrets =
+        Secrets(StringMap{{"region", "eu-central-9"}, {"accessKey", "hunter2hunter2"}});
+    const Report report = bench.Run();
+    EXPECT_THAT(IdsWith(Grade::kFail, report), SizeIs(key == "region" ? 0 : 1));
+    EXPECT_THAT(Summarize(report), AllOf(HasSubstr(Quoted(key)), Not(HasSubstr("hunter2")),
+                                         Not(HasSubstr("central"))));
+  }
 }
 
 TEST(ConformanceRun, WithoutAVolumeTheLifeCycleIsSkippedWithAdvice) {
@@ -150,7 +198,7 @@ TEST(ConformanceReport, AFailureSaysAllThatItsAuthorNeeds) {
   Bench bench("NeverReadOnly");
   bench.options.only = {"publish.read-only"};
   const Report report = bench.Run();
-  EXPECT_TRUE(report.BreaksAMust());
+  EXPECT_EQ(report.standing(), conformance::Standing::kFail);
   EXPECT_THAT(
       Summarize(report),
       AllOf(HasSubstr("FAIL publish.read-only (must)"), HasSubstr("spec      NodePublishVolume"),
@@ -160,7 +208,7 @@ TEST(ConformanceReport, AFailureSaysAllThatItsAuthorNeeds) {
 
   bench.options.waived = {"publish.read-only"};
   const Report waived = bench.Run();
-  EXPECT_FALSE(waived.BreaksAMust());
+  EXPECT_EQ(waived.standing(), conformance::Standing::kPass);
   EXPECT_EQ(nlohmann::json::parse(ToJson(waived))["checks"][0]["result"], "waived");
 }
 
@@ -169,7 +217,6 @@ TEST(ConformanceReport, HoldsNoSecretThatTheDriverRepeats) {
   bench.options.only = {"stage", "secrets"};
   bench.options.secrets = Secrets(StringMap{{"key", "hunter2hunter2"}});
   bench.options.volume_options.mount_flags = {"password=swordfish"};
-  bench.options.command_line += " --mount-flag password=swordfish";
   const Report report = bench.Run();
   ASSERT_THAT(IdsWith(Grade::kFail, report), Contains("secrets.not-in-errors"));
   EXPECT_THAT(

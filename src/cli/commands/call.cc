@@ -33,8 +33,8 @@ Result<int> RunCall(Invocation& invocation) {
   if (!name) return Usage("no driver is named").WithHint("add --endpoint or --driver");
   const CsiPlugin plugin = CSI_TRY(
       invocation.engine().drivers().FindPlugin({*name, invocation.endpoints()}, invocation.call()));
-  const std::string reply =
-      CSI_TRY(plugin.CallMethod(arguments.Get(kMethod), request, secrets, invocation.call()));
+  const std::string reply = CSI_TRY(plugin.CallMethod(arguments.Get(kMethod), request, secrets,
+                                                      invocation.call(), arguments.Has(kReveal)));
   return invocation.Print(reply, reply);
 }
 

@@ -33,32 +33,77 @@ constexpr Option kWorkDirectory = {"--work-dir", "DIR",
                                    "Where to mount; the driver must see it too [$TMPDIR, or /tmp]"};
 constexpr Option kOnly = {"--only", "ID", "Run just this check or group (repeats)", kRepeated};
 constexpr Option kWaive = {"--waive", "ID", "Do not count this one's failure (repeats)", kRepeated};
+constexpr Option kSkip = {"--skip", "ID", "Leave this check or group out (repeats)", kRepeated};
+constexpr Option kBaseline = {"--baseline", "FILE",
+                              "Waive what failed in this earlier --json report"};
+constexpr Option kStrict = {"--strict", "", "Let a failed should fail the run too"};
+constexpr Option kKeep = {"--keep", "", "Leave a failure's volumes and mounts in place"};
+constexpr Option kSeed = {"--seed", "N", "Of the random histories [1]"};
+constexpr Option kDriverLog = {"--driver-log", "FILE",
+                               "Where a driver that already runs writes its log"};
+constexpr Option kMutableParameter = {"--mutable-parameter", "K=V",
+                                      "One that the driver can modify (repeats)", kRepeated};
+constexpr Option kSnapshotParameter = {
+    "--snapshot-parameter", "K=V", "For the driver, when it takes a snapshot (repeats)", kRepeated};
 constexpr Option kJunit = {"--junit", "FILE", "Also write the results as JUnit XML"};
 constexpr Option kListChecks = {"--list", "", "List the checks and run none"};
 constexpr Option kTestSize = {"--size", "SIZE", "Of the volumes that checks create [1Gi]"};
 
 // Those that decide how a check goes, and so belong in the command that reruns it.
 Options CheckingOptions() {
-  Options options = Options{kDriverCommand, kExistingVolume, kDestructive,
-                            kWorkDirectory, kTestSize,       kParameter} +
-                    VolumeUseOptions();
+  Options options =
+      Options{kStrict,           kSeed,          kDriverCommand, kDriverLog, kExistingVolume,
+              kDestructive,      kWorkDirectory, kTestSize,      kParameter, kMutableParameter,
+              kSnapshotParameter} +
+      VolumeUseOptions();
   std::erase_if(options, [](const Option& option) { return option.name == kDryRun.name; });
   return options;
 }
 
-std::string CommandLineOf(const Invocation& invocation) {
+// A value that reports hide becomes a shell variable, without which the command does nothing.
+std::string CommandLineOf(const Invocation& invocation, const conformance::Options& options) {
+  Redactor of_secrets;
+  for (const Secrets* secrets : {&options.secrets, &options.controller_secrets})
+    of_secrets.AddSecrets(*secrets);
+  int hidden = 0;
+  const auto word = [&](const Option& option, const std::string& value) {
+    Redactor redactor = of_secrets;
+    const std::size_t equals = value.find('=');
+    const bool is_flag = option.name == "--mount-flag";
+    if (!options.reveals && equals != std::string::npos) {
+      if (is_flag) redactor.AddMountFlags({value});
+      if (option.name.ends_with("context")) redactor.AddContext({{"", value.substr(equals + 1)}});
+    }
+    if (option.TakesPath() || redactor.Redact(value) == value) return ShellQuoted(value);
+    const std::string key = is_flag || option.value == "K=V" ? value.substr(0, equals + 1) : "";
+    return fmt::format(R"({}"${{HIDDEN_{}:?}}")",
+                       key.empty() ? "" : ShellQuoted(of_secrets.Redact(key)), ++hidden);
+  };
   std::string line = "csi-shim conformance";
   if (const std::string& endpoint = invocation.endpoints().node; !endpoint.empty()) {
     line += " --endpoint " + ShellQuoted(endpoint);
   }
   for (const Option& option :
-       Options{kRoot, kDriver, kTimeout, kIgnoreKubelet} + CheckingOptions()) {
+       Options{kEnter, kRoot, kDriver, kTimeout, kIgnoreKubelet, kReveal} + CheckingOptions()) {
     for (const std::string& value : invocation.arguments().All(option)) {
       line +=
-          fmt::format(" {}{}", option.name, option.value.empty() ? "" : " " + ShellQuoted(value));
+          fmt::format(" {}{}", option.name, option.value.empty() ? "" : " " + word(option, value));
     }
   }
   return line;
+}
+
+Result<std::set<std::string>> ReadBaseline(const std::string& path) {
+  constexpr std::size_t kLargest = std::size_t{16} << 20U;
+  const auto text = ReadFile(path, kLargest);
+  const auto ids = text ? conformance::FailuresIn(*text) : text.error();
+  if (ids) return ids;
+  return ids.error().As(ErrorCode::kUsage).WithHint("it must be what conformance --json printed");
+}
+
+Result<std::uint64_t> ParseSeed(const std::string& text) {
+  if (const auto seed = ParseInteger<std::uint64_t>(text)) return *seed;
+  return Usage("{} is not a whole number", Quoted(text));
 }
 
 // The built-in driver as a process of its own, which checks can kill.
@@ -143,7 +188,7 @@ Result<void> ConsultRecords(Invocation& invocation, conformance::Options& option
 
 Result<conformance::Options> ReadCheckingOptions(const Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
-  for (const Option& option : {kDriverCommand, kWorkDirectory, kJunit}) {
+  for (const Option& option : {kDriverCommand, kWorkDirectory, kJunit, kDriverLog}) {
     if (arguments.Find(option) == "") return Usage("{} is empty", option.name);
   }
   conformance::Options options{.driver_name = FullDriverName(arguments.Get(kDriver)),
@@ -152,14 +197,33 @@ Result<conformance::Options> ReadCheckingOptions(const Invocation& invocation) {
                                .destructive = arguments.Has(kDestructive),
                                .target_options = ReadTargetOptions(arguments),
                                .only = arguments.All(kOnly),
+                               .skipped = arguments.All(kSkip),
                                .waived = arguments.All(kWaive),
-                               .command_line = CommandLineOf(invocation)};
+                               .is_strict = arguments.Has(kStrict),
+                               .keeps = arguments.Has(kKeep),
+                               .reveals = arguments.Has(kReveal)};
+  if (IsFlexDriver(options.driver_name)) {
+    return Usage("{} is a FlexVolume driver, and conformance covers CSI drivers only",
+                 Quoted(options.driver_name));
+  }
+  if (arguments.Has(kBaseline))
+    options.known_failures = CSI_TRY(ReadOption(arguments, kBaseline, ReadBaseline));
+  if (arguments.Has(kSeed)) options.seed = CSI_TRY(ReadOption(arguments, kSeed, ParseSeed));
+  if (const auto log = arguments.Find(kDriverLog)) {
+    if (access(log->c_str(), R_OK) != 0)
+      return OsError("--driver-log: opening", *log).As(ErrorCode::kUsage);
+    options.driver_log = CSI_TRY(ResolvePath(*log));
+  }
   const char* temporary = std::getenv("TMPDIR");
   options.work_parent =
       CSI_TRY(ResolvePath(arguments.Find(kWorkDirectory)
                               .value_or(temporary && *temporary != '\0' ? temporary : "/tmp")));
   if (const auto size = arguments.Find(kTestSize)) options.bytes = CSI_TRY(ParseSize(*size));
   options.parameters = CSI_TRY(ReadPairs(arguments, kParameter)).value_or(StringMap());
+  options.mutable_parameters =
+      CSI_TRY(ReadPairs(arguments, kMutableParameter)).value_or(StringMap());
+  options.snapshot_parameters =
+      CSI_TRY(ReadPairs(arguments, kSnapshotParameter)).value_or(StringMap());
   options.volume_options = CSI_TRY(ReadVolumeOptions(arguments));
   if (const auto& path = options.volume_options.secrets_path) {
     options.secrets = options.controller_secrets = CSI_TRY(ReadSecrets(*path));
@@ -167,6 +231,7 @@ Result<conformance::Options> ReadCheckingOptions(const Invocation& invocation) {
   if (const auto& path = options.volume_options.controller_secrets_path) {
     options.controller_secrets = CSI_TRY(ReadSecrets(*path));
   }
+  options.command_line = CommandLineOf(invocation, options);
   return options;
 }
 
@@ -187,7 +252,7 @@ void ShowProgress(Invocation& invocation, conformance::Options& options) {
   options.on_outcome = [&](const conformance::Outcome& outcome) {
     const bool failed = outcome.grade == conformance::Grade::kFail;
     const std::string line =
-        fmt::format("{:<6}  {:<27}  {}", failed ? "FAIL" : NameOf(outcome.grade), outcome.check.id,
+        fmt::format("{:<6}  {:<30}  {}", failed ? "FAIL" : NameOf(outcome.grade), outcome.check.id,
                     outcome.grade == conformance::Grade::kPass ? "" : MessageOf(outcome));
     invocation.Print("", Trim(line));
   };
@@ -197,6 +262,7 @@ Result<int> RunConformance(Invocation& invocation) {
   if (invocation.arguments().Has(kListChecks)) return PrintChecks(invocation);
   conformance::Options options = CSI_TRY(ReadCheckingOptions(invocation));
   CSI_TRY(conformance::ListChecks(options.only));
+  CSI_TRY(conformance::ListChecks(options.skipped));
   CSI_TRY(conformance::ListChecks(options.waived));
   if (options.volume) CSI_TRY(ConsultRecords(invocation, options));
   BuiltInDriver built_in;
@@ -214,8 +280,11 @@ Result<int> RunConformance(Invocation& invocation) {
   invocation.Print(ToJson(report), Summarize(report));
   const auto written = junit ? WriteAll(junit.get(), ToJunit(report), *junit_path) : Result<void>();
   if (!written) Log(LogLevel::kError, "{}", written.error().message);
-  if (report.BreaksAMust()) return static_cast<int>(ErrorCode::kFailed);
-  return report.cut_short.empty() && written ? 0 : static_cast<int>(ErrorCode::kRetry);
+  if (report.standing() == conformance::Standing::kFail)
+    return static_cast<int>(ErrorCode::kFailed);
+  return report.standing() == conformance::Standing::kPass && written
+             ? 0
+             : static_cast<int>(ErrorCode::kRetry);
 }
 
 }  // namespace
@@ -225,7 +294,7 @@ Command ConformanceCommand() {
       "conformance",
       kDriverGroup,
       "Check a driver against the specification and the kernel",
-      Options{kOnly, kWaive, kJunit, kListChecks} + CheckingOptions(),
+      Options{kOnly, kSkip, kWaive, kBaseline, kKeep, kJunit, kListChecks} + CheckingOptions(),
       {"conformance --endpoint /run/my-driver/csi.sock",
        "conformance --endpoint /tmp/csi.sock --driver-command './my-driver' --junit results.xml",
        "conformance --endpoint /run/nfs/csi.sock --volume share-1 --context server=nas",

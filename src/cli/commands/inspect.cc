@@ -50,13 +50,14 @@ Result<int> RunInspect(Invocation& invocation) {
         .WithHint("a claim's name needs --objects; see which volumes this root has",
                   {.operation = "list"});
   }
+  const bool reveals = invocation.arguments().Has(kReveal);
   std::vector<std::string> documents;
   std::vector<std::string> texts;
   for (const VolumeStatus& volume : volumes) {
-    documents.push_back(
-        InspectDocument(volume, CSI_TRY(table.AtOrUnder(volume.state.staging_path)), pods));
+    documents.push_back(InspectDocument(volume, CSI_TRY(table.AtOrUnder(volume.state.staging_path)),
+                                        pods, reveals));
     const std::string tree = CSI_TRY(VolumeTree(table, volume, pods));
-    texts.push_back(fmt::format("{}\n{}", InspectText(volume), tree));
+    texts.push_back(fmt::format("{}\n{}", InspectText(volume, reveals), tree));
   }
   return invocation.Print(documents.size() == 1
                               ? documents.front()

@@ -1,6 +1,8 @@
 // Nobody's data is lost or mixed up.
 #include <fcntl.h>
 
+#include <tuple>
+
 #include "conformance/check.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
@@ -34,9 +36,6 @@ Verdict KeepsVolumesApart(Trial& trial) {
   Subject other = NewSubject(trial, "b");
   CSI_TRY(BringUp(trial, one));
   CSI_TRY(WriteMarker(trial, one, "first"));
-  if (trial.abilities().this_node.max_volumes == 1) {
-    return Verdict::Skip("the node takes one volume only");
-  }
   CSI_TRY(BringUp(trial, other));
   CSI_TRY(WriteMarker(trial, other, "second"));
   return ExpectMarker(trial, one, "first").When("after a write to another volume");
@@ -93,6 +92,22 @@ Verdict SurvivesBusyTarget(Trial& trial) {
   return ExpectMarker(trial, subject);
 }
 
+// The driver may refuse any of it.
+Verdict NeverFormatsForAnotherType(Trial& trial) {
+  Subject subject = NewSubject(trial);
+  CSI_TRY(BringUp(trial, subject));
+  CSI_TRY(WriteMarker(trial, subject));
+  const auto mount = CSI_TRY(trial.session().mounts.Find(subject.target));
+  CSI_TRY(DoSteps(trial, Rpc::kUnpublish, Rpc::kUnstage, subject));
+  Subject other = subject;
+  other.request.fs_type = mount && mount->fs_type == "xfs" ? "ext4" : "xfs";
+  std::ignore = DoSteps(trial, Rpc::kStage, Rpc::kPublish, other);
+  CSI_TRY(DoSteps(trial, Rpc::kUnpublish, Rpc::kUnstage, subject));
+  const std::string when = fmt::format("after it was asked for as {},", other.request.fs_type);
+  CSI_TRY(DoSteps(trial, Rpc::kStage, Rpc::kPublish, subject).When(when));
+  return ExpectMarker(trial, subject).When(when);
+}
+
 constexpr std::string_view kCallersContent = "This file is the caller's.\n";
 
 Verdict ExpectCallersFile(const AbsolutePath& file) {
@@ -136,7 +151,7 @@ Checks DataChecks() {
       {.id = "data.volumes-distinct",
        .section = "CreateVolume",
        .rule = "Two volumes do not share their data.",
-       .needs = {needs::kOwnVolume, needs::kWrites},
+       .needs = {needs::kOwnVolume, needs::kTwoVolumes, needs::kWrites},
        .run = KeepsVolumesApart},
       {.id = "data.targets-independent",
        .section = "NodePublishVolume",
@@ -157,6 +172,12 @@ Checks DataChecks() {
        .needs = {needs::kVolume, needs::kFilesystem, needs::kWrites, needs::kRisk},
        .run = SurvivesBusyTarget,
        .same_fault_as = {"data.survives-unpublish"}},
+      {.id = "data.other-fs-type",
+       .section = "NodeStageVolume",
+       .rule = "A volume that is asked for with another filesystem type is not formatted again.",
+       .needs = {needs::kVolume, needs::kFilesystem, needs::kWrites, needs::kRisk},
+       .run = NeverFormatsForAnotherType,
+       .same_fault_as = {"data.survives-unpublish", "data.survives-unstage"}},
       {.id = "data.files-beside-paths",
        .section = "NodeUnpublishVolume, NodeUnstageVolume",
        .rule = "The caller's files beside the target and the staging path are left alone.",

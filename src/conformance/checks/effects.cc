@@ -13,17 +13,6 @@
 namespace csi_shim::conformance {
 namespace {
 
-// For what a driver need not support.
-Verdict BringUpIfSupported(Trial& trial, Subject& subject) {
-  Verdict up = BringUp(trial, subject);
-  return IsRefusal(up) ? Verdict::Skip("the driver does not support it: " + up.seen()) : up;
-}
-
-Verdict ExpectNoWrite(Trial& trial, const Subject& subject) {
-  if (CSI_TRY(TryToWriteMarker(trial, subject, "forbidden")) != 0) return {};
-  return Verdict::Fail("a target that rejects writes", "a write succeeded");
-}
-
 Verdict HonoursReadOnly(Trial& trial) {
   Subject subject = NewSubject(trial);
   subject.request.read_only = true;
@@ -123,6 +112,7 @@ Verdict AllowsOneWriter(Trial& trial) {
 }  // namespace
 
 Checks EffectChecks() {
+  constexpr Need kMultiWriter = needs::Capability("the node's SINGLE_NODE_MULTI_WRITER");
   return {
       {.id = "publish.read-only",
        .section = "NodePublishVolume",
@@ -138,19 +128,19 @@ Checks EffectChecks() {
       {.id = "publish.mount-group",
        .section = "CreateVolume (VolumeCapability)",
        .rule = "With a mount group, new files belong to that group.",
-       .needs = {needs::kVolume, needs::kMountGroup, needs::kFilesystem, needs::kWrites,
-                 needs::kRisk},
+       .needs = {needs::kVolume, needs::Capability("VOLUME_MOUNT_GROUP"), needs::kFilesystem,
+                 needs::kWrites, needs::kRisk},
        .run = AppliesMountGroup},
       {.id = "publish.single-node-writer",
        .section = "NodeGetCapabilities",
        .rule = "A driver with the newer single-node modes still accepts SINGLE_NODE_WRITER.",
-       .needs = {needs::kVolume, needs::kMultiWriter, needs::kWrites},
+       .needs = {needs::kVolume, kMultiWriter, needs::kWrites},
        .run = AcceptsPlainWriter},
       {.id = "publish.single-writer",
        .level = Level::kShould,
        .section = "NodePublishVolume",
        .rule = "With SINGLE_NODE_SINGLE_WRITER a second target gets FAILED_PRECONDITION.",
-       .needs = {needs::kVolume, needs::kMultiWriter, needs::kWrites},
+       .needs = {needs::kVolume, kMultiWriter, needs::kWrites},
        .run = AllowsOneWriter},
       {.id = "block.device",
        .section = "NodePublishVolume",

@@ -7,13 +7,6 @@
 namespace csi_shim::conformance {
 namespace {
 
-// What it takes for the driver to have the call at all.
-std::vector<Need> NeedsOfCall(Rpc rpc) {
-  std::vector<Need> all = NeedsOfStep(rpc);
-  all.erase(all.begin());
-  return all;
-}
-
 // With a volume of its own the check gets all else right, so that only one answer is possible. The
 // user's volume is never named in a malformed request.
 Verdict RequiresFields(Trial& trial, Rpc rpc, const std::vector<std::string>& fields) {
@@ -21,10 +14,12 @@ Verdict RequiresFields(Trial& trial, Rpc rpc, const std::vector<std::string>& fi
   const bool has_volume = Takes(trial, Rpc::kCreate);
   Subject subject = has_volume ? NewSubject(trial) : UnknownSubject(trial);
   if (has_volume) CSI_TRY(DoStepsBefore(trial, IsReverse(rpc) ? OppositeOf(rpc) : rpc, subject));
+  if (rpc == Rpc::kModify) subject.mutable_parameters = trial.options().mutable_parameters;
+  if (Makes(rpc) && rpc != Rpc::kCreate) subject = SnapshotOf(trial, {subject.id()});
   for (const std::string& field : fields) {
     subject.omitted_field = field;
     const Reply reply = trial.Send(rpc, subject);
-    if (!has_volume && field != "volume_id" && reply.code == grpc::NOT_FOUND) continue;
+    if (!has_volume && field != fields.front() && reply.code == grpc::NOT_FOUND) continue;
     CSI_TRY(ExpectCode(reply, {grpc::INVALID_ARGUMENT}).When("without " + field));
   }
   return {};
@@ -48,25 +43,47 @@ Verdict RequiresStagingPath(Trial& trial) {
 }
 
 Verdict FindsNoVolume(Trial& trial, Rpc rpc) {
-  const Subject subject = UnknownSubject(trial);
+  Subject subject = UnknownSubject(trial);
+  if (rpc == Rpc::kModify) subject.mutable_parameters = trial.options().mutable_parameters;
   const Reply reply = trial.Send(rpc, subject);
-  // The volume is not staged either, and a driver may notice that first.
-  if (rpc == Rpc::kPublish && subject.staging && reply.code == grpc::FAILED_PRECONDITION) return {};
+  // The volume is not staged either, and lacks the context that a real one has. A driver may notice
+  // that first.
+  const bool mounts = rpc == Rpc::kStage || rpc == Rpc::kPublish;
+  if (mounts && (reply.code == grpc::FAILED_PRECONDITION || reply.code == grpc::INVALID_ARGUMENT))
+    return {};
+  // So it may that this is none of its ids, or that no parameter is given.
+  if (reply.code == grpc::INVALID_ARGUMENT &&
+      (rpc == Rpc::kExpandStorage || rpc == Rpc::kGetVolume ||
+       (rpc == Rpc::kModify && subject.mutable_parameters.empty()))) {
+    return Verdict::Skip(DescribeReply(reply));
+  }
   return ExpectCode(reply, {grpc::NOT_FOUND});
 }
 
-Check UnknownVolumeCheck(Rpc rpc, Level level) {
+Check UnknownVolumeCheck(Rpc rpc, Level level = Level::kMust) {
+  const bool of_snapshot = rpc == Rpc::kGetSnapshot || rpc == Rpc::kGetGroup;
+  const std::string_view noun = of_snapshot ? "snapshot" : "volume";
   std::vector<Need> all = NeedsOfCall(rpc);
   // To a driver that creates no volumes, any handle may be one.
   if (level == Level::kShould) all.push_back(needs::kOwnVolume);
-  return {
-      .id = fmt::format("unknown-volume.{}", InfoOf(rpc).step),
-      .level = level,
-      .section = fmt::format("{} Errors", MethodOf(rpc)),
-      .rule = fmt::format("{} answers NOT_FOUND for a volume that does not exist.", MethodOf(rpc)),
-      .needs = std::move(all),
-      .run = [rpc](Trial& trial) { return FindsNoVolume(trial, rpc); },
-      .same_fault_as = {rpc == Rpc::kStats ? "stats.missing-path" : ""}};
+  return {.id = fmt::format("unknown-{}.{}", noun, InfoOf(rpc).step),
+          .level = level,
+          .section = fmt::format("{} Errors", MethodOf(rpc)),
+          .rule = fmt::format("{} answers NOT_FOUND for a {} that does not exist.", MethodOf(rpc),
+                              noun),
+          .needs = std::move(all),
+          .run = [rpc](Trial& trial) { return FindsNoVolume(trial, rpc); },
+          .same_fault_as = {rpc == Rpc::kStats ? "stats.missing-path"
+                                               : std::string(InfoOf(rpc).owner)}};
+}
+
+Check NothingToDeleteCheck(Rpc rpc) {
+  return {.id = fmt::format("nothing-to-undo.{}", InfoOf(rpc).step),
+          .section = std::string(MethodOf(rpc)),
+          .rule = fmt::format("{} answers OK for an id that the driver never gave.", MethodOf(rpc)),
+          .needs = NeedsOfCall(rpc),
+          .run = [rpc](Trial& trial) { return ExpectOk(trial.Send(rpc, UnknownSubject(trial))); },
+          .same_fault_as = {rpc == Rpc::kDelete ? "repeat.delete" : ""}};
 }
 
 Verdict FindsNoNode(Trial& trial) {
@@ -97,11 +114,20 @@ Verdict EnforcesAttachLimit(Trial& trial) {
 
 Checks ErrorCodeChecks() {
   return {
-      UnknownVolumeCheck(Rpc::kAttach, Level::kMust),
+      UnknownVolumeCheck(Rpc::kAttach),
       UnknownVolumeCheck(Rpc::kStage, Level::kShould),
       UnknownVolumeCheck(Rpc::kPublish, Level::kShould),
-      UnknownVolumeCheck(Rpc::kStats, Level::kMust),
-      UnknownVolumeCheck(Rpc::kExpandOnNode, Level::kMust),
+      UnknownVolumeCheck(Rpc::kStats),
+      UnknownVolumeCheck(Rpc::kExpandOnNode),
+      UnknownVolumeCheck(Rpc::kExpandStorage),
+      UnknownVolumeCheck(Rpc::kValidate),
+      UnknownVolumeCheck(Rpc::kGetVolume),
+      UnknownVolumeCheck(Rpc::kModify),
+      UnknownVolumeCheck(Rpc::kGetSnapshot),
+      UnknownVolumeCheck(Rpc::kGetGroup),
+      NothingToDeleteCheck(Rpc::kDelete),
+      NothingToDeleteCheck(Rpc::kDeleteSnapshot),
+      NothingToDeleteCheck(Rpc::kDeleteGroup),
       {.id = "attach.unknown-node",
        .section = "ControllerPublishVolume Errors",
        .rule = "Attaching to a node that does not exist answers NOT_FOUND.",
@@ -112,6 +138,19 @@ Checks ErrorCodeChecks() {
        .rule = "Attaching more volumes than the node's limit answers RESOURCE_EXHAUSTED.",
        .needs = {needs::kOwnVolume, needs::kAttach, needs::kByName},
        .run = EnforcesAttachLimit},
+      ArgumentsCheck(Rpc::kCreate, {"name", "volume_capabilities"}),
+      ArgumentsCheck(Rpc::kDelete, {"volume_id"}),
+      ArgumentsCheck(Rpc::kValidate, {"volume_id", "volume_capabilities"}),
+      ArgumentsCheck(Rpc::kGetVolume, {"volume_id"}),
+      ArgumentsCheck(Rpc::kExpandStorage, {"volume_id", "capacity_range"}),
+      ArgumentsCheck(Rpc::kModify, {"volume_id"}),
+      ArgumentsCheck(Rpc::kSnapshot, {"name", "source_volume_id"}),
+      ArgumentsCheck(Rpc::kDeleteSnapshot, {"snapshot_id"}),
+      ArgumentsCheck(Rpc::kGetSnapshot, {"snapshot_id"}),
+      ArgumentsCheck(Rpc::kGroupSnapshot, {"name", "source_volume_ids"}),
+      ArgumentsCheck(Rpc::kDeleteGroup, {"group_snapshot_id"}),
+      ArgumentsCheck(Rpc::kGetGroup, {"group_snapshot_id"}),
+      ArgumentsCheck(Rpc::kHealth, {"volume_id"}),
       ArgumentsCheck(Rpc::kAttach, {"volume_id", "node_id", "volume_capability"}),
       ArgumentsCheck(Rpc::kDetach, {"volume_id"}),
       ArgumentsCheck(Rpc::kStage, {"volume_id", "staging_target_path", "volume_capability"}),

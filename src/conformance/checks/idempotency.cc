@@ -50,30 +50,6 @@ Check NothingToUndoCheck(Rpc step) {
           .same_fault_as = {fmt::format("repeat.{}", InfoOf(step).step)}};
 }
 
-Verdict RefusesOtherSettings(Trial& trial, Rpc step) {
-  Subject subject = NewSubject(trial);
-  CSI_TRY(DoSteps(trial, Rpc::kCreate, step, subject));
-  if (step == Rpc::kStage) {
-    subject.request.block = !subject.request.block;
-    // A driver that has only one access type may say that instead.
-    return ExpectCode(trial.Send(step, subject),
-                      {grpc::ALREADY_EXISTS, grpc::FAILED_PRECONDITION, grpc::INVALID_ARGUMENT});
-  }
-  (step == Rpc::kAttach ? subject.attach_read_only : subject.request.read_only) = true;
-  return ExpectCode(trial.Send(step, subject), {grpc::ALREADY_EXISTS});
-}
-
-Check ConflictCheck(Rpc step, std::string rule, const std::vector<Need>& more) {
-  return {.id = fmt::format("conflict.{}", InfoOf(step).step),
-          .section = fmt::format("{} Errors", MethodOf(step)),
-          .rule = std::move(rule),
-          .needs = NeedsOfStep(step, more),
-          .run = [step](Trial& trial) { return RefusesOtherSettings(trial, step); },
-          .same_fault_as = {fmt::format("repeat.{}", InfoOf(step).step),
-                            step == Rpc::kStage ? "block.device" : "publish.read-only",
-                            "publish.writable"}};
-}
-
 }  // namespace
 
 Checks IdempotencyChecks() {
@@ -83,15 +59,6 @@ Checks IdempotencyChecks() {
   for (const Rpc step : kNodeSteps) {
     if (IsReverse(step)) checks.push_back(NothingToUndoCheck(step));
   }
-  checks.push_back(ConflictCheck(Rpc::kAttach,
-                                 "Attaching again, but read-only, answers ALREADY_EXISTS.",
-                                 {needs::kAttachReadOnly}));
-  checks.push_back(ConflictCheck(
-      Rpc::kStage, "Staging again at the same path, with the other access type, is refused.",
-      {needs::kRisk}));
-  checks.push_back(ConflictCheck(
-      Rpc::kPublish, "Publishing again at the same target, but read-only, answers ALREADY_EXISTS.",
-      {needs::kWrites}));
   return checks;
 }
 

@@ -32,16 +32,14 @@ Verdict GivesNameAndVersion(Trial& trial) {
                        "the controller's is " + Quoted(session.Show(other_name)));
 }
 
-Verdict UntypedCapability() {
-  return Verdict::Fail("a type in each capability", "one is empty or UNKNOWN");
-}
+Verdict UntypedCapability() { return Verdict::Fail("a type in each capability", "one is empty"); }
 
 // A number that we do not know may be from a newer specification, and passes.
 Verdict ListsPluginCapabilities(Trial& trial) {
   const Reply reply = trial.Send(Rpc::kPluginCapabilities);
   CSI_TRY(ExpectOk(reply));
   for (const auto& one : reply.As<csi::v1::GetPluginCapabilitiesResponse>().capabilities()) {
-    if (one.service().type() == 0 && one.volume_expansion().type() == 0) return UntypedCapability();
+    if (!one.has_service() && !one.has_volume_expansion()) return UntypedCapability();
   }
   return {};
 }
@@ -50,7 +48,7 @@ template <typename Response>
 Verdict ExpectTypedCapabilities(const Reply& reply) {
   CSI_TRY(ExpectOk(reply));
   for (const auto& one : reply.As<Response>().capabilities()) {
-    if (one.rpc().type() == 0) return UntypedCapability();
+    if (!one.has_rpc()) return UntypedCapability();
   }
   return {};
 }
@@ -78,6 +76,21 @@ Verdict ListsControllerCapabilities(Trial& trial) {
     return Verdict::Skip("the controller is elsewhere: name it with --controller-endpoint");
   }
   return ExpectTypedCapabilities<csi::v1::ControllerGetCapabilitiesResponse>(reply);
+}
+
+Verdict ListsGroupCapabilities(Trial& trial) {
+  return ExpectTypedCapabilities<csi::v1::GroupControllerGetCapabilitiesResponse>(
+      trial.Send(Rpc::kGroupCapabilities));
+}
+
+// Many a node service lists UNKNOWN when it has nothing else to list.
+Verdict ListsNoUnknownCapability(Trial& trial) {
+  for (const char* name : {"the controller's UNKNOWN", "the group controller's UNKNOWN"}) {
+    if (trial.abilities().Has(name))
+      return Verdict::Fail("known capabilities", fmt::format("it lists {}", name));
+  }
+  if (!trial.abilities().Has("the plugin's UNKNOWN")) return {};
+  return Verdict::Fail("known capabilities", "GetPluginCapabilities lists UNKNOWN");
 }
 
 Verdict DescribesTheNode(Trial& trial) {
@@ -145,6 +158,19 @@ Checks IdentityChecks() {
        .rule =
            "Even a driver that does not attach has NodeGetInfo: kubelet registers none without.",
        .run = OffersNodeInfo},
+      {.id = "group.capabilities",
+       .section = "GroupControllerGetCapabilities",
+       .rule = "The group controller lists its capabilities, each with a type.",
+       .needs = NeedsOfCall(Rpc::kGroupCapabilities),
+       .run = ListsGroupCapabilities},
+      {.id = "controller.known-capabilities",
+       .level = Level::kShould,
+       .section = "GetPluginCapabilities, ControllerGetCapabilities",
+       .rule =
+           "A plugin with a controller lists no capability as UNKNOWN, but for its node service.",
+       .needs = {needs::Capability("CONTROLLER_SERVICE")},
+       .run = ListsNoUnknownCapability,
+       .same_fault_as = {"identity.capabilities", "controller.capabilities", "group.capabilities"}},
   };
 }
 

@@ -1,10 +1,7 @@
 // Each step, once, with nothing unusual about it.
-#include <algorithm>
-
 #include "conformance/check.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
-#include "csi.pb.h"
 #include "os/system_disk.h"
 
 namespace csi_shim::conformance {
@@ -36,36 +33,6 @@ Verdict TakesWrites(Trial& trial) {
   return ExpectMarker(trial, subject);
 }
 
-// Pages are no snapshot, so a volume that is on none of them proves nothing.
-Verdict ExpectListed(Trial& trial, Subject subject, bool as_attached) {
-  constexpr int kMostPages = 1000;
-  for (int page = 0; page < kMostPages; ++page) {
-    const Reply reply = trial.Send(Rpc::kList, subject);
-    if (reply.code == grpc::ABORTED) break;
-    CSI_TRY(ExpectOk(reply));
-    const auto& list = reply.As<csi::v1::ListVolumesResponse>();
-    for (const auto& entry : list.entries()) {
-      if (entry.volume().volume_id() != subject.id()) continue;
-      const bool listed =
-          std::ranges::count(entry.status().published_node_ids(), subject.node_id) > 0;
-      if (listed == as_attached) return {};
-      return as_attached ? Verdict::Fail("this node among the published ones", "it is missing")
-                         : Verdict::Fail("this node gone from the published ones", "it is listed");
-    }
-    if (list.next_token().empty()) break;
-    subject.page_token = list.next_token();
-  }
-  return Verdict::Skip("ListVolumes did not show the volume");
-}
-
-Verdict ListsAttachments(Trial& trial) {
-  Subject subject = NewSubject(trial);
-  CSI_TRY(DoSteps(trial, Rpc::kCreate, Rpc::kAttach, subject));
-  CSI_TRY(ExpectListed(trial, subject, true));
-  CSI_TRY(Do(trial, Rpc::kDetach, subject));
-  return ExpectListed(trial, subject, false);
-}
-
 }  // namespace
 
 Checks LifeCycleChecks() {
@@ -88,12 +55,6 @@ Checks LifeCycleChecks() {
        .rule = "What is written to a target that is not read-only can be read back.",
        .needs = {needs::kVolume, needs::kWrites},
        .run = TakesWrites},
-      {.id = "attach.listed",
-       .level = Level::kShould,
-       .section = "ListVolumes",
-       .rule = "ListVolumes names this node after an attach, and no longer after the detach.",
-       .needs = NeedsOfStep(Rpc::kAttach, {needs::kListedNodes}),
-       .run = ListsAttachments},
   };
 }
 

@@ -1,6 +1,5 @@
 // A driver is killed and upgraded, and its node reboots, while volumes are in use.
 #include "conformance/check.h"
-#include "conformance/clean_up.h"
 #include "conformance/discovery.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
@@ -40,13 +39,6 @@ Verdict RepeatsAfterRestart(Trial& trial) {
   if (after == before) return {};
   return Verdict::Fail(fmt::format("as many mounts as before the restart, {}", before),
                        fmt::format("there are {}", after));
-}
-
-// Directories stay, as they do on a node's disk, and so does the attachment.
-Verdict Reboot(Trial& trial) {
-  trial.Note("(drop every mount, as a reboot does)");
-  return RestartDriver(trial,
-                       [&] { return UnmountAll(trial.session().mounts, trial.directory()); });
 }
 
 Verdict MountsAgainAfterReboot(Trial& trial) {

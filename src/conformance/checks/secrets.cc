@@ -25,12 +25,13 @@ Verdict Provoke(Trial& trial, const std::function<void(Subject&)>& add_bait) {
     // What has failed its own check may be what kills the driver.
     const auto is_safe = [&](std::string_view group) {
       return Takes(trial, rpc) &&
-             !trial.session().faulted.contains(fmt::format("{}.{}", group, InfoOf(rpc).step));
+             !trial.AvoidsFaultOf(fmt::format("{}.{}", group, InfoOf(rpc).step));
     };
     Subject malformed = unknown;
     malformed.omitted_field = "volume_id";
     if (is_safe("arguments")) trial.Send(rpc, malformed);
-    if (is_safe("unknown-volume") && trial.abilities().creates) trial.Send(rpc, unknown);
+    if (is_safe("unknown-volume") && trial.abilities().Has(needs::kOwnVolume.name))
+      trial.Send(rpc, unknown);
   }
   if (!owns_volume && (!trial.options().volume || !trial.session().spare_volume.empty())) return {};
 
@@ -59,31 +60,36 @@ Verdict SendSecrets(Trial& trial) {
   });
 }
 
-Verdict ExpectNotInErrors(const Bait& bait, std::string_view what) {
-  if (bait.first_in_error.empty()) return {};
-  return Verdict::Fail(fmt::format("errors without {}", what), bait.first_in_error);
+Verdict ExpectNotInErrors(Trial& trial, const Bait& bait) {
+  if (!bait.first_in_error) return {};
+  const auto& [name, seen, check] = *bait.first_in_error;
+  trial.companions().insert(check);
+  return Verdict::Fail("errors without " + name, fmt::format("in {} {}", check, seen));
 }
 
-Verdict ExpectNotInOutput(Session& session, const Bait& bait, std::string_view what) {
-  const std::string output = CSI_TRY(session.process->Output());
-  const std::string marked = bait.detector.Redact(output);
-  if (marked == output) return {};
+Verdict ExpectNotInOutput(Trial& trial, const Bait& bait) {
+  const std::string output = trial.session().Output();
+  const auto name = bait.FindIn(output);
+  if (!name) return {};
+  const std::string marked = bait.detectors.at(*name).Redact(output);
   const std::size_t first = std::ranges::mismatch(output, marked).in1 - output.begin();
   // A secret can span lines, so the text is cut only once it is hidden.
   const std::size_t line_start = output.rfind('\n', first) + 1;
-  const std::string rest = session.redactor.Redact(std::string_view(output).substr(line_start));
-  return Verdict::Fail(fmt::format("output without {}", what),
-                       "the driver printed: " + session.Show(rest.substr(0, rest.find('\n'))));
+  const std::string rest =
+      trial.session().redactor.Redact(std::string_view(output).substr(line_start));
+  return Verdict::Fail(
+      "output without " + *name,
+      "the driver printed: " + trial.session().Show(rest.substr(0, rest.find('\n'))));
 }
 
-Verdict KeepsSecretsOutOfErrors(Trial& trial) {
+Verdict KeepsSecrets(Trial& trial, Verdict (*expect_not_in)(Trial&, const Bait&)) {
   CSI_TRY(SendSecrets(trial));
-  return ExpectNotInErrors(trial.session().secret, "secrets");
-}
-
-Verdict KeepsSecretsOutOfOutput(Trial& trial) {
-  CSI_TRY(SendSecrets(trial));
-  return ExpectNotInOutput(trial.session(), trial.session().secret, "secrets");
+  if (const Verdict shown = expect_not_in(trial, trial.session().setting); !shown) {
+    trial.session().warnings.insert(
+        fmt::format("by its key this is no credential, so it fails nothing: expected {}, but {}",
+                    shown.expected(), shown.seen()));
+  }
+  return expect_not_in(trial, trial.session().secret);
 }
 
 Verdict KeepsMountFlagsPrivate(Trial& trial) {
@@ -91,9 +97,8 @@ Verdict KeepsMountFlagsPrivate(Trial& trial) {
   CSI_TRY(Provoke(trial, [&](Subject& subject) {
     subject.request.mount_flags.push_back("password=" + session.mount_flag.value);
   }));
-  CSI_TRY(ExpectNotInErrors(session.mount_flag, "mount flags"));
-  return session.process ? ExpectNotInOutput(session, session.mount_flag, "mount flags")
-                         : Verdict();
+  CSI_TRY(ExpectNotInErrors(trial, session.mount_flag));
+  return ExpectNotInOutput(trial, session.mount_flag);
 }
 
 }  // namespace
@@ -103,12 +108,12 @@ Checks SecretChecks() {
       {.id = "secrets.not-in-errors",
        .section = "Secrets Requirements",
        .rule = "No error message repeats a secret.",
-       .run = KeepsSecretsOutOfErrors},
+       .run = [](Trial& trial) { return KeepsSecrets(trial, ExpectNotInErrors); }},
       {.id = "secrets.not-in-output",
        .section = "Secrets Requirements",
        .rule = "The driver prints no secret.",
-       .needs = {needs::kDriverCommand},
-       .run = KeepsSecretsOutOfOutput},
+       .needs = {needs::kOutput},
+       .run = [](Trial& trial) { return KeepsSecrets(trial, ExpectNotInOutput); }},
       {.id = "secrets.mount-flags",
        .level = Level::kShould,
        .section = "CreateVolume (VolumeCapability)",

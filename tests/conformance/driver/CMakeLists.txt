@@ -1,5 +1,6 @@
 add_library(faulty_driver STATIC
-  effect_faults.cc exchange.cc faults.cc faulty_driver.cc protocol_faults.cc varieties.cc)
+  controller_faults.cc effect_faults.cc every_capability.cc exchange.cc faults.cc faulty_driver.cc
+  protocol_faults.cc snapshot_faults.cc varieties.cc)
 target_include_directories(faulty_driver PUBLIC ${csi_shim_SOURCE_DIR}/tests)
 target_link_libraries(faulty_driver PUBLIC csi_shim_loop_driver)
 csi_shim_configure(faulty_driver)

@@ -66,7 +66,9 @@ void ShareOneDirectory(Exchange& call) {
 // Edits the capability of every request that has one.
 Behaviour Rewrites(const std::function<void(v1::VolumeCapability&)>& edit) {
   return [=](Exchange& call) {
-    if (call.Is(kCreate)) edit(*call.In<v1::CreateVolumeRequest>().mutable_volume_capabilities(0));
+    if (call.Is(kCreate))
+      std::ranges::for_each(*call.In<v1::CreateVolumeRequest>().mutable_volume_capabilities(),
+                            edit);
     if (call.capability() != nullptr) edit(*call.capability());
     return call.forward();
   };
@@ -89,10 +91,14 @@ void WipeRawDevice(Exchange& call) {
 
 Status PretendsToExpand(Exchange& call) {
   if (call.Is(kExpand)) call.In<v1::NodeExpandVolumeRequest>().clear_capacity_range();
-  if (call.Is("ControllerExpandVolume")) {
-    call.In<v1::ControllerExpandVolumeRequest>().mutable_capacity_range()->set_required_bytes(1);
-  }
-  return call.forward();
+  if (!call.Is(kExpandStorage)) return call.forward();
+  auto& range = *call.In<v1::ControllerExpandVolumeRequest>().mutable_capacity_range();
+  const std::int64_t asked = range.required_bytes();
+  range.set_required_bytes(1);
+  Status status = call.forward();
+  auto& reply = call.Out<v1::ControllerExpandVolumeResponse>();
+  reply.set_capacity_bytes(std::max(asked, reply.capacity_bytes()));
+  return status;
 }
 
 Behaviour ChokesOn(const std::function<bool(const std::string&)>& is_awkward) {
@@ -156,6 +162,92 @@ Status TrustsItsMarker(Exchange& call) {
   if (status.ok() && call.Is(kStage)) std::ofstream(marker).flush();
   if (call.Is(kUnstage)) fs::remove(marker);
   return status;
+}
+
+// Answers OK to a repeat that differs from the first call in that way.
+Behaviour OverlooksChange(const std::function<bool(const v1::VolumeCapability&)>& is_changed) {
+  return [=](Exchange& call) {
+    const Status status = call.forward();
+    return status.error_code() == grpc::ALREADY_EXISTS && call.capability() != nullptr &&
+                   is_changed(*call.capability())
+               ? Status::OK
+               : status;
+  };
+}
+
+Status RefusesChangedContext(Exchange& call) {
+  const auto& context = call.In<PublishRequest>().volume_context();
+  const auto tokens = context.find("csi.storage.k8s.io/serviceAccount.tokens");
+  const bool is_new = tokens != context.end() && call.memory.Add(tokens->second) == 1;
+  return is_new && call.IsMounted() ? Status(grpc::ALREADY_EXISTS, "") : call.forward();
+}
+
+void SplitAtCommas(v1::VolumeCapability& capability) {
+  if (!capability.has_mount()) return;
+  auto& flags = *capability.mutable_mount()->mutable_mount_flags();
+  // It leaves the label to a helper, and passes the rest of the flag on.
+  for (std::string& flag : flags) {
+    if (flag.starts_with("context=")) flag = flag.find(',') == std::string::npos ? "nodev" : "c2";
+  }
+}
+
+Status KeepsATargetReadOnly(Exchange& call) {
+  auto& request = call.In<PublishRequest>();
+  request.set_readonly(call.memory.Add(call.path(), request.readonly() ? 1 : 0) > 0);
+  return call.forward();
+}
+
+Status TrustsItsMemory(Exchange& call) {
+  if (call.Is(kUnpublish)) call.memory.Forget(call.path());
+  return call.Is(kPublish) && call.memory.Add(call.path()) > 1 && !call.IsMounted()
+             ? Status::OK
+             : call.forward();
+}
+
+std::vector<Quirk> FaultsOfUse() {
+  using Capability = v1::VolumeCapability;
+  using Health = v1::NodeGetVolumeHealthResponse;
+  return {
+      {"FormatsForAnotherType", "data.other-fs-type",
+       Before(kStage,
+              [](Exchange& call) {
+                if (call.capability() != nullptr && call.capability()->mount().fs_type() == "xfs")
+                  LoseData(call);
+              })},
+      {"OverlooksFsType", "conflict.fs-type",
+       OverlooksChange([](const Capability& one) { return one.mount().fs_type() == "xfs"; }),
+       Needs::kLoopDevices},
+      {"OverlooksFlags", "conflict.flags",
+       OverlooksChange([](const Capability& one) { return one.mount().mount_flags_size() > 0; })},
+      {"OverlooksAccessMode", "conflict.access-mode", OverlooksChange([](const Capability& one) {
+         return one.access_mode().mode() == Capability::AccessMode::SINGLE_NODE_READER_ONLY;
+       })},
+      {"HealthBreaks", "health.succeeds", WithEveryCapability(Fails(kHealth))},
+      {"IsAlwaysDegraded", "health.normal",
+       WithEveryCapability(
+           After(kHealth,
+                 [](Exchange& call) {
+                   call.Out<Health>().mutable_volume_health()->add_health_statuses()->set_reason(
+                       "Degraded");
+                 }))},
+      {"IsAlwaysHealthy", "health.lost-mount",
+       WithEveryCapability(Miscodes(kHealth, grpc::NOT_FOUND, grpc::OK))},
+      {"LeavesInlineMounted", "kubelet.inline",
+       WithEveryCapability(
+           LeavesMount(kUnpublish, [](Exchange& call) { return call.id().starts_with("csi-"); }))},
+      {"RefusesANewToken", "kubelet.republish", On(kPublish, RefusesChangedContext)},
+      {"SplitsAtCommas", "kubelet.selinux-label", Rewrites(SplitAtCommas)},
+      {"TrustsADeadMount", "kubelet.aborted-filesystem",
+       [](Exchange& call) {
+         const Status status = call.forward();
+         return status.error_code() == grpc::FAILED_PRECONDITION && call.IsMounted() ? Status::OK
+                                                                                     : status;
+       },
+       Needs::kLoopDevices},
+      {"KeepsATargetReadOnly", "history.calls", On(kPublish, KeepsATargetReadOnly)},
+      {"TrustsItsMemory", "history.lost-mounts", TrustsItsMemory},
+      {"ForgetsItsTargets", "history.restarts", RemembersTargetsInMemory, Needs::kOwnProcess},
+  };
 }
 
 std::vector<Quirk> FaultsOfMounting() {
@@ -291,7 +383,7 @@ std::vector<Quirk> FaultsOfCircumstance() {
 
 std::vector<Quirk> FaultsOfEffect() {
   std::vector<Quirk> all;
-  for (const auto group : {FaultsOfMounting, FaultsOfData, FaultsOfCircumstance}) {
+  for (const auto group : {FaultsOfMounting, FaultsOfUse, FaultsOfData, FaultsOfCircumstance}) {
     std::ranges::move(group(), std::back_inserter(all));
   }
   return all;

@@ -96,6 +96,18 @@ Behaviour After(std::string_view method, std::function<void(Exchange&)> act) {
   });
 }
 
+Behaviour Fails(std::string_view method) {
+  return On(method, [](Exchange&) { return Broken(); });
+}
+
+Behaviour Miscodes(std::string_view method, grpc::StatusCode right, grpc::StatusCode wrong,
+                   const Condition& when) {
+  return On(method, [=](Exchange& call) {
+    const Status status = call.forward();
+    return status.error_code() == right && when(call) ? Status(wrong, "") : status;
+  });
+}
+
 void Withhold(const Exchange& call, v1::NodeServiceCapability::RPC::Type type) {
   Strike<v1::NodeGetCapabilitiesResponse>(call, type);
 }

@@ -23,6 +23,19 @@ inline constexpr std::string_view kPublish = "NodePublishVolume";
 inline constexpr std::string_view kUnpublish = "NodeUnpublishVolume";
 inline constexpr std::string_view kStats = "NodeGetVolumeStats";
 inline constexpr std::string_view kExpand = "NodeExpandVolume";
+inline constexpr std::string_view kHealth = "NodeGetVolumeHealth";
+inline constexpr std::string_view kExpandStorage = "ControllerExpandVolume";
+inline constexpr std::string_view kValidate = "ValidateVolumeCapabilities";
+inline constexpr std::string_view kGetVolume = "ControllerGetVolume";
+inline constexpr std::string_view kModify = "ControllerModifyVolume";
+inline constexpr std::string_view kList = "ListVolumes";
+inline constexpr std::string_view kSnapshot = "CreateSnapshot";
+inline constexpr std::string_view kDeleteSnapshot = "DeleteSnapshot";
+inline constexpr std::string_view kGetSnapshot = "GetSnapshot";
+inline constexpr std::string_view kListSnapshots = "ListSnapshots";
+inline constexpr std::string_view kGroupSnapshot = "CreateVolumeGroupSnapshot";
+inline constexpr std::string_view kDeleteGroup = "DeleteVolumeGroupSnapshot";
+inline constexpr std::string_view kGetGroup = "GetVolumeGroupSnapshot";
 
 // Counters that last as long as the driver's process. Thread-safe.
 class Memory {
@@ -64,7 +77,14 @@ class Exchange {
   }
 
   // Of a directory volume.
-  AbsolutePath data() const { return directory / "state/volumes" / id() / "data"; }
+  AbsolutePath data() const { return DataOf(id()); }
+  AbsolutePath DataOf(const std::string& volume) const {
+    return directory / "state/volumes" / volume / "data";
+  }
+  // Where WithEveryCapability keeps a snapshot's `data` and `source`.
+  AbsolutePath SnapshotPath(const std::string& snapshot) const {
+    return directory / "snapshots" / snapshot;
+  }
   bool IsMounted() const;
   void BindDataAtPath() const;
 
@@ -83,6 +103,18 @@ Behaviour On(std::string_view method, Behaviour behaviour);
 // Edits the request first, or acts once the correct driver has answered OK.
 Behaviour Before(std::string_view method, std::function<void(Exchange&)> edit);
 Behaviour After(std::string_view method, std::function<void(Exchange&)> act);
+
+Behaviour Fails(std::string_view method);
+using Condition = std::function<bool(Exchange&)>;
+// Answers `wrong` where `right` is due.
+Behaviour Miscodes(
+    std::string_view method, grpc::StatusCode right, grpc::StatusCode wrong,
+    const Condition& when = [](Exchange&) { return true; });
+
+// Puts, between `behaviour` and the built-in driver, a correct form of all that the latter lacks:
+// snapshots and clones of directory volumes, groups, capacity, the mutable parameter "tier",
+// topology, the health call and inline volumes.
+Behaviour WithEveryCapability(Behaviour behaviour);
 
 // Takes a capability out of the reply, if that is a list of them.
 void Withhold(const Exchange& call, v1::NodeServiceCapability::RPC::Type type);

@@ -55,7 +55,9 @@ bool AwaitUnlessCancelled(const Exchange& call, const std::function<bool()>& con
 
 std::vector<Quirk> Faults() {
   std::vector<Quirk> all = FaultsOfProtocol();
-  std::ranges::move(FaultsOfEffect(), std::back_inserter(all));
+  for (const auto list : {FaultsOfEffect, FaultsOfController, FaultsOfSnapshots}) {
+    std::ranges::move(list(), std::back_inserter(all));
+  }
   return all;
 }
 

@@ -1,4 +1,4 @@
-// What the two lists of faults are built from.
+// What the lists of faults are built from.
 #pragma once
 
 #include "conformance/driver/exchange.h"
@@ -8,6 +8,8 @@ namespace csi_shim::test {
 // Wrong answers, and wrong deeds.
 std::vector<Quirk> FaultsOfProtocol();
 std::vector<Quirk> FaultsOfEffect();
+std::vector<Quirk> FaultsOfController();
+std::vector<Quirk> FaultsOfSnapshots();
 
 // Waits until `condition` holds or the caller hangs up, and says which.
 bool AwaitUnlessCancelled(const Exchange& call, const std::function<bool()>& condition);

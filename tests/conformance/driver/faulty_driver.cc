@@ -19,7 +19,8 @@ struct Interception {
     for (grpc::Service* service : correct.services()) {
       if (auto* found = dynamic_cast<Service*>(service)) return *found;
     }
-    throw std::logic_error("the built-in driver lacks a service");
+    static Service unimplemented;
+    return unimplemented;
   }
 };
 
@@ -72,6 +73,23 @@ struct InterceptedController final : Intercepted<v1::Controller::Service> {
   INTERCEPT(ControllerUnpublishVolume)
   INTERCEPT(ControllerExpandVolume)
   INTERCEPT(ListVolumes)
+  INTERCEPT(ValidateVolumeCapabilities)
+  INTERCEPT(ControllerGetVolume)
+  INTERCEPT(ControllerModifyVolume)
+  INTERCEPT(GetCapacity)
+  INTERCEPT(CreateSnapshot)
+  INTERCEPT(DeleteSnapshot)
+  INTERCEPT(ListSnapshots)
+  INTERCEPT(GetSnapshot)
+};
+
+struct InterceptedGroupController final : Intercepted<v1::GroupController::Service> {
+  using Service = v1::GroupController::Service;
+  using Intercepted::Intercepted;
+  INTERCEPT(GroupControllerGetCapabilities)
+  INTERCEPT(CreateVolumeGroupSnapshot)
+  INTERCEPT(DeleteVolumeGroupSnapshot)
+  INTERCEPT(GetVolumeGroupSnapshot)
 };
 
 struct InterceptedNode final : Intercepted<v1::Node::Service> {
@@ -84,6 +102,7 @@ struct InterceptedNode final : Intercepted<v1::Node::Service> {
   INTERCEPT(NodePublishVolume)
   INTERCEPT(NodeUnpublishVolume)
   INTERCEPT(NodeGetVolumeStats)
+  INTERCEPT(NodeGetVolumeHealth)
   INTERCEPT(NodeExpandVolume)
 };
 
@@ -94,14 +113,15 @@ struct FaultyDriver::Parts {
   Interception shared;
   InterceptedIdentity identity{shared};
   InterceptedController controller{shared};
+  InterceptedGroupController groups{shared};
   InterceptedNode node{shared};
   std::unique_ptr<SocketServer> server;
 };
 
 FaultyDriver::FaultyDriver(const AbsolutePath& directory, Behaviour behaviour)
     : parts_(std::make_unique<Parts>(directory, std::move(behaviour))) {
-  auto server = SocketServer::Start(directory / "csi.sock",
-                                    {&parts_->identity, &parts_->controller, &parts_->node});
+  auto server = SocketServer::Start(directory / "csi.sock", {&parts_->identity, &parts_->controller,
+                                                             &parts_->groups, &parts_->node});
   if (!server) throw std::runtime_error(server.error().message);
   parts_->server = std::move(*server);
 }

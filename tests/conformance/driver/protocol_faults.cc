@@ -6,22 +6,6 @@
 namespace csi_shim::test {
 namespace {
 
-Behaviour Fails(std::string_view method) {
-  return On(method, [](Exchange&) { return Broken(); });
-}
-
-using Condition = std::function<bool(Exchange&)>;
-
-// Answers `wrong` where `right` is due.
-Behaviour Miscodes(
-    std::string_view method, grpc::StatusCode right, grpc::StatusCode wrong,
-    const Condition& when = [](Exchange&) { return true; }) {
-  return On(method, [=](Exchange& call) {
-    const Status status = call.forward();
-    return status.error_code() == right && when(call) ? Status(wrong, "") : status;
-  });
-}
-
 // Fails `method` when the last step that the volume took at that path was the same one.
 Behaviour FailsTheSecondTime(std::string_view method, std::string_view opposite) {
   return [=](Exchange& call) {
@@ -171,7 +155,7 @@ std::vector<Quirk> FaultsOfProtocol() {
       {"AttachBreaks", "attach.succeeds", Fails(kAttach)},
       {"DetachBreaks", "detach.succeeds", Fails(kDetach)},
       {"StageBreaks", "stage.succeeds", Fails(kStage)},
-      {"ListsStatsButHasNone", "stats.agree", On(kStats, [](Exchange&) { return Absent(); })},
+      {"ListsStatsButHasNone", "stats.succeeds", On(kStats, [](Exchange&) { return Absent(); })},
       {"QuotesRequests", "secrets.not-in-errors",
        Quotes([](Exchange& call) { return call.request.ShortDebugString(); })},
       {"QuotesMountFlags", "secrets.mount-flags", Quotes([](Exchange& call) {

@@ -108,13 +108,31 @@ Status AttachesReadOnlyWithinLimit(Exchange& call) {
   return status;
 }
 
+// Ways in which real drivers differ, none of which breaks a rule.
+Status IsLikeRealDrivers(Exchange& call) {
+  if (call.Is(kCreate) &&
+      call.In<v1::CreateVolumeRequest>().accessibility_requirements().preferred().empty()) {
+    return {grpc::INVALID_ARGUMENT, "no preferred topology"};
+  }
+  if ((call.Is(kStage) || call.Is(kPublish)) && call.IsAbout("no-such-volume"))
+    return {grpc::INVALID_ARGUMENT, "no context"};
+  Status status = call.forward();
+  if (call.Is("NodeGetCapabilities"))
+    call.Out<v1::NodeGetCapabilitiesResponse>().add_capabilities()->mutable_rpc();
+  if (call.Is(kStats)) call.Out<v1::NodeGetVolumeStatsResponse>().clear_usage();
+  if (call.Is(kSnapshot))
+    call.Out<v1::CreateSnapshotResponse>().mutable_snapshot()->set_ready_to_use(
+        call.memory.Add(call.Get("name")) > 2);
+  return status;
+}
+
 Status ExpandsOfflineOnly(Exchange& call) {
-  if (call.Is(kAttach)) call.memory.Add(call.id());
   if (call.Is(kDetach)) call.memory.Forget(call.id());
   if (call.Is("ControllerExpandVolume") && call.memory.Count(call.id()) > 0) {
     return {grpc::FAILED_PRECONDITION, "it is attached"};
   }
   Status status = call.forward();
+  if (status.ok() && call.Is(kAttach)) call.memory.Add(call.id());
   if (call.Is("GetPluginCapabilities")) {
     for (auto& one : *call.Out<v1::GetPluginCapabilitiesResponse>().mutable_capabilities()) {
       if (!one.has_volume_expansion()) continue;
@@ -130,6 +148,8 @@ std::vector<Quirk> Varieties() {
   const Behaviour plain = [](Exchange& call) { return call.forward(); };
   return {
       {"Plain", "", plain},
+      {"HasEveryCapability", "", WithEveryCapability(plain)},
+      {"IsLikeRealDrivers", "", WithEveryCapability(IsLikeRealDrivers)},
       {"MountsNothingAtStaging", "", MountsNothingAtStaging},
       {"MountsBelowStaging", "", MountsBelowStaging},
       {"RemovesStagingDirectory", "",
