@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mounts/holders.h"
 #include "mounts/mount_index.h"
 
 namespace csi_shim {
@@ -56,7 +57,13 @@ Result<void> ExpectingNewMount(Job& job, const AbsolutePath& path,
   job.records().NoteIdentity(path, std::nullopt);
   Result<void> answer = forward_call();
   const bool may_yet_mount = !answer && answer.error().code == ErrorCode::kRetry;
-  if (!may_yet_mount && is_vacant()) job.records().NoteIdentity(path, earlier);
+  // From the wrong namespace we do not see what the driver has mounted.
+  const MounterParts& parts = job.parts();
+  if (!may_yet_mount && is_vacant() &&
+      (earlier.seen_from == parts.mounts.OwnNamespace() ||
+       CheckUnmountedEverywhere(parts.mounts, parts.root.disk(), path))) {
+    job.records().NoteIdentity(path, earlier);
+  }
   return answer;
 }
 

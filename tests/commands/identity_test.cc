@@ -1,4 +1,7 @@
 // What is mounted at a volume's path: the volume, a stranger's mount, or the host's own disk.
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
 #include "commands/command_test.h"
 #include "fakes/disk_driver.h"
 #include "fakes/faulty_filesystem.h"
@@ -134,6 +137,24 @@ TEST_F(Identity, ADriverMayHealItsFuseMountByMountingItAnew) {
 
 // Whether its first publish was confirmed.
 class RawIdentity : public CommandTest, public testing::WithParamInterface<bool> {};
+
+TEST_F(Identity, ARawPublishWhoseDiskIsGoneAtOnceIsUndone) {
+  SKIP_WITHOUT_ROOT();
+  DiskDriver disks(sandbox(), "disks.example", /*stages=*/true);
+  disks.Create("v", /*is_raw=*/true);
+  // The device file of a number that no machine has, since another test could take a free one.
+  const AbsolutePath file = sandbox() / "device";
+  ASSERT_EQ(mknod(file.c_str(), S_IFBLK | 0600, makedev(7, 999'999)), 0);
+  disks.scripted().Next(kPublish,
+                        InsteadOfActing([&](const DriverCall&) { BindMount(file, Target("a")); }));
+  const Words mount = {"mount",   "v",          Target("a").str(),
+                       "--block", "--endpoint", disks.scripted().endpoint()};
+  EXPECT_THAT(Shim(mount), ExitsSaying(1, "a device with no disk"));
+  EXPECT_EQ(LayersAt(Target("a")), 0U);
+  ASSERT_THAT(Shim(mount), Exits(0));
+  EXPECT_EQ(LabelAt(Target("a")), "v");
+  EXPECT_THAT(Umount("a"), Exits(0));
+}
 
 TEST_P(RawIdentity, ATargetWhoseDeviceWasGivenToAnotherIsPublishedAnew) {
   SKIP_WITHOUT_ROOT();

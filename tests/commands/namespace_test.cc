@@ -43,6 +43,18 @@ TEST_F(Namespace, AnUnmountInACopyOfTheHostsRipsNothingAway) {
   }
 }
 
+TEST_F(Namespace, ARepairFromTheWrongOneLeavesNoMountThatPassesForAStrangers) {
+  StartDriver({.stages = false});
+  const Container older;
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  Unmount(Target("a"));
+  // As after a new attach, the volume comes back as another filesystem.
+  driver().Next(kPublish, InsteadOfActing([&](const DriverCall&) { MountTmpfs(Target("a")); }));
+  EXPECT_THAT(RunToEnd(older.Entering(MountWords("v", "a"))), Not(Exits(0)));
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
 TEST_F(Namespace, OneThatIsOlderThanTheMountSendsNothing) {
   driver();
   const Container older;
