@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/log.h"
+#include "mounts/holders.h"
 #include "mounts/identity.h"
 #include "store/kubelet_layout.h"
 
@@ -22,6 +23,20 @@ Result<void> MakeAndSeal(Job& job, const AbsolutePath& path) {
     CSI_TRY(is_raw ? disk.Write(path, "", 0600) : disk.MakeDirectory(path, 0750));
   }
   return disk.SetSealed(path, true);
+}
+
+// Whoever bound a target while its mount was lost has the bare mount point, and falls back to it.
+// A deleted directory takes no writes, but a deleted file takes them and loses them.
+Result<void> CheckFileIsNotBound(const MounterParts& parts, const AbsolutePath& path) {
+  if (CSI_TRY(parts.root.disk().KindOf(path)) == FileKind::kMissing) return {};
+  const Place file = MountIndex(CSI_TRY(parts.mounts.All())).PlaceAt(path);
+  const HolderNames holders = CSI_TRY(FindMounts(parts.mounts, [&](const MountEntry& mount) {
+    return Place(mount.device, mount.root) == file;
+  }));
+  if (holders.empty()) return {};
+  return Refused("the file under {} stays sealed, since writes to it would be lost: {}", path,
+                 ListHolders(holders))
+      .WithHint("repeat this once the holder has let go");
 }
 
 }  // namespace
@@ -67,6 +82,8 @@ Result<void> UnsealIfAsked(Job& job, const AbsolutePath& path) {
   const Target* target = job.state().FindUser(path);
   // A damaged record may have said so.
   if (target == nullptr || target->pod || (target->record && !target->IsSealed())) return {};
+  if (job.driver().settings().options.block == true)
+    CSI_TRY(CheckFileIsNotBound(job.parts(), path));
   return job.parts().root.disk().SetSealed(path, false);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/encoding.h"
 #include "commands/command_test.h"
+#include "support/container.h"
 
 namespace csi_shim::test {
 namespace {
@@ -126,6 +127,28 @@ TEST_F(Seal, KeepsALostRawTargetFromBecomingAFile) {
   Unmount(Target("a"));
   EXPECT_ANY_THROW(WriteText(Target("a"), "to the host"));
   EXPECT_THAT(Shim({"mount", "v", Target("a").str()}), Exits(0));
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_FALSE(Exists(Target("a")));
+}
+
+TEST_F(Seal, StaysOnARawTargetThatSomeoneBoundWhileItWasLost) {
+  const AbsolutePath box = sandbox() / "box";
+  WriteText(box, "");
+  ASSERT_THAT(Shim({"create", "v", "--driver", "loop", "--size", "16Mi", "--block"}), Exits(0));
+  const Words mount = {"mount", "v", Target("a").str(), "--seal"};
+  ASSERT_THAT(Shim(mount), Exits(0));
+  Unmount(Target("a"));
+  {
+    const Container guest(R"(mount --bind "$1" "$2")", {Target("a").str(), box.str()});
+    ASSERT_THAT(Shim(mount), Exits(0));
+    EXPECT_THAT(Umount("a"), ExitsSaying(3, guest.Name()));
+    EXPECT_THAT(Shim({"umount", Target("a").str(), "--force"}), ExitsSaying(3, guest.Name()));
+    EXPECT_ANY_THROW(WriteText(guest.Inside(box), "to nowhere"));
+  }
+  BindMount(Target("a"), box);
+  EXPECT_THAT(Umount("a"), ExitsSaying(3, box.str()));
+  EXPECT_ANY_THROW(WriteText(box, "to nowhere"));
+  Unmount(box);
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_FALSE(Exists(Target("a")));
 }
