@@ -1,3 +1,3 @@
-csi_shim_protocol(csi_shim_csi_protocol csi.proto)
-csi_shim_protocol(csi_shim_registration_protocol registration.proto)
-csi_shim_protocol(csi_shim_pod_resources_protocol pod_resources.proto)
+csi_shim_protocol(csi_shim_csi_protocol csi.proto PRIVATE)
+csi_shim_protocol(csi_shim_registration_protocol registration.proto PRIVATE)
+csi_shim_protocol(csi_shim_pod_resources_protocol pod_resources.proto PRIVATE)

@@ -6,7 +6,9 @@
 #include <string>
 
 #include "csi_shim/call.h"
+#include "csi_shim/log.h"
 #include "csi_shim/result.h"
+#include "csi_shim/status.h"
 #include "csi_shim/volume.h"
 
 namespace csi_shim {
@@ -34,6 +36,17 @@ struct NodeOptions {
   std::function<Result<StringMap>(const VolumeId& volume, SecretsUse use)> secrets;
   // Change volumes although a kubelet is running on the root.
   bool ignore_kubelet = false;
+  // Whose its targets are: "manual/" and a name, which no other owner can then unmount. By default
+  // they are the commands'. The daemon leaves both alone.
+  std::string owner = "manual";
+  // Gives the secrets of one target's publish, unless the target's options name a path for them.
+  // They take the place of the volume's. It must not throw.
+  std::function<Result<StringMap>(const VolumeId& volume, const std::string& target)>
+      publish_secrets = nullptr;
+  // Called on the thread of the operation. Without it nothing is logged.
+  LogSink log = nullptr;
+
+  Additions additions = nullptr;
 };
 
 // Every operation is idempotent, and safe beside other threads, other Nodes, the csi-shim command
@@ -67,8 +80,32 @@ class __attribute__((visibility("default"))) Node {
                       const Call& call = {}) const;
   Result<void> Detach(const VolumeId& volume, const Call& call = {}) const;
 
-  // Read from the disk, so it covers every process and survives any crash.
+  // One step each, between MountDevice and UnmountDevice.
+  Result<void> Publish(const VolumeId& volume, const std::string& target,
+                       const VolumeOptions& options = {}, const TargetOptions& target_options = {},
+                       const Call& call = {}) const;
+  Result<void> Unpublish(const std::string& target, const Call& call = {}) const;
+
+  // Repeating a name creates nothing new. The volume's context and `options` are remembered.
+  Result<CreatedVolume> Create(const std::string& driver, const std::string& name,
+                               std::optional<std::int64_t> bytes = std::nullopt,
+                               const StringMap& parameters = {}, const VolumeOptions& options = {},
+                               const Call& call = {}) const;
+  // Deletes the volume's data. Refused while it is in use or attached.
+  Result<void> Delete(const VolumeId& volume, const VolumeOptions& options = {},
+                      const Call& call = {}) const;
+  // Grows the storage, then the filesystem.
+  Result<ExpandOutcome> Expand(const VolumeId& volume, std::int64_t bytes,
+                               const VolumeOptions& options = {}, const Call& call = {}) const;
+  // Asks the driver, of a volume that is staged or published.
+  Result<VolumeStats> Stats(const VolumeId& volume, const Call& call = {}) const;
+
+  // These three read the disk, so they cover every process and survive any crash.
   Result<InUseReport> VolumesInUse() const;
+  // Every volume that has an attachment, a stage or a target, however uncertain.
+  Result<std::vector<VolumeInfo>> List() const;
+  // One that this node knows nothing of has none of those.
+  Result<VolumeInfo> Inspect(const VolumeId& volume) const;
 
  private:
   struct Impl;

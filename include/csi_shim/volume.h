@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,10 @@
 namespace csi_shim {
 
 using StringMap = std::map<std::string, std::string>;
+
+// The last member of a type that may grow. Later versions keep their additions behind it, and offer
+// them through functions, so that no layout changes. Leave it as it is.
+using Additions = std::shared_ptr<const struct LaterMembers>;
 
 struct VolumeId {
   std::string driver;  // Such as "ebs.csi.aws.com".
@@ -49,6 +54,8 @@ struct VolumeOptions {
   std::optional<std::string> secrets_path;
   std::optional<std::string> controller_secrets_path;  // When it differs from secrets_path.
 
+  Additions additions = nullptr;
+
   friend bool operator==(const VolumeOptions&, const VolumeOptions&) = default;
 };
 
@@ -59,7 +66,11 @@ struct TargetOptions {
   StringMap context;   // Added to the volume's context for this publish, such as pod details.
   // Whether a write to the target fails while its mount is missing. Unset, a declared mount is
   // sealed, and any other stays as it is, which at first is unsealed.
-  std::optional<bool> seal;
+  std::optional<bool> seal = std::nullopt;
+  // For this target's publish, in place of the volume's secrets. No other target gets them.
+  std::optional<std::string> publish_secrets_path = std::nullopt;
+
+  Additions additions = nullptr;
 
   friend bool operator==(const TargetOptions&, const TargetOptions&) = default;
 };

@@ -27,16 +27,29 @@ function(csi_shim_module)
   target_link_libraries(csi_shim_${folder} PUBLIC ${ARGN})
 endfunction()
 
-# Builds the messages and gRPC stubs of `proto`, a path relative to the calling folder.
+# csi_shim_protocol(TARGET PROTO [PRIVATE]): the messages and gRPC stubs of a file in the calling
+# folder. A PRIVATE one is in the namespace csi_shim: see PrivateProtocol.cmake.
 function(csi_shim_protocol target proto)
   cmake_path(REMOVE_EXTENSION proto OUTPUT_VARIABLE stem)
-  set(out ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  set(top ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  set(generate protobuf::protoc --cpp_out=${top} --grpc_out=${top}
+               --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+  if(ARGN STREQUAL PRIVATE)
+    set(out ${top}/csi_shim)
+    set(rewrite ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/PrivateProtocol.cmake)
+    set(commands
+      COMMAND ${rewrite} ${CMAKE_CURRENT_SOURCE_DIR}/${proto} ${out}/${proto}
+      COMMAND ${generate} -I ${top} csi_shim/${proto}
+      COMMAND ${rewrite} ${out}/${stem}.grpc.pb.cc ${out}/${stem}.grpc.pb.cc)
+  else()
+    set(out ${top})
+    set(commands COMMAND ${generate} -I ${CMAKE_CURRENT_SOURCE_DIR} ${proto})
+  endif()
   file(MAKE_DIRECTORY ${out})
   add_custom_command(
     OUTPUT ${out}/${stem}.pb.cc ${out}/${stem}.pb.h
            ${out}/${stem}.grpc.pb.cc ${out}/${stem}.grpc.pb.h
-    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${out} --grpc_out=${out}
-            --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${proto}
+    ${commands}
     DEPENDS ${proto}
     VERBATIM)
   add_library(${target} STATIC ${out}/${stem}.pb.cc ${out}/${stem}.grpc.pb.cc)
@@ -47,6 +60,6 @@ function(csi_shim_protocol target proto)
     POSITION_INDEPENDENT_CODE ON
     UNITY_BUILD OFF
     EXPORT_COMPILE_COMMANDS OFF)
-  target_include_directories(${target} SYSTEM PUBLIC ${out})
+  target_include_directories(${target} SYSTEM PUBLIC ${out} ${top})
   target_link_libraries(${target} PUBLIC csi_shim_grpc)
 endfunction()

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 
 #include "base/text.h"
 
@@ -23,6 +24,8 @@ LogSettings& Settings() {
   static auto* const settings = new LogSettings;
   return *settings;
 }
+
+thread_local const LogSink* redirected_to = nullptr;
 
 const char* PatternOf(LogFormat format) {
   switch (format) {
@@ -46,9 +49,15 @@ void ConfigureLogging(LogLevel least, LogFormat format) {
   settings.logger.set_pattern(PatternOf(format), spdlog::pattern_time_type::utc);
 }
 
-bool IsLogged(LogLevel level) { return level >= Settings().least; }
+LogRedirection::LogRedirection(const LogSink& sink)
+    : outer_(std::exchange(redirected_to, sink ? &sink : nullptr)) {}
+
+LogRedirection::~LogRedirection() { redirected_to = outer_; }
+
+bool IsLogged(LogLevel level) { return redirected_to != nullptr || level >= Settings().least; }
 
 void WriteLog(LogLevel level, std::string_view message) {
+  if (redirected_to != nullptr) return (*redirected_to)(level, Printable(message));
   constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                   spdlog::level::err, spdlog::level::off};
   LogSettings& settings = Settings();

@@ -1,13 +1,13 @@
-// Logging, always to stderr, and off until ConfigureLogging. Each message is one printable line.
+// Logging to stderr, which is off until ConfigureLogging. Each message is one printable line.
 #pragma once
 
 #include <fmt/core.h>
 
 #include <string_view>
 
-namespace csi_shim {
+#include "csi_shim/log.h"
 
-enum class LogLevel { kDebug, kInfo, kWarning, kError, kOff };
+namespace csi_shim {
 
 enum class LogFormat {
   kBrief,  // For a command: no time.
@@ -17,6 +17,18 @@ enum class LogFormat {
 
 // Call it before starting threads.
 void ConfigureLogging(LogLevel least, LogFormat format);
+
+// While it lives, all that this thread logs goes to `sink` alone, unless that is empty.
+class LogRedirection {
+ public:
+  explicit LogRedirection(const LogSink& sink);
+  LogRedirection(const LogRedirection&) = delete;
+  LogRedirection& operator=(const LogRedirection&) = delete;
+  ~LogRedirection();
+
+ private:
+  const LogSink* outer_;
+};
 
 bool IsLogged(LogLevel level);
 void WriteLog(LogLevel level, std::string_view message);

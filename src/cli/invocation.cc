@@ -101,6 +101,8 @@ Result<Operation> Invocation::BeginChange() const {
 Result<Operation> Invocation::BeginTeardown() const {
   const VolumeOptions options = CSI_TRY(ReadVolumeOptions(arguments_));
   Operation operation = CSI_TRY(BeginChange());
+  operation.owner = arguments_.Find(kAgent).value_or(operation.owner);
+  CSI_TRY(CheckManualOwner(operation.owner));
   operation.detach_secrets_path =
       options.controller_secrets_path ? options.controller_secrets_path : options.secrets_path;
   return operation;

@@ -16,6 +16,10 @@ Option AsOption(const VolumeOption& option) {
           option.suggestions};
 }
 
+Option AsOption(const TargetOption& option) {
+  return {option.flag, option.value, option.help, option.value == "K=V" ? kRepeated : kOptional};
+}
+
 template <typename T>
 Result<void> ReadTyped(const Arguments& arguments, const Option& option, std::optional<T>& value) {
   if (!arguments.Has(option)) return {};
@@ -50,9 +54,18 @@ Options ControllerOptions() {
 Options VolumeUseOptions() {
   Options options;
   for (const VolumeOption& option : kVolumeOptions) options.push_back(AsOption(option));
-  for (const TargetOption& option : kTargetOptions)
-    options.push_back({option.flag, "", option.help});
+  for (const TargetOption& option : kTargetOptions) {
+    if (option.value.empty()) options.push_back(AsOption(option));
+  }
   return options + Options{kControllerEndpoint, kDryRun};
+}
+
+Options PublishOptions() {
+  Options options;
+  for (const TargetOption& option : kTargetOptions) {
+    if (!option.value.empty()) options.push_back(AsOption(option));
+  }
+  return VolumeUseOptions() + options;
 }
 
 Result<std::optional<StringMap>> ReadPairs(const Arguments& arguments, const Option& option) {
@@ -78,12 +91,12 @@ Result<VolumeOptions> ReadVolumeOptions(const Arguments& arguments) {
   return Normalize(std::move(options));
 }
 
-TargetOptions ReadTargetOptions(const Arguments& arguments) {
+Result<TargetOptions> ReadTargetOptions(const Arguments& arguments) {
   TargetOptions options;
-  for (const TargetOption& option : kTargetOptions) {
-    if (arguments.Has({option.flag})) option.Set(options, !option.flag.starts_with("--no-"));
-  }
-  return options;
+  CSI_TRY(ForEachTargetOption(options, [&](const TargetOption& option, auto& value) {
+    return ReadTyped(arguments, AsOption(option), value);
+  }));
+  return Normalize(std::move(options));
 }
 
 }  // namespace csi_shim::cli

@@ -45,6 +45,8 @@ inline constexpr Option kObjects = {
     "--objects", "FILE",
     "What kubectl get pods,pvc,pv,volumeattachments -A -o json prints; - is standard input"};
 inline constexpr Option kDryRun = {"--dry-run", "", "Print the steps and change nothing"};
+inline constexpr Option kAgent = {"--owner", "NAME",
+                                  "Act for an agent that embeds the library, such as manual/NAME"};
 inline constexpr Option kForce = {
     "--force", "", "Drop a record that the driver will not confirm, if nothing is mounted"};
 
@@ -55,12 +57,14 @@ Option VolumeOptionNamed(std::string_view key);
 Options GlobalOptions();
 // How a volume is to be used.
 Options VolumeUseOptions();
+// Those, and what goes with one target's publish.
+Options PublishOptions();
 // How to reach a volume's controller.
 Options ControllerOptions();
 
 // The K=V values of a repeated option. No error quotes a value.
 Result<std::optional<StringMap>> ReadPairs(const Arguments& arguments, const Option& option);
 Result<VolumeOptions> ReadVolumeOptions(const Arguments& arguments);
-TargetOptions ReadTargetOptions(const Arguments& arguments);
+Result<TargetOptions> ReadTargetOptions(const Arguments& arguments);
 
 }  // namespace csi_shim::cli

@@ -46,7 +46,7 @@ grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
                           google::protobuf::Message& reply, const Call& call) {
   return Invoke(call, [&](grpc::ClientContext& context) {
     grpc::TemplatedGenericStub<google::protobuf::Message, google::protobuf::Message> stub(channel);
-    const std::string path = fmt::format("/{}/{}", method.service()->full_name(), method.name());
+    const std::string path = fmt::format("/csi.v1.{}/{}", method.service()->name(), method.name());
     grpc::CompletionQueue queue;
     if (method.server_streaming()) {
       return MergeStream(*stub.PrepareCall(&context, path, &queue), queue, request, reply);

@@ -16,7 +16,7 @@ namespace csi_shim {
 SocketServer::SocketServer() = default;
 
 Result<std::unique_ptr<SocketServer>> SocketServer::Start(
-    const AbsolutePath& path, const std::vector<grpc::Service*>& services) {
+    const AbsolutePath& path, const std::vector<grpc::Service*>& services, const Prepare& prepare) {
   Disk& disk = SystemDisk();
   const FileKind kind = CSI_TRY(disk.KindOf(path));
   if (kind != FileKind::kMissing && kind != FileKind::kSocket) {
@@ -43,6 +43,7 @@ Result<std::unique_ptr<SocketServer>> SocketServer::Start(
 
   const AbsolutePath listening = path.Parent() / hidden;
   if (chmod(listening.c_str(), 0600) != 0) return OsError("restricting", listening.str());
+  if (prepare) CSI_TRY(prepare(*self->server_, listening));
   CSI_TRY(disk.Rename(listening, path));
   SocketFile socket = CSI_TRY(SocketFile::Open(path));
   self->socket_ = std::make_unique<SocketFile>(std::move(socket));

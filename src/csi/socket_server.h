@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -19,8 +20,11 @@ class SocketServer {
  public:
   // Replaces a dead socket, and refuses a live one or any other file. The socket appears at `path`
   // already listening. The services must outlive the server.
+  // `prepare` runs just before that, and gets the socket under a hidden name.
+  using Prepare = std::function<Result<void>(grpc::Server&, const AbsolutePath&)>;
   static Result<std::unique_ptr<SocketServer>> Start(const AbsolutePath& path,
-                                                     const std::vector<grpc::Service*>& services);
+                                                     const std::vector<grpc::Service*>& services,
+                                                     const Prepare& prepare = nullptr);
 
   // Cancels the calls under way, waits for their handlers, and removes the socket if it is ours.
   ~SocketServer();

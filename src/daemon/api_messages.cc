@@ -98,38 +98,54 @@ void ToMessage(const DesiredMount& mount, api::MountSpec& spec) {
   spec.set_target(request.target.str());
   spec.set_endpoint(mount.endpoints.node);
   spec.set_controller_endpoint(mount.endpoints.controller);
-  std::ignore = ForEachOption(request.options, [&](const VolumeOption& option, const auto& value) {
+  spec.set_this_boot_only(mount.only_in_boot.has_value());
+  const auto write = [&](const auto& option, const auto& value) {
     if (value) WriteField(spec, FieldFor(option.key), *value);
     return Result<void>();
-  });
-  for (const TargetOption& option : kTargetOptions) {
-    if (const auto value = option.In(request.target_options))
-      WriteField(spec, FieldFor(option.key), *value);
-  }
+  };
+  std::ignore = ForEachOption(request.options, write);
+  std::ignore = ForEachTargetOption(request.target_options, write);
 }
 
-Result<DesiredMount> FromMessage(const api::MountSpec& spec) {
+Result<DesiredMount> OptionsFrom(const api::MountSpec& spec) {
   DesiredMount mount;
   MountRequest& request = mount.request;
-  CSI_TRY(ForEachOption(request.options, [&](const VolumeOption& option, auto& value) {
+  const auto read = [&](const auto& option, auto& value) {
     const Field* field = FieldFor(option.key);
     const auto absolute =
         option.IsPath() ? CheckAbsolute(api::MountSpec::GetReflection()->GetString(spec, field))
                         : Result<void>();
     return absolute ? ReadField(spec, field, value) : absolute;
-  }));
-  for (const TargetOption& option : kTargetOptions) {
-    std::optional<bool> value;
-    CSI_TRY(ReadField(spec, FieldFor(option.key), value));
-    if (value) option.Set(request.target_options, *value);
-  }
+  };
+  CSI_TRY(ForEachOption(request.options, read));
+  CSI_TRY(ForEachTargetOption(request.target_options, read));
   CSI_TRY(CheckAbsolute(spec.endpoint()));
   CSI_TRY(CheckAbsolute(spec.controller_endpoint()));
   request.volume = {FullDriverName(spec.driver()), spec.volume()};
-  request.target = CSI_TRY(AbsolutePath::Parse(spec.target()));
   request.options = CSI_TRY(Normalize(std::move(request.options)));
+  request.target_options = CSI_TRY(Normalize(std::move(request.target_options)));
   mount.endpoints = CSI_TRY(Normalize(Endpoints{spec.endpoint(), spec.controller_endpoint()}));
+  if (spec.this_boot_only()) mount.only_in_boot.emplace();
   return mount;
+}
+
+Result<DesiredMount> FromMessage(const api::MountSpec& spec) {
+  DesiredMount mount = CSI_TRY(OptionsFrom(spec));
+  mount.request.target = CSI_TRY(AbsolutePath::Parse(spec.target()));
+  return mount;
+}
+
+void ToMessage(const VolumeStats& stats, api::StatsResponse& response) {
+  const auto copy = [](const Amounts& amounts, api::StatsResponse::Amounts& message) {
+    message.set_total(amounts.total);
+    message.set_used(amounts.used);
+    message.set_available(amounts.available);
+  };
+  if (stats.bytes) copy(*stats.bytes, *response.mutable_bytes());
+  if (stats.inodes) copy(*stats.inodes, *response.mutable_inodes());
+  if (!stats.condition) return;
+  response.mutable_condition()->set_abnormal(stats.condition->abnormal);
+  response.mutable_condition()->set_message(Sendable(stats.condition->message));
 }
 
 void ToMessage(const VolumeReport& report, api::Volume& volume) {
@@ -216,6 +232,8 @@ grpc::Status ToStatus(grpc::ServerContext& context, const Result<void>& result) 
     for (const auto& [key, member] : kRemedyMetadata)
       context.AddTrailingMetadata(key, *remedy.*member);
   }
+  if (const int status = result.error().grpc_status)
+    context.AddTrailingMetadata("driver-status", std::to_string(status));
   const ErrorCode code = result.error().code;
   return {code == ErrorCode::kUsage     ? grpc::INVALID_ARGUMENT
           : code == ErrorCode::kRefused ? grpc::FAILED_PRECONDITION

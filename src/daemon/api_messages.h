@@ -15,6 +15,10 @@ namespace api = csishim::v1;
 void ToMessage(const DesiredMount& mount, api::MountSpec& spec);
 // Checked and normalized, with the target cleaned but not resolved.
 Result<DesiredMount> FromMessage(const api::MountSpec& spec);
+// The same for all but the target.
+Result<DesiredMount> OptionsFrom(const api::MountSpec& spec);
+
+void ToMessage(const VolumeStats& stats, api::StatsResponse& response);
 
 void ToMessage(const VolumeReport& report, api::Volume& volume);
 VolumeReport FromMessage(const api::Volume& volume);

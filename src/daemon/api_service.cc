@@ -1,28 +1,37 @@
 #include "daemon/api_service.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/server.h>
+#include <sys/stat.h>
+
+#include <algorithm>
 
 #include "base/text.h"
-#include "csishim.grpc.pb.h"
-#include "daemon/api_messages.h"
-#include "daemon/health_service.h"
+#include "daemon/api_operations.h"
+#include "health.pb.h"
 #include "mounter/admission.h"
 
 namespace csi_shim {
 namespace {
 
+// gRPC's blocking API tells of a caller that has left only when it is asked.
+constexpr Duration kCallerCheckPeriod{1000};
+
 std::string OwnerOrDefault(const std::string& owner) { return owner.empty() ? "default" : owner; }
 
-class ShimService final : public api::Shim::Service {
+class ShimService final : public ApiOperations {
  public:
-  explicit ShimService(ApiSources sources) : sources_(std::move(sources)) {}
+  explicit ShimService(const ApiSources& sources) : ApiOperations(sources) {}
 
   grpc::Status Mount(grpc::ServerContext* context, const api::MountRequest* request,
                      api::ChangeResponse* response) override {
     return ToStatus(*context, [&]() -> Result<void> {
       const DesiredMount mount =
           CSI_TRY(Resolve(request->mount(), OwnerOrDefault(request->owner())));
-      return Await(*context, CSI_TRY(desired().Add(mount)), request->wait_millis(), *response);
+      DesiredChange change = CSI_TRY(desired().Add(mount));
+      change.fails_fast = request->fail_fast();
+      return Await(*context, change, request->wait_millis(), *response);
     }());
   }
 
@@ -45,7 +54,8 @@ class ShimService final : public api::Shim::Service {
       mounts.reserve(request->mounts_size());
       for (const api::MountSpec& spec : request->mounts())
         mounts.push_back(CSI_TRY(Resolve(spec, owner)));
-      const DesiredChange change = CSI_TRY(desired().Apply(owner, mounts, request->prune()));
+      DesiredChange change = CSI_TRY(desired().Apply(owner, mounts, request->prune()));
+      change.fails_fast = request->fail_fast();
       return Await(*context, change, request->wait_millis(), *response);
     }());
   }
@@ -67,6 +77,11 @@ class ShimService final : public api::Shim::Service {
     if (!volumes) return ToStatus(*context, volumes.error());
     const InUseReport report = ReportInUse(*volumes);
     for (const std::string& name : report.volumes) response->add_volumes_in_use(name);
+    for (const VolumeId& volume : VolumesInUseAmong(*volumes)) {
+      auto& added = *response->add_volumes();
+      added.set_driver(volume.driver);
+      added.set_volume(volume.handle);
+    }
     for (const std::string& path : report.unidentified) response->add_unidentified(Printable(path));
     return grpc::Status::OK;
   }
@@ -74,7 +89,7 @@ class ShimService final : public api::Shim::Service {
   grpc::Status ListDrivers(grpc::ServerContext* /*context*/,
                            const api::ListDriversRequest* /*request*/,
                            api::ListDriversResponse* response) override {
-    for (const DriverReport& report : sources_.drivers({.stop = sources_.stop})) {
+    for (const DriverReport& report : sources().drivers({.stop = sources().stop})) {
       ToMessage(report, *response->add_drivers());
     }
     return grpc::Status::OK;
@@ -86,9 +101,9 @@ class ShimService final : public api::Shim::Service {
                      grpc::ServerWriter<api::WatchEvent>* writer) override {
     std::optional<std::uint64_t> revision;
     if (request->after_revision() != 0) revision = request->after_revision();
-    const Call patience = {.timeout = kCallerCheckPeriod, .stop = sources_.stop};
-    while (!context->IsCancelled() && !sources_.stop.stop_requested()) {
-      for (const FeedEvent& event : sources_.parts.feed.After(revision, patience)) {
+    const Call patience = {.timeout = kCallerCheckPeriod, .stop = sources().stop};
+    while (!context->IsCancelled() && !sources().stop.stop_requested()) {
+      for (const FeedEvent& event : sources().parts.feed.After(revision, patience)) {
         api::WatchEvent message;
         ToMessage(event, message);
         if (!writer->Write(message)) return grpc::Status::CANCELLED;
@@ -99,13 +114,14 @@ class ShimService final : public api::Shim::Service {
   }
 
  private:
-  DesiredState& desired() const { return sources_.parts.desired; }
-  const MounterParts& node() const { return sources_.parts.mounter; }
+  DesiredState& desired() const { return sources().parts.desired; }
+  const MounterParts& node() const { return sources().parts.mounter; }
 
   Result<DesiredMount> Resolve(const api::MountSpec& spec, const std::string& owner) const {
     auto mount = FromMessage(spec);
     if (!mount) return mount.error().While("the mount at " + Quoted(spec.target()));
     mount->owner = owner;
+    if (mount->only_in_boot) mount->only_in_boot = node().root.boot_id();
     mount->request.target = CSI_TRY(ResolveTarget(node().root, spec.target()));
     return mount;
   }
@@ -114,18 +130,20 @@ class ShimService final : public api::Shim::Service {
                      std::uint64_t wait_millis, api::ChangeResponse& response) const {
     const TimePoint deadline =
         DeadlineOf({Duration(std::min<std::uint64_t>(wait_millis, INT64_MAX))});
-    const Call patience = {kCallerCheckPeriod, deadline, sources_.stop};
+    const Call patience = {kCallerCheckPeriod, deadline, sources().stop};
     std::vector<DesiredEntry> pending;
     do {
       pending = CSI_TRY(desired().AwaitConverged(change, patience));
     } while (!pending.empty() && std::chrono::steady_clock::now() < deadline &&
-             !context.IsCancelled() && !sources_.stop.stop_requested());
+             !context.IsCancelled() && !sources().stop.stop_requested() &&
+             !(change.fails_fast && std::ranges::any_of(pending, &DesiredEntry::IsTurnedDown)));
     for (const DesiredEntry& entry : pending) {
       const MountRequest& request = entry.mount.request;
       auto& added = *response.add_pending();
       added.set_target(request.target.str());
+      added.set_grpc_status(entry.grpc_status);
       added.set_withdrawn(entry.kind == DesiredEntry::Kind::kWithdrawn);
-      if (const auto report = sources_.parts.feed.Find(CSI_TRY(VolumeKey::Of(request.volume)))) {
+      if (const auto report = sources().parts.feed.Find(CSI_TRY(VolumeKey::Of(request.volume)))) {
         const std::string error = report->ErrorAt(request.target);
         added.set_reason(Printable(error.empty() ? report->problem : error));
       }
@@ -134,26 +152,57 @@ class ShimService final : public api::Shim::Service {
   }
 
   void AddVolume(const VolumeStatus& status, api::Volume& volume) const {
-    ToMessage(ReportOf(status, sources_.parts.observations.Of(status.state.key)), volume);
+    ToMessage(ReportOf(status, sources().parts.observations.Of(status.state.key)), volume);
+    std::map<std::string, DesiredMount> asked;
+    for (const DesiredEntry& entry : desired().Of(status.state.key)) {
+      if (entry.kind == DesiredEntry::Kind::kDesired)
+        asked.emplace(entry.mount.request.target.str(), entry.mount);
+    }
+    for (api::Target& target : *volume.mutable_targets()) {
+      if (asked.contains(target.path())) ToMessage(asked.at(target.path()), *target.mutable_spec());
+    }
     if (volume.last_error().empty()) return;
     // One that is running has no time in the queue: its attempt is now.
     const TimePoint now = std::chrono::steady_clock::now();
-    const auto wait = std::max(sources_.next_attempt(status.state.key).value_or(now), now) - now;
+    const auto wait = std::max(sources().next_attempt(status.state.key).value_or(now), now) - now;
     const auto when = std::chrono::system_clock::now() + wait;
     volume.set_next_attempt_millis(std::chrono::ceil<Duration>(when.time_since_epoch()).count());
   }
-
-  ApiSources sources_;
 };
+
+// The group has to pass through the two directories as well.
+Result<void> OpenToGroup(const Layout& layout, const AbsolutePath& socket, gid_t group) {
+  for (const AbsolutePath& path : {layout.root(), layout.Own(), socket}) {
+    struct stat status = {};
+    const mode_t added = path == socket ? S_IRGRP | S_IWGRP : S_IXGRP;
+    if (stat(path.c_str(), &status) != 0 || chown(path.c_str(), status.st_uid, group) != 0 ||
+        chmod(path.c_str(), (status.st_mode & ALLPERMS) | added) != 0) {
+      return OsError("giving the socket's group access to", path.str());
+    }
+  }
+  return {};
+}
 
 }  // namespace
 
-ApiServices::ApiServices(ApiSources sources)
-    : health_(NewHealthService(api::Shim::service_full_name(), sources.stop)),
-      shim_(std::make_unique<ShimService>(std::move(sources))) {
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-}
+ApiServer::ApiServer(ApiSources sources)
+    : sources_(std::move(sources)), service_(std::make_unique<ShimService>(sources_)) {}
 
-ApiServices::~ApiServices() = default;
+ApiServer::~ApiServer() = default;
+
+Result<std::unique_ptr<ApiServer>> ApiServer::Start(ApiSources sources,
+                                                    std::optional<gid_t> group) {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::health::v1::HealthCheckRequest::descriptor();  // gRPC brings none for reflection to give.
+  std::unique_ptr<ApiServer> self(new ApiServer(std::move(sources)));
+  const Layout& layout = self->sources_.engine.layout();
+  const auto prepare = [&](grpc::Server& server, const AbsolutePath& socket) {
+    server.GetHealthCheckService()->SetServingStatus(api::Shim::service_full_name(), true);
+    return group ? OpenToGroup(layout, socket, *group) : Result<void>();
+  };
+  self->server_ = CSI_TRY(SocketServer::Start(layout.ApiSocket(), {self->service_.get()}, prepare));
+  return self;
+}
 
 }  // namespace csi_shim

@@ -6,33 +6,35 @@
 #include <stop_token>
 #include <vector>
 
+#include "csi/socket_server.h"
 #include "node/driver_survey.h"
+#include "node/engine.h"
 #include "reconcile/reconciler.h"
-
-namespace grpc {
-class Service;
-}
 
 namespace csi_shim {
 
 struct ApiSources {
+  Engine& engine;
   ReconcileParts parts;
+  std::function<void(const VolumeKey&)> enqueue;
   std::function<std::optional<TimePoint>(const VolumeKey&)> next_attempt;
   std::function<std::vector<DriverReport>(const Call&)> drivers;
   std::stop_token stop;  // Ends the calls that wait.
 };
 
-// csishim.v1.Shim and gRPC's health service. Reflection is added to whichever server takes them.
-class ApiServices {
+// Serves csishim.v1.Shim on the root's socket, with gRPC's own health service and reflection.
+class ApiServer {
  public:
-  explicit ApiServices(ApiSources sources);
-  ~ApiServices();
-
-  std::vector<grpc::Service*> services() const { return {shim_.get(), health_.get()}; }
+  // `group` may use the socket too.
+  static Result<std::unique_ptr<ApiServer>> Start(ApiSources sources, std::optional<gid_t> group);
+  ~ApiServer();
 
  private:
-  std::unique_ptr<grpc::Service> health_;
-  std::unique_ptr<grpc::Service> shim_;
+  explicit ApiServer(ApiSources sources);
+
+  ApiSources sources_;
+  std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<SocketServer> server_;
 };
 
 }  // namespace csi_shim

@@ -147,12 +147,14 @@ Result<void> Daemon::StartServing() {
   if (options_.metrics_address) {
     metrics_ = CSI_TRY(Metrics::Serve(*options_.metrics_address, [this] { return ReadGauges(); }));
   }
-  api_.emplace(ApiSources{
+  ApiSources sources = {
+      .engine = *engine_,
       .parts = *parts_,
+      .enqueue = [this](const VolumeKey& key) { Enqueue(key, OnBackoff::kReset); },
       .next_attempt = [this](const VolumeKey& key) { return volumes_.NextAttempt(key.str()); },
       .drivers = std::bind_front(&Daemon::SurveyRegistry, this),
-      .stop = stopping_.get_token()});
-  server_ = CSI_TRY(SocketServer::Start(engine_->layout().ApiSocket(), api_->services()));
+      .stop = stopping_.get_token()};
+  api_ = CSI_TRY(ApiServer::Start(std::move(sources), options_.socket_group));
   return {};
 }
 

@@ -8,7 +8,6 @@
 #include <thread>
 #include <vector>
 
-#include "csi/socket_server.h"
 #include "daemon/api_service.h"
 #include "daemon/metrics.h"
 #include "discovery/driver_registry.h"
@@ -34,6 +33,7 @@ struct DaemonOptions {
   std::optional<std::string> metrics_address;
   AbsolutePath flex_directory = flex::KubeletsDirectory();
   std::optional<kube::Membership> cluster;
+  std::optional<gid_t> socket_group;
 };
 
 // Wires the engine, the desired state, the driver registry and the API together, and gives them
@@ -87,8 +87,7 @@ class Daemon {
   std::optional<DriverRegistry> registry_;
   std::unique_ptr<Metrics> metrics_;
   std::atomic<bool> has_worked_ = false;  // Since memory was last given back.
-  std::optional<ApiServices> api_;
-  std::unique_ptr<SocketServer> server_;
+  std::unique_ptr<ApiServer> api_;
   std::vector<std::thread> timers_;
 };
 

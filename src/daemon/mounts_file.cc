@@ -78,14 +78,15 @@ class EntryReader {
       if (entry.Find(required) == nullptr) return Usage("this mount has no {}", required);
     }
     mount_.request.options = CSI_TRY(Normalize(mount_.request.options));
+    mount_.request.target_options = CSI_TRY(Normalize(mount_.request.target_options));
     mount_.endpoints = CSI_TRY(Normalize(mount_.endpoints));
     return std::move(mount_);
   }
 
  private:
   static std::vector<std::string_view> KnownKeys() {
-    std::vector<std::string_view> keys = {"driver", "volume", "target", "endpoint",
-                                          "controllerEndpoint"};
+    std::vector<std::string_view> keys = {
+        "driver", "volume", "target", "endpoint", "controllerEndpoint", "thisBootOnly"};
     for (const VolumeOption& option : kVolumeOptions) keys.push_back(option.key);
     for (const TargetOption& option : kTargetOptions) keys.push_back(option.key);
     return keys;
@@ -96,9 +97,14 @@ class EntryReader {
     MountRequest& request = mount_.request;
     const std::string& key = field.key;
     if (std::ranges::count(known, key) == 0) return UnknownKey(field, known);
-    for (const TargetOption& option : kTargetOptions) {
-      if (option.key != key) continue;
-      option.Set(request.target_options, CSI_TRY(BooleanOf(field)));
+    if (std::ranges::count(kTargetOptions, key, &TargetOption::key) > 0) {
+      return ForEachTargetOption(
+          request.target_options, [&](const TargetOption& option, auto& value) {
+            return option.key == key ? ReadOption(option, field, value) : Result<void>();
+          });
+    }
+    if (key == "thisBootOnly") {
+      if (CSI_TRY(BooleanOf(field))) mount_.only_in_boot.emplace();
       return {};
     }
     for (const VolumeOption& option : kVolumeOptions) {
@@ -123,7 +129,7 @@ class EntryReader {
   }
 
   template <typename T>
-  Result<void> ReadOption(const VolumeOption& option, const DocumentNode& field,
+  Result<void> ReadOption(const auto& option, const DocumentNode& field,
                           std::optional<T>& value) const {
     if constexpr (std::is_same_v<T, bool>) {
       return Assign(value, BooleanOf(field));

@@ -50,14 +50,17 @@ bool IsForItsPodToEnd(const Survey& survey, const Site& site) {
 }
 
 Fix Withdraw(const Survey& survey, const Target& target) {
-  if (target.record && target.record->owner != kManualOwner) {
+  if (target.record && !IsManual(target.record->owner)) {
     return ChangeWith(survey, "withdraw it from its owner's file",
                       fmt::format(R"(apply --prune --owner {} "${{FILE_WITHOUT_IT:?}}")",
                                   ShellQuoted(target.record->owner)));
   }
   const auto path = target.Path();
+  const bool is_an_agents = target.record && target.record->owner != kManualOwner;
+  const std::string umount =
+      is_an_agents ? "umount --owner " + ShellQuoted(target.record->owner) : "umount";
   return ChangeWith(survey, "unmount it through its driver",
-                    path ? CommandOn("umount", *path) : R"(umount --force "${TARGET:?}")");
+                    path ? CommandOn(umount, *path) : R"(umount --force "${TARGET:?}")");
 }
 
 // A site's record, as kubelet would write it.
@@ -139,7 +142,7 @@ Fix TearDown(const Survey& survey, const Site& site) {
   const VolumeState& volume = *site.volume;
   for (const Target& target : volume.targets) {
     // Repeating an unmount that stopped half way also finishes its detach.
-    const bool is_unfinished = target.record && target.record->owner == kManualOwner &&
+    const bool is_unfinished = target.record && IsManual(target.record->owner) &&
                                volume.attachment.Exists() && !volume.StageIsPinned();
     if (target.released ? is_unfinished && steps.empty() && volume.Users().empty()
                         : !target.Path()) {

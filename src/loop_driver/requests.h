@@ -13,7 +13,7 @@
 
 namespace csi_shim::loop {
 
-namespace v1 = ::csi::v1;
+namespace v1 = csi::v1;
 
 // These give kUsage, naming the field.
 Result<void> Require(bool is_set, std::string_view field);

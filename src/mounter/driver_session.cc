@@ -98,7 +98,34 @@ Result<Secrets> DriverSession::ReadSecrets(SecretsUse use) {
   return secrets;
 }
 
+Result<Secrets> DriverSession::ReadPublishSecrets(const AbsolutePath& target,
+                                                  const TargetOptions& options) {
+  const std::string source = options.publish_secrets_path.value_or("of " + target.str());
+  if (const auto known = secrets_.find(source); known != secrets_.end()) return known->second;
+  std::optional<Secrets> own;
+  if (options.publish_secrets_path) {
+    own = CSI_TRY(parts_.secrets.Read(volume(), SecretsUse::kPublish, source));
+  } else {
+    own = CSI_TRY(parts_.secrets.ReadForTarget(volume(), target.str()));
+  }
+  if (!own) return ReadSecrets(SecretsUse::kPublish);
+  redactor_.AddSecrets(*own);
+  return secrets_[source] = *own;
+}
+
 Result<VolumeRequest> DriverSession::BuildRequest(SecretsUse use) {
+  return BuildRequestWith(ReadSecrets(use));
+}
+
+Result<VolumeRequest> DriverSession::BuildPublishRequest(const TargetRecord& target) {
+  VolumeRequest request =
+      CSI_TRY(BuildRequestWith(ReadPublishSecrets(target.path, target.options)));
+  request.read_only = target.options.read_only;
+  for (const auto& [key, value] : target.options.context) request.context[key] = value;
+  return request;
+}
+
+Result<VolumeRequest> DriverSession::BuildRequestWith(Result<Secrets> secrets) {
   const VolumeOptions& options = settings_.options;
   const DriverTraits traits = CSI_TRY(FindDriver())->traits();
   VolumeRequest request = {.volume = volume(),
@@ -108,7 +135,7 @@ Result<VolumeRequest> DriverSession::BuildRequest(SecretsUse use) {
                            .access_mode = ToCsiMode(options.access_mode, traits.has_multi_writer),
                            .mount_group = traits.applies_group ? options.fs_group : std::nullopt,
                            .context = options.context.value_or(StringMap())};
-  request.secrets = CSI_TRY(ReadSecrets(use));
+  request.secrets = CSI_TRY(std::move(secrets));
   if (state_.attachment.record) request.publish_context = state_.attachment.record->publish_context;
   request.publish_context.merge(options.publish_context.value_or(StringMap()));
   for (StringMap* context : {&request.context, &request.publish_context}) {
@@ -123,6 +150,10 @@ std::string DriverSession::Redact(std::string_view text) {
   // A driver can repeat what an earlier call gave it. What cannot be read now cannot be removed.
   for (const SecretsUse use : {SecretsUse::kStage, SecretsUse::kPublish, SecretsUse::kController}) {
     std::ignore = ReadSecrets(use);
+  }
+  for (const Target& target : state_.targets) {
+    if (target.record)
+      std::ignore = ReadPublishSecrets(target.record->path, target.record->options);
   }
   Redactor redactor = redactor_;
   const VolumeOptions& options = settings_.options;

@@ -55,7 +55,10 @@ class DriverSession {
   void ResolveSecrets(const VolumeOptions& asked);
 
   Result<Secrets> ReadSecrets(SecretsUse use);
+  // The target's own if it has any, and else the volume's.
+  Result<Secrets> ReadPublishSecrets(const AbsolutePath& target, const TargetOptions& options);
   Result<VolumeRequest> BuildRequest(SecretsUse use);
+  Result<VolumeRequest> BuildPublishRequest(const TargetRecord& target);
 
   // The name by which the driver knows a path of this volume.
   AbsolutePath PathForDriver(const AbsolutePath& path) const;
@@ -69,6 +72,8 @@ class DriverSession {
   std::string Redact(std::string_view text);
 
  private:
+  Result<VolumeRequest> BuildRequestWith(Result<Secrets> secrets);
+
   Result<DriverQuery> Query() const;
 
   const MounterParts& parts_;

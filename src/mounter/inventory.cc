@@ -41,7 +41,7 @@ TargetStatus StatusOfTarget(const MounterParts& parts, const VolumeState& state,
     status.summary = ListedState::kLost;
   } else if (target.phase == Phase::kDone) {
     status.summary = ListedState::kPublished;
-  } else if (target.phase == Phase::kUnsent && target.record->owner != kManualOwner) {
+  } else if (target.phase == Phase::kUnsent && !IsManual(target.record->owner)) {
     status.summary = ListedState::kPending;
   }
   return status;
@@ -180,15 +180,23 @@ const AbsolutePath& VolumeStatus::Where() const {
                                                            : of_pod->pod->target;
 }
 
-InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes) {
-  std::set<std::string> names;
-  InUseReport report;
+std::set<VolumeId> VolumesInUseAmong(const std::vector<VolumeStatus>& volumes) {
+  std::set<VolumeId> in_use;
   for (const VolumeStatus& status : volumes) {
-    if (status.in_use && status.volume) names.insert(UniqueName(*status.volume));
-    if (status.state.staging.record) names.insert(UniqueName(*status.state.staging.record));
+    if (status.in_use && status.volume) in_use.insert(*status.volume);
+    if (status.state.staging.record) in_use.insert(*status.state.staging.record);
+  }
+  return in_use;
+}
+
+InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes) {
+  InUseReport report;
+  for (const VolumeId& volume : VolumesInUseAmong(volumes))
+    report.volumes.push_back(UniqueName(volume));
+  std::ranges::sort(report.volumes);
+  for (const VolumeStatus& status : volumes) {
     if (status.unidentified) report.unidentified.push_back(status.Where().str());
   }
-  report.volumes.assign(names.begin(), names.end());
   return report;
 }
 

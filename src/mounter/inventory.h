@@ -64,6 +64,7 @@ VolumeStatus StatusOf(const MounterParts& parts, VolumeState state);
 Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
                                               const std::set<VolumeKey>& unchanged = {});
 
+std::set<VolumeId> VolumesInUseAmong(const std::vector<VolumeStatus>& volumes);
 InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes);
 
 // The driver of the one volume with this handle that has records. Nothing if there is none, and

@@ -159,15 +159,25 @@ Result<std::vector<Decision>> Job::Forecast(Facts facts) {
   return plan;
 }
 
+std::optional<std::string> Job::PublishSecretsPath() const {
+  const auto& asked = request().target_options.publish_secrets_path;
+  const Target* known = state().FindUser(goal_.target);
+  return asked || goal_.is_declared || known == nullptr || !known->record
+             ? asked
+             : known->record->options.publish_secrets_path;
+}
+
 // Secrets that cannot be read are bad input, and a refusal that can be foreseen should cost no
 // call. So find out both before anything is changed.
 Result<void> Job::ReadSecretsAhead(const Facts& facts) {
   const std::vector<Decision> plan = CSI_TRY(Forecast(facts));
   for (const Decision& decision : plan) {
-    if (!IsForwardCall(decision.step)) continue;
-    CSI_TRY(driver_.ReadSecrets(decision.step == Step::kAttach  ? SecretsUse::kController
-                                : decision.step == Step::kStage ? SecretsUse::kStage
-                                                                : SecretsUse::kPublish));
+    if (decision.step == Step::kAttach) CSI_TRY(driver_.ReadSecrets(SecretsUse::kController));
+    if (decision.step == Step::kStage) CSI_TRY(driver_.ReadSecrets(SecretsUse::kStage));
+    if (decision.step == Step::kPublish) {
+      CSI_TRY(
+          driver_.ReadPublishSecrets(goal_.target, {.publish_secrets_path = PublishSecretsPath()}));
+    }
   }
   return {};
 }

@@ -38,6 +38,9 @@ class Job {
   void Note(std::string note) { outcome_.notes.push_back(std::move(note)); }
   void RejectPublish() { is_publish_rejected_ = true; }
 
+  // Of the goal's target. A command that repeats a mount and leaves it out keeps that target's.
+  std::optional<std::string> PublishSecretsPath() const;
+
  private:
   // What a Run has learnt and done, which no record says.
   struct Attempt {

@@ -41,6 +41,7 @@ std::optional<Goal> EarlierGoal(const Goal& goal, const VolumeState& before,
   }
   return Goal{.kind = GoalKind::kUnmount,
               .target = goal.target,
+              .owner = goal.owner,
               .keeps_stage = before.staging.Exists(),
               .keeps_attachment = before.attachment.Exists(),
               .forgets_target = earlier == nullptr};
@@ -69,8 +70,8 @@ Result<void> RunOrUndo(Job& job, const Goal& goal) {
   return result;
 }
 
-Result<void> StageByName(Job& job) {
-  Result<void> result = RunOrUndo(job, {GoalKind::kStage});
+Result<void> StageByName(Job& job, const std::string& owner) {
+  Result<void> result = RunOrUndo(job, {.kind = GoalKind::kStage, .owner = owner});
   if (result || result.error().code != ErrorCode::kFailed || job.state().attachment.Exists() ||
       job.request().options.publish_context || !job.has_begun()) {
     return result;
@@ -135,10 +136,14 @@ Result<Outcome> Naming(std::string_view action, std::string_view object, Result<
   return outcome.error().While(fmt::format("{} {}", action, object));
 }
 
-Result<void> MountOrPublish(Job& job, GoalKind kind, const MountRequest& request) {
+Result<void> MountOrPublish(Job& job, GoalKind kind, const MountRequest& request,
+                            const std::string& owner) {
   const TargetOptions& options = request.target_options;
-  Goal goal = {
-      .kind = kind, .target = request.target, .read_only = options.read_only, .seal = options.seal};
+  Goal goal = {.kind = kind,
+               .target = request.target,
+               .owner = owner,
+               .read_only = options.read_only,
+               .seal = options.seal};
   const std::string_view reason = ReasonNotToSeal(job.parts().root.layout(), request);
   if (goal.seal == true && !reason.empty()) {
     job.Note(fmt::format("the target is not sealed, since {}", reason));
@@ -163,20 +168,22 @@ Result<Outcome> Mounter::RunLocked(std::string_view action, const Request& reque
 
 Result<Outcome> Mounter::Mount(const MountRequest& request, const Operation& operation) const {
   CSI_TRY(CheckRequest(parts_.root.layout(), request));
-  return RunLocked("mounting", {request.volume, request.options, request.target_options}, operation,
-                   [&](Job& job) { return MountOrPublish(job, GoalKind::kMount, request); });
+  return RunLocked(
+      "mounting", {request.volume, request.options, request.target_options}, operation,
+      [&](Job& job) { return MountOrPublish(job, GoalKind::kMount, request, operation.owner); });
 }
 
 Result<Outcome> Mounter::Publish(const MountRequest& request, const Operation& operation) const {
   CSI_TRY(CheckRequest(parts_.root.layout(), request));
-  return RunLocked("publishing", {request.volume, request.options, request.target_options},
-                   operation,
-                   [&](Job& job) { return MountOrPublish(job, GoalKind::kPublish, request); });
+  return RunLocked(
+      "publishing", {request.volume, request.options, request.target_options}, operation,
+      [&](Job& job) { return MountOrPublish(job, GoalKind::kPublish, request, operation.owner); });
 }
 
 Result<Outcome> Mounter::Stage(const VolumeId& volume, const VolumeOptions& options,
                                const Operation& operation) const {
-  return RunLocked("staging", {volume, options}, operation, StageByName);
+  return RunLocked("staging", {volume, options}, operation,
+                   [&](Job& job) { return StageByName(job, operation.owner); });
 }
 
 Result<Outcome> Mounter::Attach(const VolumeId& volume, const VolumeOptions& options,
@@ -187,12 +194,18 @@ Result<Outcome> Mounter::Attach(const VolumeId& volume, const VolumeOptions& opt
 }
 
 Result<Outcome> Mounter::Unmount(const AbsolutePath& target, const Operation& operation) const {
-  const Goal goal = {.kind = GoalKind::kUnmount, .target = target, .force = operation.force};
+  const Goal goal = {.kind = GoalKind::kUnmount,
+                     .target = target,
+                     .owner = operation.owner,
+                     .force = operation.force};
   return Naming("unmounting", target.str(), UndoTarget(parts_, goal, operation));
 }
 
 Result<Outcome> Mounter::Unpublish(const AbsolutePath& target, const Operation& operation) const {
-  const Goal goal = {.kind = GoalKind::kUnpublish, .target = target, .force = operation.force};
+  const Goal goal = {.kind = GoalKind::kUnpublish,
+                     .target = target,
+                     .owner = operation.owner,
+                     .force = operation.force};
   return Naming("unpublishing", target.str(), UndoTarget(parts_, goal, operation));
 }
 

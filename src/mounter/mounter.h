@@ -9,11 +9,6 @@ namespace csi_shim {
 class Job;
 struct Request;
 
-struct ExpandOutcome {
-  std::int64_t bytes = 0;
-  bool waits_for_stage = false;  // The filesystem grows at the next stage.
-};
-
 // The operations of the command and the library. Each locks the volume, hands a goal to a Job, and
 // undoes a mount that fails for good. All are idempotent. Thread-safe.
 class Mounter {

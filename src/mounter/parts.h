@@ -58,7 +58,8 @@ struct Operation {
   Endpoints endpoints;
   bool dry_run = false;
   bool force = false;
-  bool reveals = false;  // Whether errors may show context values and mount flags.
+  bool reveals = false;             // Whether errors may show context values and mount flags.
+  std::string owner{kManualOwner};  // Of a command or the library.
   // In a teardown: the secrets for the detach, when they are no longer where they were.
   std::optional<std::string> detach_secrets_path;
   Suspicions suspicions;

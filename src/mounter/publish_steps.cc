@@ -183,9 +183,7 @@ Result<void> TakePublish(Job& job) {
   const TargetRecord target = state.FindUser(path)->record.value();
   const Phase before = state.FindUser(path)->phase;
   Driver* driver = CSI_TRY(job.driver().FindDriver());
-  VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kPublish));
-  request.read_only = target.options.read_only;
-  for (const auto& [key, value] : target.options.context) request.context[key] = value;
+  const VolumeRequest request = CSI_TRY(job.driver().BuildPublishRequest(target));
   VolumePaths paths = {.path = path};
   if (driver->traits().stages) paths.staging = job.driver().PathForDriver(state.staging_path);
 

@@ -40,6 +40,7 @@ Result<void> RecordRequest(Job& job) {
   if (const Target* known = job.state().FindUser(goal.target)) {
     // Whoever wrote an unsent record may have died short of syncing it.
     if (known->phase == Phase::kUnsent) CSI_TRY(job.records().Sync());
+    CSI_TRY(job.records().SetPublishSecrets(goal.target, job.PublishSecretsPath()));
     return SaveSettings(job);
   }
   const Target* released = job.state().FindTarget(goal.target);

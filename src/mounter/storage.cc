@@ -1,13 +1,19 @@
 // Mounter's operations on the storage itself: create, delete, expand and stats.
+#include "base/text.h"
 #include "mounter/driver_health.h"
 #include "mounter/mounter.h"
 #include "mounter/steps.h"
+#include "store/desired_mounts.h"
 #include "volume/options.h"
 
 namespace csi_shim {
 namespace {
 
 constexpr int kFailedPrecondition = 9;  // The gRPC status.
+
+Result<void> CheckSize(std::int64_t bytes) {
+  return bytes > 0 ? Result<void>() : Usage("a size must be above 0 bytes, and {} is not", bytes);
+}
 
 Result<std::shared_ptr<Provisioner>> RequireProvisioner(Job& job) {
   auto provisioner = CSI_TRY(job.driver().FindProvisioner());
@@ -68,6 +74,7 @@ Result<NewVolume> Mounter::Create(const VolumeId& named, std::optional<std::int6
                                   const StringMap& parameters, const VolumeOptions& options,
                                   const Operation& operation) const {
   CSI_TRY(CheckOptions(VolumeOptions{.context = parameters}));
+  if (bytes) CSI_TRY(CheckSize(*bytes));
   NewVolume created;
   Settings settings;
   // A name is no handle yet, though most often the same text, so its lock is as good as any.
@@ -102,6 +109,12 @@ Result<void> Mounter::Delete(const VolumeId& volume, const VolumeOptions& option
                              const Operation& operation) const {
   CSI_TRY(RunLocked("deleting", {volume, options}, operation, [&](Job& job) -> Result<void> {
     CSI_TRY(job.Run({Goal::Kind::kDelete}));
+    for (const StoredDesired& entry : CSI_TRY(ReadDesired(parts_.root))) {
+      if (!entry.record || entry.withdrawn || entry.record->request.volume != volume) continue;
+      return Refused("owner {} has asked the daemon to mount it at {}", Quoted(entry.record->owner),
+                     entry.record->request.target)
+          .WithHint("withdraw that first");
+    }
     job.driver().ResolveSecrets(options);
     const auto provisioner = CSI_TRY(RequireProvisioner(job));
     const Secrets secrets = CSI_TRY(job.driver().ReadSecrets(SecretsUse::kController));
@@ -116,6 +129,7 @@ Result<void> Mounter::Delete(const VolumeId& volume, const VolumeOptions& option
 Result<ExpandOutcome> Mounter::Expand(const VolumeId& volume, std::int64_t bytes,
                                       const VolumeOptions& options,
                                       const Operation& operation) const {
+  CSI_TRY(CheckSize(bytes));
   ExpandOutcome expansion = {.bytes = bytes};
   CSI_TRY(RunLocked("expanding", {volume, options}, operation, [&](Job& job) -> Result<void> {
     CSI_TRY(job.driver().ResolveOptions(options));

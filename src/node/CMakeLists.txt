@@ -8,12 +8,9 @@ add_library(csi_shim::csi_shim ALIAS csi_shim)
 csi_shim_configure(csi_shim)
 target_link_libraries(csi_shim PRIVATE csi_shim_node)
 target_compile_features(csi_shim PUBLIC cxx_std_20)
+file(GLOB public_headers CONFIGURE_DEPENDS ${csi_shim_SOURCE_DIR}/include/csi_shim/*.h)
 target_sources(csi_shim PUBLIC FILE_SET HEADERS
-  BASE_DIRS ${csi_shim_SOURCE_DIR}/include
-  FILES ${csi_shim_SOURCE_DIR}/include/csi_shim/call.h
-        ${csi_shim_SOURCE_DIR}/include/csi_shim/node.h
-        ${csi_shim_SOURCE_DIR}/include/csi_shim/result.h
-        ${csi_shim_SOURCE_DIR}/include/csi_shim/volume.h)
+  BASE_DIRS ${csi_shim_SOURCE_DIR}/include FILES ${public_headers})
 set_target_properties(csi_shim PROPERTIES
-  SOVERSION 1  # Raise it when a type in include/csi_shim changes its layout.
+  SOVERSION 1  # tests/embedding says when to raise it.
   EXPORT_COMPILE_COMMANDS OFF)

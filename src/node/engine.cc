@@ -17,11 +17,20 @@ MounterHooks Consulting(const Kubelet& kubelet, MounterHooks hooks) {
   return hooks;
 }
 
+Result<Secrets> AsSecrets(Result<StringMap> given) {
+  StringMap values = CSI_TRY(std::move(given));
+  for (const auto& [key, value] : values) {
+    if (!IsUtf8(key) || !IsUtf8(value)) return Usage("a secret is not UTF-8, which CSI requires");
+  }
+  return Secrets(std::move(values));
+}
+
 }  // namespace
 
 Engine::Engine(const AbsolutePath& root, AbsolutePath root_as_given, std::string boot_id,
                EngineOptions options)
     : secrets_(std::move(options.secrets)),
+      publish_secrets_(std::move(options.publish_secrets)),
       root_(Layout(root), SystemDisk(), SystemClock(), std::move(boot_id)),
       kubelet_(root_, std::move(root_as_given), std::move(options.pod_logs)),
       drivers_(root_, std::move(options.drivers)),
@@ -61,11 +70,13 @@ Result<Secrets> Engine::Read(const VolumeId& volume, SecretsUse use, std::string
   if (path.starts_with(kClusterSecretsPrefix)) return drivers_.cluster().secrets(path, use);
   if (!path.empty()) return ReadSecrets(std::string(path));
   if (!secrets_) return Secrets();
-  StringMap values = CSI_TRY(secrets_(volume, use));
-  for (const auto& [key, value] : values) {
-    if (!IsUtf8(key) || !IsUtf8(value)) return Usage("a secret is not UTF-8, which CSI requires");
-  }
-  return Secrets(std::move(values));
+  return AsSecrets(secrets_(volume, use));
+}
+
+Result<std::optional<Secrets>> Engine::ReadForTarget(const VolumeId& volume,
+                                                     const std::string& target) {
+  if (!publish_secrets_) return std::nullopt;
+  return CSI_TRY(AsSecrets(publish_secrets_(volume, target)));
 }
 
 }  // namespace csi_shim

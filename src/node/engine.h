@@ -22,6 +22,7 @@ struct EngineOptions {
   MounterHooks hooks;
   // For a volume whose options name no path for its secrets.
   std::function<Result<StringMap>(const VolumeId&, SecretsUse)> secrets;
+  std::function<Result<StringMap>(const VolumeId&, const std::string& target)> publish_secrets;
 };
 
 // The mounter on the real machine, as the library, the command and the daemon all use it.
@@ -52,8 +53,11 @@ class Engine final : private SecretsSource {
          EngineOptions options);
 
   Result<Secrets> Read(const VolumeId& volume, SecretsUse use, std::string_view path) override;
+  Result<std::optional<Secrets>> ReadForTarget(const VolumeId& volume,
+                                               const std::string& target) override;
 
-  std::function<Result<StringMap>(const VolumeId&, SecretsUse)> secrets_;
+  decltype(EngineOptions::secrets) secrets_;
+  decltype(EngineOptions::publish_secrets) publish_secrets_;
   KernelMounts mounts_;
   SystemHost host_;
   StateRoot root_;

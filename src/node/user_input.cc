@@ -50,6 +50,13 @@ Result<VolumeOptions> Normalize(VolumeOptions options) {
   return options;
 }
 
+Result<TargetOptions> Normalize(TargetOptions options) {
+  auto& path = options.publish_secrets_path;
+  if (path) path = CSI_TRY(NormalizeSecretsPath(*path));
+  CSI_TRY(CheckOptions(options));
+  return options;
+}
+
 Result<AbsolutePath> FlexDirectoryOf(std::string_view text) {
   const auto path = MakeAbsolute(text);
   if (!path) return path.error().While("the FlexVolume directory");

@@ -19,6 +19,7 @@ Result<std::string> NormalizeSecretsPath(const std::string& path);
 
 // With absolute paths for the secrets, and unset in place of empty.
 Result<VolumeOptions> Normalize(VolumeOptions options);
+Result<TargetOptions> Normalize(TargetOptions options);
 
 // A directory of FlexVolume drivers, which need not exist yet.
 Result<AbsolutePath> FlexDirectoryOf(std::string_view text);

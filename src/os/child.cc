@@ -17,10 +17,10 @@ void KillAndReapLater(pid_t pid) {
   kill(-pid, SIGKILL);
   kill(pid, SIGKILL);
   try {
-    std::thread([pid] { TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0)); }).detach();
+    std::thread([pid] { TEMP_FAILURE_RETRY(waitpid(pid, nullptr, __WALL)); }).detach();
   } catch (const std::system_error&) {
     // With no room for a thread, a zombie is better than an abort.
-    waitpid(pid, nullptr, WNOHANG);
+    waitpid(pid, nullptr, WNOHANG | __WALL);
   }
 }
 
@@ -54,6 +54,9 @@ Result<Child> Child::Adopt(pid_t pid) {
   return error;
 }
 
+// With no flags and no stack, the order of the arguments is the same on every architecture.
+pid_t Child::ForkUnseen() { return static_cast<pid_t>(syscall(SYS_clone, 0, 0, 0, 0, 0)); }
+
 Child::~Child() {
   if (exit_fd_ && !Wait(std::chrono::steady_clock::now())) KillAndReapLater(pid_);
 }
@@ -67,7 +70,7 @@ std::optional<int> Child::Wait(TimePoint deadline, std::stop_token stop) {
     int status = 0;
     // If the program around us reaped it first, how it ended is unknown, which is no success.
     constexpr int kUnknown = 255;
-    const bool reaped = TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0)) == pid_;
+    const bool reaped = TEMP_FAILURE_RETRY(waitpid(pid_, &status, __WALL)) == pid_;
     exit_code_ = !reaped             ? kUnknown
                  : WIFEXITED(status) ? WEXITSTATUS(status)
                                      : 128 + WTERMSIG(status);

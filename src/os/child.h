@@ -23,6 +23,9 @@ std::vector<int> WaitUntilReadable(const std::vector<int>& fds, TimePoint deadli
 class Child {
  public:
   static Result<Child> Adopt(pid_t pid);
+  // As fork, but it runs no library's handlers, and until the child runs another program its end
+  // raises no SIGCHLD and is hidden from a waitpid(-1) of the program around us.
+  static pid_t ForkUnseen();
 
   Child(Child&& other) noexcept = default;
   Child& operator=(Child&&) = delete;

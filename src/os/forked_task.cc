@@ -8,9 +8,8 @@
 #include <csignal>
 
 namespace csi_shim {
-namespace {
 
-void CloseAllBut(int kept) {
+void CloseAbove(int kept) {
   if (close_range(kept + 1, ~0U, 0) != 0) {  // Linux before 5.9.
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
@@ -18,10 +17,7 @@ void CloseAllBut(int kept) {
       close(static_cast<int>(fd));
     }
   }
-  for (int fd = 0; fd < kept; ++fd) close(fd);
 }
-
-}  // namespace
 
 Result<ForkedTask> Fork(const std::function<void(int report_fd)>& task) {
   std::array<int, 2> ends{};
@@ -30,14 +26,15 @@ Result<ForkedTask> Fork(const std::function<void(int report_fd)>& task) {
   const UniqueFd theirs(ends[1]);
 
   const pid_t parent = getpid();
-  const pid_t pid = _Fork();  // Unlike fork, it runs no library's handlers.
+  const pid_t pid = Child::ForkUnseen();
   if (pid < 0) return OsError("starting", "a child process");
   if (pid == 0) {
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     constexpr int kReportFd = 3;
     if (getppid() == parent && dup2(theirs.get(), kReportFd) == kReportFd) {
-      CloseAllBut(kReportFd);
+      CloseAbove(kReportFd);
+      for (int fd = 0; fd < kReportFd; ++fd) close(fd);
       task(kReportFd);
     }
     _exit(0);

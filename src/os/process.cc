@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,7 @@
 
 #include "base/units.h"
 #include "os/descriptor_io.h"
+#include "os/forked_task.h"
 #include "os/orphan_guard.h"
 
 namespace csi_shim {
@@ -66,10 +68,44 @@ class Capture {
   UniqueFd theirs_;
 };
 
-// As StartProgram, for a program that is named by its path. posix_spawn tells a pid only once the
-// program runs, and we could be killed before passing it on. So here the child tells the guard.
-Result<Child> StartGuarded(const Program& program, int stdout_fd, int stderr_fd,
-                           OrphanGuard& guard) {
+// Where a program may be. A service's PATH can lack the administrator's directories.
+std::vector<std::string> SpellingsOf(const std::string& name) {
+  if (name.find('/') != std::string::npos) return {name};
+  return {name, "/usr/sbin/" + name, "/sbin/" + name};
+}
+
+// Runs in a forked child. A program's exit code would go to any waitpid(-1) in the process around
+// us, so the child stays its parent, and ends with its code.
+[[noreturn]] void Supervise(const std::vector<std::string>& spellings, char* const* arguments,
+                            char* const* variables) {
+  constexpr int kProblemFd = 3;
+  const pid_t supervisor = getpid();
+  const pid_t pid = Child::ForkUnseen();
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != supervisor) _exit(EXIT_FAILURE);
+    for (const std::string& path : spellings) {
+      // execvpe would hand a file that is no program to a shell.
+      (path.find('/') == std::string::npos ? execvpe : execve)(path.c_str(), arguments, variables);
+      if (errno != ENOENT) break;
+    }
+  }
+  if (pid <= 0) {
+    const auto problem = static_cast<char>(errno);
+    std::ignore = write(kProblemFd, &problem, 1);
+    _exit(EXIT_FAILURE);
+  }
+  CloseAbove(-1);
+  int status = 0;
+  waitpid(pid, &status, __WALL);
+  _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+}
+
+// As StartProgram. posix_spawn tells a pid only once the program runs, and we could be killed
+// before passing it on. So here the child tells the guard, which may be null.
+Result<Child> StartSupervised(const Program& program, int stdout_fd, int stderr_fd,
+                              OrphanGuard* guard) {
+  const std::vector<std::string> spellings = SpellingsOf(program.arguments.at(0));
   const std::vector<std::string> environment = EnvironmentWith(program.environment);
   const std::vector<char*> arguments = PointersTo(program.arguments);
   const std::vector<char*> variables = PointersTo(environment);
@@ -79,13 +115,15 @@ Result<Child> StartGuarded(const Program& program, int stdout_fd, int stderr_fd,
   UniqueFd theirs(ends[1]);
 
   const pid_t parent = getpid();
-  const pid_t pid = _Fork();
+  const pid_t pid = Child::ForkUnseen();
   if (pid < 0) return OsError("running", arguments[0]).WithHint("");
   if (pid == 0) {
     setpgid(0, 0);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) _exit(EXIT_FAILURE);
-    guard.Cover(getpid());
+    if (guard != nullptr) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      if (getppid() != parent) _exit(EXIT_FAILURE);
+      guard->Cover(getpid());
+    }
     for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
     sigset_t none;
     sigemptyset(&none);
@@ -93,11 +131,9 @@ Result<Child> StartGuarded(const Program& program, int stdout_fd, int stderr_fd,
     dup2(stdout_fd, STDOUT_FILENO);
     dup2(stderr_fd, STDERR_FILENO);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
-    execve(arguments[0], arguments.data(), variables.data());
-    const auto problem = static_cast<char>(errno);
-    std::ignore = write(theirs.get(), &problem, 1);
-    _exit(EXIT_FAILURE);
+    dup3(theirs.get(), STDERR_FILENO + 1, O_CLOEXEC);
+    CloseAbove(STDERR_FILENO + 1);
+    Supervise(spellings, arguments.data(), variables.data());
   }
   theirs.Reset();
   auto child = Child::Adopt(pid);
@@ -130,10 +166,10 @@ Result<Child> StartProgram(const Program& program, int stdout_fd, int stderr_fd)
   const std::vector<std::string> environment = EnvironmentWith(program.environment);
   pid_t pid = 0;
   int problem = 0;
-  for (const char* directory : {"", "/usr/sbin/", "/sbin/"}) {
-    problem = posix_spawnp(&pid, (directory + name).c_str(), &files, &attributes,
+  for (const std::string& path : SpellingsOf(name)) {
+    problem = posix_spawnp(&pid, path.c_str(), &files, &attributes,
                            PointersTo(program.arguments).data(), PointersTo(environment).data());
-    if (problem != ENOENT || name.find('/') != std::string::npos) break;
+    if (problem != ENOENT) break;
   }
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
@@ -156,9 +192,8 @@ Result<void> RunProgramInto(ProgramResult& result, const Program& program, const
   Capture err;
   CSI_TRY(out.Open());
   CSI_TRY(err.Open());
-  auto started = guard
-                     ? StartGuarded(program, out.TakeTheirs().get(), err.TakeTheirs().get(), *guard)
-                     : StartProgram(program, out.TakeTheirs().get(), err.TakeTheirs().get());
+  auto started = StartSupervised(program, out.TakeTheirs().get(), err.TakeTheirs().get(),
+                                 guard ? &*guard : nullptr);
   if (!started) return started.error();
   Child& child = *started;
 

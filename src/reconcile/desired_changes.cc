@@ -25,7 +25,8 @@ Result<std::optional<Target>> ReadLiveTarget(const StateRoot& root, const Absolu
 
 Result<void> CheckNotManual(const StateRoot& root, const AbsolutePath& path) {
   const auto target = CSI_TRY(ReadLiveTarget(root, path));
-  if (!target || !target->record || target->record->owner != kManualOwner) return {};
+  if (!target || !target->record || !IsManual(target->record->owner)) return {};
+  if (target->record->owner != kManualOwner) return BelongsTo(path, target->record->owner);
   return BelongsTo(path, kManualOwner)
       .WithHint("unmount it first", {.operation = "umount", .subject = path.str()});
 }

@@ -22,7 +22,9 @@ DesiredMount Essence(DesiredMount mount) {
   options.secrets_path.reset();
   options.controller_secrets_path.reset();
   mount.request.target_options.seal.reset();
+  mount.request.target_options.publish_secrets_path.reset();
   mount.endpoints = {};
+  mount.only_in_boot.reset();
   return mount;
 }
 
@@ -46,16 +48,9 @@ Result<void> CheckOneMount(const Layout& layout, const DesiredMount& mount,
 }  // namespace
 
 Result<void> CheckOwnerName(std::string_view owner) {
-  constexpr std::size_t kLongest = 253;
-  if (owner == kManualOwner) {
-    return Usage("the owner {} stands for the one-shot commands", Quoted(owner))
-        .WithHint("choose another name");
-  }
-  if (owner.empty() || owner.size() > kLongest || Printable(owner) != owner) {
-    return Usage("{} is no owner's name, which is 1 to {} printable characters", Quoted(owner),
-                 kLongest);
-  }
-  return {};
+  if (!IsManual(owner)) return CheckOwnerText(owner);
+  return Usage("the owner {} stands for the one-shot commands or the library", Quoted(owner))
+      .WithHint("choose another name");
 }
 
 Result<void> CheckMountSet(const Layout& layout, const std::vector<DesiredMount>& mounts) {

@@ -57,7 +57,13 @@ std::unique_lock<std::shared_mutex> DesiredState::LockForChange() {
 Result<void> DesiredState::Load() {
   const auto changing = LockForChange();
   Marks unused;
-  return Reload(unused);
+  CSI_TRY(Reload(unused));
+  DesiredChange reboot;
+  for (const auto& [slot, entry] : entries_) {
+    const auto& boot = entry.mount.only_in_boot;
+    if (!slot.withdrawn && boot && *boot != root_.boot_id()) reboot.leaving.insert(slot.target);
+  }
+  return reboot.leaving.empty() ? Result<void>() : Commit(reboot, unused);
 }
 
 // An entry that the disk still has stays as it is, with whoever waits for it or works on it.
@@ -160,8 +166,19 @@ bool DesiredState::IsCurrent(const VolumeKey& key, const DesiredEntry& entry) co
 void DesiredState::MarkMounted(const VolumeKey& key, const DesiredEntry& entry) {
   const Slot slot = {key, entry.mount.request.target};
   const MutexLock lock(mutex_);
-  const DesiredEntry* now = Find(slot);
-  if (now != nullptr && now->asking == entry.asking) MarkConverged(entry.mount.owner, slot);
+  const auto now = entries_.find(slot);
+  if (now == entries_.end()) return;
+  now->second.grpc_status = 0;
+  if (now->second.asking == entry.asking) MarkConverged(entry.mount.owner, slot);
+}
+
+void DesiredState::MarkFailed(const VolumeKey& key, const DesiredEntry& entry, int grpc_status) {
+  const MutexLock lock(mutex_);
+  const auto now = entries_.find(
+      {key, entry.mount.request.target, entry.kind == DesiredEntry::Kind::kWithdrawn});
+  if (now == entries_.end() || now->second.serial != entry.serial) return;
+  now->second.grpc_status = grpc_status;
+  converged_.notify_all();
 }
 
 Result<void> DesiredState::MarkReleased(const VolumeKey& key, const DesiredEntry& entry) {
@@ -190,7 +207,7 @@ void DesiredState::NoteRecords(const VolumeState& state) {
     std::pair<std::vector<DesiredMount>, std::vector<Slot>> added_and_gone;
     for (const Target* user : state.Users()) {
       const auto& record = user->record;
-      if (!record || record->owner == kManualOwner || Find({state.key, record->path}) ||
+      if (!record || IsManual(record->owner) || Find({state.key, record->path}) ||
           Find({state.key, record->path, true})) {
         continue;
       }
@@ -248,7 +265,10 @@ Result<std::vector<DesiredEntry>> DesiredState::AwaitConverged(const DesiredChan
     if (std::exchange(checked_at, counter_) != counter_) still_desired = CheckStillDesired(change);
     const auto open = unconverged_.find(change.owner);
     return !still_desired || open == unconverged_.end() ||
-           std::ranges::none_of(open->second, matters);
+           std::ranges::none_of(open->second, matters) ||
+           (change.fails_fast && std::ranges::any_of(open->second, [&](const Slot& slot) {
+              return matters(slot) && Find(slot)->IsTurnedDown();
+            }));
   });
   CSI_TRY(still_desired);
   std::vector<DesiredEntry> left;

@@ -13,6 +13,7 @@
 #include "base/mutex.h"
 #include "reconcile/scheduler.h"
 #include "store/desired_mounts.h"
+#include "volume/planner.h"
 
 namespace csi_shim {
 
@@ -27,6 +28,11 @@ struct DesiredEntry {
   Kind kind = Kind::kDesired;
   std::uint64_t serial = 0;  // Changes when the entry does.
   std::uint64_t asking = 0;  // Changes whenever it is asked for, even unchanged.
+  int grpc_status = 0;       // The driver's, if it failed the latest attempt.
+
+  bool IsTurnedDown() const {
+    return kind == Kind::kDesired && csi_shim::IsTurnedDown(grpc_status);
+  }
 };
 
 // One accepted request, for its caller to wait on.
@@ -35,6 +41,8 @@ struct DesiredChange {
   std::optional<AbsolutePath> target;  // Unset: all of the owner's.
   std::vector<DesiredMount> mounts;
   std::set<AbsolutePath> leaving;
+  bool fails_fast =
+      false;  // Whether the wait ends once the driver has turned one of `mounts` down.
 };
 
 // What the daemon's users want, kept on the disk and indexed in memory. A change is checked whole,
@@ -46,7 +54,8 @@ class DesiredState {
 
   DesiredState(StateRoot& root, Listener listener) : root_(root), listener_(std::move(listener)) {}
 
-  // Call it once, before all else. A damaged file is logged, and withdraws nothing.
+  // Call it once, before all else. A damaged file is logged, and withdraws nothing. What was
+  // only for an earlier boot is withdrawn.
   Result<void> Load();
 
   // Makes `mounts` the whole set of `owner`. Refuses to take a mount away unless `prune` is set.
@@ -71,6 +80,7 @@ class DesiredState {
 
   // The reconciler's reports. Each is ignored if the entry has changed since it was read.
   void MarkMounted(const VolumeKey& key, const DesiredEntry& entry);
+  void MarkFailed(const VolumeKey& key, const DesiredEntry& entry, int grpc_status);
   Result<void> MarkReleased(const VolumeKey& key, const DesiredEntry& entry);
   // Brings the undeclared targets of a volume into line with its records.
   void NoteRecords(const VolumeState& state);

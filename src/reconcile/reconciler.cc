@@ -27,7 +27,7 @@ std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const Layout& layout, const V
   bool is_wholly_declared = !state.StageIsPinned();
   for (const Target& target : state.targets) {
     const auto& record = target.record;
-    const bool is_ours = record && record->owner != kManualOwner;
+    const bool is_ours = record && !IsManual(record->owner);
     if (!target.released) {
       is_wholly_declared &= is_ours && desired.contains(record->path);
     } else if (is_ours && !desired.contains(record->path) && !withdrawn.contains(record->path)) {
@@ -61,7 +61,8 @@ std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const Layout& layout, const V
 // What came of one Reconcile's goals.
 struct Reconciler::Round {
   std::vector<DesiredEntry> reached;
-  std::map<std::string, std::string> errors;  // By target.
+  std::vector<std::pair<DesiredEntry, int>> failed;  // With the driver's status.
+  std::map<std::string, std::string> errors;         // By target.
 };
 
 std::optional<VolumeReport> Reconciler::Describe(VolumeStatus status) const {
@@ -172,6 +173,7 @@ Result<VolumeState> Reconciler::Converge(const VolumeKey& key, Round& round, std
         (entry.kind != EntryKind::kUndeclared && !parts_.desired.IsCurrent(key, entry))) {
       continue;
     }
+    round.failed.emplace_back(entry, is_reached.error().grpc_status);
     round.errors[goal.target.str()] = is_reached.error().message;
     if (!stop.stop_requested()) Log(LogLevel::kError, "{}", csi_shim::Describe(is_reached.error()));
   }
@@ -204,6 +206,8 @@ RunOutcome Reconciler::Reconcile(const VolumeKey& key, std::stop_token stop) {
   const VolumeStatus status = StatusOf(parts_.mounter, *state);
   Report(status);
   if (!parts_.feed.Find(key)) parts_.observations.Forget(key);
+  for (const auto& [entry, grpc_status] : round.failed)
+    parts_.desired.MarkFailed(key, entry, grpc_status);
   bool is_done = round.errors.empty();
   for (const DesiredEntry& entry : round.reached) {
     if (entry.kind == EntryKind::kWithdrawn) {

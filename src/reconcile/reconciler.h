@@ -37,7 +37,7 @@ class Reconciler {
   // Whether Reconcile would do or report anything. `status` may be a moment old.
   bool NeedsReconcile(const VolumeStatus& status) const;
 
-  // The hooks of its mounter, which has to be made first. They run inside Reconcile.
+  // The hooks of its mounter, which has to be made first. They run under the volume's lock.
   static MounterHooks HooksFor(const std::function<Reconciler&()>& self);
 
  private:

@@ -257,6 +257,17 @@ void LockedVolume::NoteIdentity(const AbsolutePath& path,
   if (identity) std::ignore = disk().MakeLink(link, EncodeIdentity(*identity));
 }
 
+Result<void> LockedVolume::SetPublishSecrets(const AbsolutePath& path,
+                                             const std::optional<std::string>& secrets) {
+  Target& target = *FindTarget(path);
+  TargetRecord record = target.record.value();
+  if (target.pod || std::exchange(record.options.publish_secrets_path, secrets) == secrets)
+    return {};
+  CSI_TRY(Save(Own(target.path_hash, volume_files::kTargetSuffix), EncodeRecord(record)));
+  target.record = std::move(record);
+  return {};
+}
+
 void LockedVolume::NoteRepublish(const AbsolutePath& path) {
   Target& target = *FindTarget(path);
   if (target.pod || std::exchange(target.record.value().republished, true) == true) return;

@@ -52,6 +52,8 @@ class LockedVolume {
   Result<void> SaveSeal(const AbsolutePath& path, bool is_sealed);
   // These two only if possible. The second is for the staging path too.
   void NoteRepublish(const AbsolutePath& path);
+  Result<void> SetPublishSecrets(const AbsolutePath& path,
+                                 const std::optional<std::string>& secrets);
   void NoteIdentity(const AbsolutePath& path, const std::optional<MountIdentity>& identity);
   Result<void> SetTargetPhase(const AbsolutePath& path, Phase phase);
   Result<void> ReleaseTarget(const AbsolutePath& path);

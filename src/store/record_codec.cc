@@ -76,9 +76,10 @@ void Fields(auto& field, AttachmentRecord& record) {
 
 void Fields(auto& field, TargetOptions& options) {
   for (const TargetOption& option : kTargetOptions) {
-    std::visit([&](auto member) { field(option.key, options.*member); }, option.member);
+    // The format is older than that key.
+    const std::string_view key = option.key == "targetContext" ? "context" : option.key;
+    std::visit([&](auto member) { field(key, options.*member); }, option.member);
   }
-  field("context", options.context);
 }
 
 void Fields(auto& field, TargetRecord& record) {
@@ -97,6 +98,7 @@ void Fields(auto& field, DesiredMount& mount) {
   field("endpoint", mount.endpoints.node);
   field("controllerEndpoint", mount.endpoints.controller);
   Fields(field, mount.request.target_options);
+  field("onlyInBoot", mount.only_in_boot);
 }
 
 constexpr std::array<std::string_view, 3> kShapeNames = {"nothing", "below", "at"};

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "base/time.h"
+#include "csi_shim/status.h"
 #include "csi_shim/volume.h"
 #include "volume/secrets.h"
 
@@ -45,23 +46,6 @@ struct DriverTraits {
   bool expands = false;
   bool has_multi_writer = false;  // Knows the SINGLE_NODE_*_WRITER modes.
   bool applies_group = false;     // Takes mount_group, so we walk no files.
-};
-
-struct Amounts {
-  std::int64_t total = 0;
-  std::int64_t used = 0;
-  std::int64_t available = 0;
-};
-
-struct VolumeCondition {
-  bool abnormal = false;
-  std::string message;
-};
-
-struct VolumeStats {
-  std::optional<Amounts> bytes;
-  std::optional<Amounts> inodes;
-  std::optional<VolumeCondition> condition;
 };
 
 struct NodeInfo {

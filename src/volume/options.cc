@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "volume/state.h"
 
 namespace csi_shim {
 namespace {
@@ -192,7 +193,21 @@ Result<void> CheckOptions(const VolumeOptions& options) {
 }
 
 Result<void> CheckOptions(const TargetOptions& options) {
+  CSI_TRY(CheckValue("the path of the secrets", options.publish_secrets_path.value_or("")));
   return CheckValue("the target's context", options.context);
+}
+
+Result<void> CheckOwnerText(std::string_view owner) {
+  constexpr std::size_t kLongest = 253;
+  if (!owner.empty() && owner.size() <= kLongest && Printable(owner) == owner) return {};
+  return Usage("{} is no owner's name, which is 1 to {} printable characters", Quoted(owner),
+               kLongest);
+}
+
+Result<void> CheckManualOwner(std::string_view owner) {
+  if (IsManual(owner)) return CheckOwnerText(owner);
+  return Usage("the owner {} would be one of the daemon's", Quoted(owner))
+      .WithHint("start its name with manual/");
 }
 
 Result<VolumeOptions> Inherit(const VolumeOptions& earlier, Commitment commitment,
@@ -222,7 +237,7 @@ Result<void> CheckSameTarget(const TargetOptions& earlier, const TargetOptions& 
         .WithHint("unmount the target first, or ask for the same", {.option = "readOnly"});
   }
   if (asked.context.empty() || asked.context == earlier.context) return {};
-  return conflict("had other pod details").WithHint("unmount the target first");
+  return conflict("had another target context").WithHint("unmount the target first");
 }
 
 std::string SecretsPathFor(const VolumeOptions& options, SecretsUse use) {

@@ -65,25 +65,44 @@ inline constexpr auto kVolumeOptions = std::to_array<VolumeOption>({
 
 // The same for what each target chooses alone.
 struct TargetOption {
-  std::variant<bool TargetOptions::*, std::optional<bool> TargetOptions::*> member;
+  std::variant<bool TargetOptions::*, std::optional<bool> TargetOptions::*,
+               StringMap TargetOptions::*, std::optional<std::string> TargetOptions::*>
+      member;
   std::string_view key;
-  std::string_view flag;  // One that starts with --no- sets false.
+  std::string_view flag;
+  std::string_view value;
   std::string_view help;
 
-  std::optional<bool> In(const TargetOptions& options) const {
-    return std::visit([&](auto field) { return std::optional<bool>(options.*field); }, member);
-  }
-  void Set(TargetOptions& options, bool value) const {
-    std::visit([&](auto field) { options.*field = value; }, member);
-  }
+  bool IsPath() const { return value == "PATH"; }
 };
 
 inline constexpr auto kTargetOptions = std::to_array<TargetOption>({
-    {&TargetOptions::read_only, "readOnly", "--read-only", "Use the volume read-only"},
-    {&TargetOptions::verify, "verify", "--no-verify",
+    {&TargetOptions::read_only, "readOnly", "--read-only", "", "Use the volume read-only"},
+    {&TargetOptions::verify, "verify", "--no-verify", "",
      "For a driver that publishes without mounting"},
-    {&TargetOptions::seal, "seal", "--seal", "Make writes fail whenever the mount is missing"},
+    {&TargetOptions::seal, "seal", "--seal", "", "Make writes fail whenever the mount is missing"},
+    {&TargetOptions::context, "targetContext", "--target-context", "K=V",
+     "Context for this target's publish alone (repeats)"},
+    {&TargetOptions::publish_secrets_path, "publishSecrets", "--publish-secrets", "PATH",
+     "Secrets for this target's publish alone"},
 });
+
+// As ForEachOption. A member that always has a value is shown as a std::optional too.
+template <typename Options>
+Result<void> ForEachTargetOption(Options& options, const auto& visit) {
+  for (const TargetOption& option : kTargetOptions) {
+    const auto show = [&](auto member) -> Result<void> {
+      std::optional value = options.*member;
+      CSI_TRY(visit(option, value));
+      if constexpr (!std::is_const_v<Options>) {
+        if (value) options.*member = *value;
+      }
+      return {};
+    };
+    CSI_TRY(std::visit(show, option.member));
+  }
+  return {};
+}
 
 // Calls `visit` with each row and its member of `options`, a std::optional, until one fails.
 Result<void> ForEachOption(auto& options, const auto& visit) {
@@ -111,6 +130,10 @@ Result<void> ParseOption(std::string_view text, std::optional<std::uint32_t>& va
 // For what a user asks. What a driver gave is passed on as it is.
 Result<void> CheckOptions(const VolumeOptions& options);
 Result<void> CheckOptions(const TargetOptions& options);
+
+// Of any owner, and of one that the library or a command acts for.
+Result<void> CheckOwnerText(std::string_view owner);
+Result<void> CheckManualOwner(std::string_view owner);
 
 // `asked`, with what it omits taken from `earlier`. A conflict is kRefused and names the option.
 Result<VolumeOptions> Inherit(const VolumeOptions& earlier, Commitment commitment,

@@ -25,6 +25,10 @@ Error BelongsToAnother(const Facts& facts, const TargetFacts& target, const Erro
   if (target.owner == kManualOwner) {
     return error.WithHint("unmount it first", To(facts, "umount", target.path.str()));
   }
+  if (IsManual(target.owner)) {
+    return error.WithHint("that agent must unmount it, or else name it as the owner",
+                          {.option = "owner"});
+  }
   return error.WithHint(fmt::format("owner {} must withdraw it", Quoted(target.owner)));
 }
 
@@ -54,16 +58,10 @@ Error StrangersMount(const AbsolutePath& path) {
       .WithHint("when nothing uses it, run: umount " + ShellQuoted(path.str()));
 }
 
-// The gRPC codes that say that the driver has done nothing: INVALID_ARGUMENT, NOT_FOUND,
-// ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, OUT_OF_RANGE, UNIMPLEMENTED and
-// UNAUTHENTICATED.
-bool IsTurnedDown(const Error& error) {
-  return std::ranges::count(std::array{3, 5, 6, 7, 9, 11, 12, 16}, error.grpc_status) > 0;
-}
-
-// Those, and UNKNOWN, INTERNAL and DATA_LOSS: waiting will not change the answer.
+// With UNKNOWN, INTERNAL and DATA_LOSS too, waiting will not change the answer.
 bool IsFinalAnswer(const Error& error) {
-  return IsTurnedDown(error) || std::ranges::count(std::array{2, 13, 15}, error.grpc_status) > 0;
+  return IsTurnedDown(error.grpc_status) ||
+         std::ranges::count(std::array{2, 13, 15}, error.grpc_status) > 0;
 }
 
 bool IsStaged(const Facts& facts) {
@@ -398,8 +396,7 @@ Next PlanRestOfUnmount(const Facts& facts, const Goal& goal) {
   // With no record of the target, only the daemon knows that a mount was ever begun.
   const bool has_record = facts.target.is_released;
   const auto stays = [&](const Ownership& ownership) {
-    return ownership.pinned ||
-           (!has_record && (!goal.is_declared || ownership.owner == kManualOwner));
+    return ownership.pinned || (!has_record && (!goal.is_declared || IsManual(ownership.owner)));
   };
   if (facts.other_users > 0) return Decision{};
   if (facts.staging.phase != Phase::kAbsent || IsMounted(facts.staging.mount)) {
@@ -504,12 +501,19 @@ Result<Decision> NextStep(const Facts& facts, const Goal& goal) {
   return next;
 }
 
+// INVALID_ARGUMENT, NOT_FOUND,
+// ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, OUT_OF_RANGE, UNIMPLEMENTED and
+// UNAUTHENTICATED.
+bool IsTurnedDown(int grpc_status) {
+  return std::ranges::count(std::array{3, 5, 6, 7, 9, 11, 12, 16}, grpc_status) > 0;
+}
+
 Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mounted) {
   if (error.code == ErrorCode::kRetry || !is_first_attempt || is_mounted) {
     return {Phase::kUncertain, false};
   }
   // After INTERNAL, a reply that we cannot use or a FlexVolume failure, the driver may have acted.
-  return {IsTurnedDown(error) ? Phase::kUnsent : Phase::kUncertain, true};
+  return {IsTurnedDown(error.grpc_status) ? Phase::kUnsent : Phase::kUncertain, true};
 }
 
 }  // namespace csi_shim

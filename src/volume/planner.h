@@ -187,4 +187,7 @@ struct Aftermath {
 };
 Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mounted);
 
+// Whether that gRPC code says that the driver has done nothing.
+bool IsTurnedDown(int grpc_status);
+
 }  // namespace csi_shim

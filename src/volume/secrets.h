@@ -27,6 +27,11 @@ class SecretsSource {
   virtual ~SecretsSource() = default;
   // `path` is what the volume's options name for this use, or empty.
   virtual Result<Secrets> Read(const VolumeId& volume, SecretsUse use, std::string_view path) = 0;
+  // Those of a target whose options name no path. Unset if it has none of its own.
+  virtual Result<std::optional<Secrets>> ReadForTarget(const VolumeId& /*volume*/,
+                                                       const std::string& /*target*/) {
+    return std::nullopt;
+  }
 };
 
 }  // namespace csi_shim

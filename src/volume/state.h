@@ -15,6 +15,11 @@ namespace csi_shim {
 
 // The owner of all that one-shot commands, the library and a kubelet do.
 inline constexpr std::string_view kManualOwner = "manual";
+// That, or an agent that embeds the library and has given itself a name. The daemon leaves them
+// alone.
+inline bool IsManual(std::string_view owner) {
+  return owner.substr(0, owner.find('/')) == kManualOwner;
+}
 
 // How far an attach, a stage or a publish has come.
 enum class Phase {
@@ -130,6 +135,8 @@ struct DesiredMount {
   MountRequest request;
   Endpoints endpoints;
   std::string owner;
+  // A boot id. Any other boot withdraws it. Empty in a request that the daemon has yet to take.
+  std::optional<std::string> only_in_boot;
 
   friend bool operator==(const DesiredMount&, const DesiredMount&) = default;
 };

@@ -34,7 +34,7 @@ std::string WriteAssignments(const StringMap& secrets) {
 
 std::string WriteMountsFile(const std::vector<DesiredMount>& mounts) {
   nlohmann::json list = nlohmann::json::array();
-  for (const auto& [request, endpoints, owner] : mounts) {
+  for (const auto& [request, endpoints, owner, only_in_boot] : mounts) {
     nlohmann::json entry;
     entry["driver"] = request.volume.driver;
     entry["volume"] = request.volume.handle;
@@ -47,6 +47,9 @@ std::string WriteMountsFile(const std::vector<DesiredMount>& mounts) {
       if (option) entry[key] = *option;
     };
     const VolumeOptions& options = request.options;
+    entry["targetContext"] = request.target_options.context;
+    entry["thisBootOnly"] = only_in_boot.has_value();
+    set("publishSecrets", request.target_options.publish_secrets_path);
     set("block", options.block);
     set("fsType", options.fs_type);
     set("mountFlags", options.mount_flags);

@@ -14,7 +14,7 @@
 
 namespace csi_shim::test {
 
-namespace v1 = ::csi::v1;
+namespace v1 = csi::v1;
 using Mode = v1::VolumeCapability::AccessMode;
 
 inline constexpr std::int64_t kMebibyte = 1 << 20;

@@ -13,7 +13,7 @@ Result<int> RunAttach(Invocation& invocation) {
   const Operation operation = CSI_TRY(invocation.BeginChange());
   const VolumeId volume = CSI_TRY(invocation.FindVolume(arguments.Get(kVolume)));
   const Outcome outcome = CSI_TRY(invocation.mounter().Attach(
-      volume, options, ReadTargetOptions(arguments).read_only, operation));
+      volume, options, CSI_TRY(ReadTargetOptions(arguments)).read_only, operation));
   return invocation.PrintOutcome(outcome, std::nullopt,
                                  outcome.steps.empty() ? "" : "attached " + DisplayName(volume));
 }

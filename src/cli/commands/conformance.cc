@@ -195,7 +195,6 @@ Result<conformance::Options> ReadCheckingOptions(const Invocation& invocation) {
                                .driver_command = arguments.Get(kDriverCommand),
                                .volume = arguments.Find(kExistingVolume),
                                .destructive = arguments.Has(kDestructive),
-                               .target_options = ReadTargetOptions(arguments),
                                .only = arguments.All(kOnly),
                                .skipped = arguments.All(kSkip),
                                .waived = arguments.All(kWaive),
@@ -224,6 +223,7 @@ Result<conformance::Options> ReadCheckingOptions(const Invocation& invocation) {
       CSI_TRY(ReadPairs(arguments, kMutableParameter)).value_or(StringMap());
   options.snapshot_parameters =
       CSI_TRY(ReadPairs(arguments, kSnapshotParameter)).value_or(StringMap());
+  options.target_options = CSI_TRY(ReadTargetOptions(arguments));
   options.volume_options = CSI_TRY(ReadVolumeOptions(arguments));
   if (const auto& path = options.volume_options.secrets_path) {
     options.secrets = options.controller_secrets = CSI_TRY(ReadSecrets(*path));

@@ -11,7 +11,8 @@ namespace {
 Result<int> BringUp(Invocation& invocation, decltype(&Mounter::Mount) operate,
                     std::string_view done) {
   const Arguments& arguments = invocation.arguments();
-  MountRequest request = {.target_options = ReadTargetOptions(arguments)};
+  MountRequest request;
+  request.target_options = CSI_TRY(ReadTargetOptions(arguments));
   request.options = CSI_TRY(ReadVolumeOptions(arguments));
   const Operation operation = CSI_TRY(invocation.BeginChange());
   request.target = CSI_TRY(ResolveTarget(invocation.engine().root(), arguments.Get(kTarget)));
@@ -44,7 +45,7 @@ Command MountCommand() {
   return {"mount",
           kEverydayGroup,
           "Attach, stage and publish a volume, as far as its driver does",
-          Options{kVolume, kTarget} + VolumeUseOptions(),
+          Options{kVolume, kTarget} + PublishOptions(),
           {"mount data /srv/data",
            "mount vol-7 /srv/db --endpoint /run/ebs/csi.sock --fs-type xfs --secrets /etc/ebs.env"},
           [](Invocation& invocation) { return BringUp(invocation, &Mounter::Mount, "mounted"); }};
@@ -55,7 +56,7 @@ Command PublishCommand() {
       "publish",
       kStepGroup,
       "Make a staged volume appear at a target",
-      Options{kVolume, kTarget} + VolumeUseOptions(),
+      Options{kVolume, kTarget} + PublishOptions(),
       {"publish data /srv/data --read-only"},
       [](Invocation& invocation) { return BringUp(invocation, &Mounter::Publish, "published"); }};
 }
@@ -64,7 +65,7 @@ Command UmountCommand() {
   return {"umount",
           kEverydayGroup,
           "Give a target back; after the last, undo the rest of the mount",
-          Options{kTarget, kForce, kDryRun} + ControllerOptions(),
+          Options{kTarget, kForce, kAgent, kDryRun} + ControllerOptions(),
           {"umount /srv/data"},
           [](Invocation& invocation) { return TakeDown(invocation, /*is_whole_unmount=*/true); }};
 }
@@ -73,7 +74,7 @@ Command UnpublishCommand() {
   return {"unpublish",
           kStepGroup,
           "Take a volume away from a target, and leave it staged",
-          {kTarget, kForce, kDryRun},
+          {kTarget, kForce, kAgent, kDryRun},
           {"unpublish /srv/data"},
           [](Invocation& invocation) { return TakeDown(invocation, /*is_whole_unmount=*/false); }};
 }

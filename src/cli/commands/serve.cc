@@ -1,3 +1,5 @@
+#include <grp.h>
+
 #include <csignal>
 #include <cstdlib>
 
@@ -23,6 +25,8 @@ constexpr Option kMaxCalls = {"--max-calls-per-driver", "N",
                               "How many of one driver's volumes are worked on at once [64]"};
 constexpr Option kMetricsAddress = {"--metrics-address", "HOST:PORT",
                                     "Serve Prometheus metrics there [off]"};
+constexpr Option kSocketGroup = {"--socket-group", "GROUP",
+                                 "Let this group use the API, which is as good as root"};
 constexpr Option kLogFormat = {"--log-format", "FORMAT", "text or json [text, or json with --json]",
                                kOptional, "text json"};
 constexpr Option kNodeName = {"--node-name", "NAME",
@@ -44,6 +48,12 @@ Result<std::optional<kube::Membership>> ReadMembership(const Arguments& argument
   return std::nullopt;
 }
 
+Result<gid_t> FindGroup(const std::string& text) {
+  if (const group* named = getgrnam(text.c_str())) return named->gr_gid;
+  const auto number = ParseGroupId(text);
+  return number ? number : Usage("there is no group {}", Quoted(text));
+}
+
 Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   DaemonOptions options = {.call_timeout = invocation.call().timeout,
@@ -59,6 +69,8 @@ Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
     if (options.max_calls_per_driver == 0)
       return Usage("{} must be a number above 0", arguments.OriginOf(kMaxCalls));
   }
+  if (arguments.Has(kSocketGroup))
+    options.socket_group = CSI_TRY(ReadOption(arguments, kSocketGroup, FindGroup));
   options.cluster = CSI_TRY(ReadMembership(arguments));
   return options;
 }
@@ -99,8 +111,8 @@ Command ServeCommand() {
   return {"serve",
           kDaemonGroup,
           "Run the daemon, which keeps volumes as they are declared",
-          {kConfig, kVerifyPeriod, kResyncPeriod, kMaxCalls, kMetricsAddress, kLogFormat, kNodeName,
-           kKubeconfig, kRegisterNode},
+          {kConfig, kVerifyPeriod, kResyncPeriod, kMaxCalls, kMetricsAddress, kSocketGroup,
+           kLogFormat, kNodeName, kKubeconfig, kRegisterNode},
           {"serve", "serve --config /etc/csi-shim/config.yaml --metrics-address 127.0.0.1:9808",
            "serve --kubeconfig db-1.kubeconfig --node-name db-1 --register-node"},
           RunServe};

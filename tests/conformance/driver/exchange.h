@@ -10,7 +10,7 @@
 
 namespace csi_shim::test {
 
-namespace v1 = ::csi::v1;
+namespace v1 = csi::v1;
 using grpc::Status;
 
 inline constexpr std::string_view kCreate = "CreateVolume";

@@ -1,0 +1,81 @@
+// What the library tells of a volume.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "csi_shim/volume.h"
+
+namespace csi_shim {
+
+// How far an attach or a stage is. Repeating it, or its reverse, settles one that is uncertain.
+enum class StepState { kAbsent, kUncertain, kDone };
+
+enum class TargetState {
+  kPending,  // The daemon is asked for it, and has sent no call.
+  kPublished,
+  kUncertain,  // A call may have acted. Repeat Mount, or Unmount.
+  kLost,       // It was published, and the mount is gone, as after a reboot.
+  kReleased,   // It is unpublished. A repeated Unmount finishes whatever is left.
+};
+
+struct TargetInfo {
+  std::string path;  // Empty if its record is damaged.
+  std::string owner;
+  TargetState state = TargetState::kUncertain;
+  TargetOptions options;
+
+  Additions additions = nullptr;
+};
+
+struct VolumeInfo {
+  std::optional<VolumeId> volume;  // Unset when no record can tell.
+  std::string staging_path;
+  StepState attachment = StepState::kAbsent;
+  StepState stage = StepState::kAbsent;  // kDone too for a driver that does not stage.
+  bool in_use = false;
+  std::string problem;  // A damaged record, or what ails its mounts.
+  VolumeOptions options;
+  std::vector<TargetInfo> targets;
+  std::optional<std::int64_t> pending_bytes;  // The size that its filesystem has yet to grow to.
+
+  Additions additions = nullptr;
+};
+
+struct CreatedVolume {
+  VolumeId volume;
+  std::int64_t bytes = 0;  // Zero if the driver does not say.
+
+  Additions additions = nullptr;
+};
+
+struct ExpandOutcome {
+  std::int64_t bytes = 0;
+  bool waits_for_stage = false;  // The filesystem grows at the next stage.
+
+  Additions additions = nullptr;
+};
+
+struct Amounts {
+  std::int64_t total = 0;
+  std::int64_t used = 0;
+  std::int64_t available = 0;
+};
+
+struct VolumeCondition {
+  bool abnormal = false;
+  std::string message;
+};
+
+// What the driver does not report is unset.
+struct VolumeStats {
+  std::optional<Amounts> bytes;
+  std::optional<Amounts> inodes;
+  std::optional<VolumeCondition> condition;
+
+  Additions additions = nullptr;
+};
+
+}  // namespace csi_shim

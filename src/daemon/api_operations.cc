@@ -1,0 +1,130 @@
+#include "daemon/api_operations.h"
+
+#include "base/log.h"
+
+namespace csi_shim {
+namespace {
+
+// Where both the request and its spec name the driver or the volume, the request wins.
+api::MountSpec Naming(const std::string& driver, const std::string& volume,
+                      api::MountSpec spec = {}) {
+  if (!driver.empty()) spec.set_driver(driver);
+  if (!volume.empty()) spec.set_volume(volume);
+  return spec;
+}
+
+}  // namespace
+
+grpc::Status ApiOperations::Run(grpc::ServerContext& context, const api::MountSpec& spec,
+                                const Work& work) const {
+  return ToStatus(context, [&]() -> Result<void> {
+    if (!spec.target().empty() || !spec.target_context().empty() ||
+        !spec.publish_secrets().empty() || spec.this_boot_only()) {
+      return Usage("this call takes no target, and nothing that is for one").WithHint("use Mount");
+    }
+    const DesiredMount asked = CSI_TRY(OptionsFrom(spec));
+    Call call = {.timeout = sources_.parts.call_timeout, .stop = sources_.stop};
+    if (context.deadline() != std::chrono::system_clock::time_point::max()) {
+      call.deadline = DeadlineOf(
+          {std::chrono::ceil<Duration>(context.deadline() - std::chrono::system_clock::now())});
+    }
+    return work(asked.request, {call, asked.endpoints});
+  }());
+}
+
+Result<void> ApiOperations::Report(const VolumeId& volume, const Result<Outcome>& outcome) const {
+  if (const auto key = VolumeKey::Of(volume)) sources_.enqueue(*key);
+  if (!outcome) return outcome.error();
+  for (const std::string& note : outcome->notes)
+    Log(LogLevel::kWarning, "{}: {}", DisplayName(volume), note);
+  return {};
+}
+
+grpc::Status ApiOperations::Attach(grpc::ServerContext* context, const api::AttachRequest* request,
+                                   api::AttachResponse* /*response*/) {
+  return Run(*context, request->spec(), [&](const MountRequest& asked, const Operation& operation) {
+    return Report(asked.volume, mounter().Attach(asked.volume, asked.options,
+                                                 asked.target_options.read_only, operation));
+  });
+}
+
+grpc::Status ApiOperations::Detach(grpc::ServerContext* context, const api::DetachRequest* request,
+                                   api::DetachResponse* /*response*/) {
+  return Run(*context, Naming(request->driver(), request->volume()),
+             [&](const MountRequest& asked, const Operation& operation) {
+               return Report(asked.volume, mounter().Detach(asked.volume, operation));
+             });
+}
+
+grpc::Status ApiOperations::Stage(grpc::ServerContext* context, const api::StageRequest* request,
+                                  api::StageResponse* response) {
+  return Run(*context, request->spec(), [&](const MountRequest& asked, const Operation& operation) {
+    const auto outcome = mounter().Stage(asked.volume, asked.options, operation);
+    if (outcome) response->set_staging_path(outcome->staging_path.value().str());
+    return Report(asked.volume, outcome);
+  });
+}
+
+grpc::Status ApiOperations::Unstage(grpc::ServerContext* context,
+                                    const api::UnstageRequest* request,
+                                    api::UnstageResponse* /*response*/) {
+  const auto unstage = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
+    if (request->staging_path().empty() == (request->driver() + request->volume()).empty()) {
+      return Usage("give either a staging path, or a driver and a volume");
+    }
+    if (request->staging_path().empty())
+      return Report(asked.volume, mounter().Unstage(asked.volume, operation));
+    CSI_TRY(AbsolutePath::Parse(request->staging_path()));
+    const AbsolutePath path = CSI_TRY(sources_.engine.ResolveStagingPath(request->staging_path()));
+    const auto outcome = mounter().UnstagePath(path, operation);
+    if (const auto key = sources_.engine.layout().KeyOfStagingPath(path)) sources_.enqueue(*key);
+    return Report(outcome ? outcome->volume.value_or(VolumeId()) : VolumeId(), outcome);
+  };
+  return Run(*context, Naming(request->driver(), request->volume()), unstage);
+}
+
+grpc::Status ApiOperations::Create(grpc::ServerContext* context, const api::CreateRequest* request,
+                                   api::CreateResponse* response) {
+  const auto create = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
+    const auto bytes =
+        request->size_bytes() == 0 ? std::nullopt : std::optional(request->size_bytes());
+    const StringMap parameters(request->parameters().begin(), request->parameters().end());
+    const NewVolume made = CSI_TRY(mounter().Create({asked.volume.driver, request->name()}, bytes,
+                                                    parameters, asked.options, operation));
+    response->set_volume(made.handle);
+    response->set_size_bytes(made.bytes);
+    return {};
+  };
+  return Run(*context, request->spec(), create);
+}
+
+grpc::Status ApiOperations::Delete(grpc::ServerContext* context, const api::DeleteRequest* request,
+                                   api::DeleteResponse* /*response*/) {
+  return Run(*context, Naming(request->driver(), request->volume(), request->spec()),
+             [&](const MountRequest& asked, const Operation& operation) {
+               return mounter().Delete(asked.volume, asked.options, operation);
+             });
+}
+
+grpc::Status ApiOperations::Expand(grpc::ServerContext* context, const api::ExpandRequest* request,
+                                   api::ExpandResponse* response) {
+  const auto expand = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
+    const ExpandOutcome outcome =
+        CSI_TRY(mounter().Expand(asked.volume, request->size_bytes(), asked.options, operation));
+    response->set_size_bytes(outcome.bytes);
+    response->set_waits_for_stage(outcome.waits_for_stage);
+    return {};
+  };
+  return Run(*context, Naming(request->driver(), request->volume(), request->spec()), expand);
+}
+
+grpc::Status ApiOperations::Stats(grpc::ServerContext* context, const api::StatsRequest* request,
+                                  api::StatsResponse* response) {
+  const auto measure = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
+    ToMessage(CSI_TRY(mounter().Stats(asked.volume, operation)), *response);
+    return {};
+  };
+  return Run(*context, Naming(request->driver(), request->volume()), measure);
+}
+
+}  // namespace csi_shim
