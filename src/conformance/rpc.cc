@@ -138,6 +138,7 @@ std::string RequestFor(Rpc rpc, const Subject& subject) {
   const Fields all = EveryFieldFor(rpc, subject);
   Fields request = Fields::object();
   for (const auto& [name, value] : all.items()) {
+    // NOLINTNEXTLINE(readability-container-size-empty): to JSON, no string is empty.
     const bool is_set = !value.empty() && value != "" && value != 0 && value != false;
     if (is_set && name != subject.omitted_field &&
         DescriptorOf(rpc).input_type()->FindFieldByName(name) != nullptr) {

@@ -12,8 +12,8 @@
 
 // NOLINTNEXTLINE(bugprone-exception-escape)
 int main(int argc, char** argv) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the path that execve was given, which needs no
-  // /proc.
+  // The path that execve was given, which needs no /proc.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const std::string started_as = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
   // The image has no sleep, and a debug pod needs something to run.
   while (started_as.ends_with("/pause")) pause();

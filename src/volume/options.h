@@ -95,7 +95,7 @@ Result<void> ForEachTargetOption(Options& options, const auto& visit) {
       std::optional value = options.*member;
       CSI_TRY(visit(option, value));
       if constexpr (!std::is_const_v<Options>) {
-        if (value) options.*member = *value;
+        if (value) options.*member = *value;  // NOLINT(bugprone-optional-value-conversion)
       }
       return {};
     };

@@ -96,7 +96,7 @@ std::string CommandLineOf(const Invocation& invocation, const conformance::Optio
 Result<std::set<std::string>> ReadBaseline(const std::string& path) {
   constexpr std::size_t kLargest = std::size_t{16} << 20U;
   const auto text = ReadFile(path, kLargest);
-  const auto ids = text ? conformance::FailuresIn(*text) : text.error();
+  auto ids = text ? conformance::FailuresIn(*text) : text.error();
   if (ids) return ids;
   return ids.error().As(ErrorCode::kUsage).WithHint("it must be what conformance --json printed");
 }

@@ -42,7 +42,7 @@ Verdict RefusesOrApplies(Trial& trial, const Subject& changed,
       return ExpectCode(reply,
                         {grpc::ALREADY_EXISTS, grpc::FAILED_PRECONDITION, grpc::INVALID_ARGUMENT});
   }
-  const Verdict applied = expect_applied();
+  Verdict applied = expect_applied();
   if (applied.kind() != Verdict::Kind::kFail) return applied;
   return Verdict::Fail("ALREADY_EXISTS, or " + applied.expected(),
                        "the driver answered OK, and " + applied.seen());

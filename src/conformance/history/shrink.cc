@@ -37,8 +37,9 @@ class Shrinker {
     }
     if (rest.empty() || rest.size() == best_.size() || !tried_.insert(key).second) return false;
     auto failing = replay_(rest);
-    if (failing) best_ = *std::move(failing);
-    return failing.has_value();
+    if (!failing) return false;
+    best_ = *std::move(failing);
+    return true;
   }
 
   bool CutRuns() {
