@@ -113,7 +113,7 @@ Verdict CopyOutlivesItsSource(Trial& trial, bool is_clone) {
 
 Verdict FindsNoSource(Trial& trial, bool is_clone) {
   Subject copy = NewSubject(trial);
-  (is_clone ? copy.source_volumes : copy.snapshots) = {UnknownSubject(trial).id()};
+  (is_clone ? copy.source_volumes : copy.snapshots).push_back(UnknownSubject(trial).id());
   return ExpectCode(trial.Send(Rpc::kCreate, copy), {grpc::NOT_FOUND});
 }
 
@@ -125,7 +125,8 @@ Verdict RefusesOtherContent(Trial& trial, bool is_clone) {
   CSI_TRY(Do(trial, Rpc::kCreate, volume));
   Subject snapshot = SnapshotOf(trial, {source.id()});
   if (!is_clone) CSI_TRY(TakeSnapshot(trial, Rpc::kSnapshot, snapshot));
-  (is_clone ? volume.source_volumes : volume.snapshots) = {(is_clone ? source : snapshot).id()};
+  (is_clone ? volume.source_volumes : volume.snapshots)
+      .push_back((is_clone ? source : snapshot).id());
   return ExpectCode(trial.Send(Rpc::kCreate, volume), {grpc::ALREADY_EXISTS});
 }
 
