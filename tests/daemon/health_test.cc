@@ -6,8 +6,10 @@
 #include "base/encoding.h"
 #include "daemon_rig/daemon_test.h"
 #include "fakes/faulty_filesystem.h"
+#include "node/engine.h"
 #include "os/descriptor_io.h"
 #include "os/system_disk.h"
+#include "store/locked_volume.h"
 
 namespace csi_shim::test {
 namespace {
@@ -74,7 +76,13 @@ TEST_F(Health, ALostTargetIsReportedAndPublishedAgainAlone) {
   ApplyAndWait({Want("v", "a"), Want("v", "b")});
   const Watcher watcher(Api());
   driver().ClearJournal();
-  Unmount(Target("a"));
+  {
+    // A round that is under way would repair it with no report in between.
+    const auto engine = Must(Engine::Open(root().str(), {}));
+    const LockedVolume lock =
+        Must(LockedVolume::Open(engine->root(), Must(VolumeKey::Of({driver().name(), "v"})), {}));
+    Unmount(Target("a"));
+  }
   ASSERT_TRUE(EventuallyHolds("a", "v"));
   EXPECT_THAT(driver().Changes(), ElementsAre(Rpc::kPublish));
   EXPECT_EQ(driver().Calls(Rpc::kPublish)[0].target_path, Target("a").str());

@@ -227,7 +227,9 @@ TEST_P(FlexCrash, LeavesWhatBothMountAndUmountCanFinish) {
 
 // On a busy machine csi-shim may not have run again since it started the driver.
 TEST_F(FlexCrash, AtTheDriversVeryStartLeavesNoPartOfIt) {
-  Install("d", R"(mount) sleep 600 & echo $! >"$BOX/pid"; kill -KILL $PPID; wait ;;)");
+  // The driver's parent only supervises it for the command.
+  Install("d", R"(mount) sleep 600 & echo $! >"$BOX/pid"
+    read -r _ _ _ command _ </proc/$PPID/stat; kill -KILL $command; wait ;;)");
   for (int attempt = 0; attempt < 5; ++attempt) {
     ASSERT_THAT(Mount("d"), Exits(128 + SIGKILL));
     ASSERT_TRUE(ProcessEnds(box / "pid"));

@@ -61,7 +61,7 @@ TEST_F(Slip, DoctorNamesTheProcessThatKeepsAnUnmountFromFinishing) {
 
   driver().Next(Rpc::kUnpublish, Fail(Code::kInternal, "target is busy"));
   ASSERT_THAT(Shim({"umount", target}), Exits(4));
-  EXPECT_THAT(Shim({"doctor"}), ExitsSaying(1, fmt::format("kill {}\n", shell.pid())));
+  EXPECT_THAT(Shim({"doctor"}), ExitsSaying(1, fmt::format("fix mount-held {}\n", shell.pid())));
   shell.Stop(SIGKILL);
   EXPECT_THAT(Shim({"umount", target}), Exits(0));
 }
