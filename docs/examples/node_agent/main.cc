@@ -96,7 +96,8 @@ class Agent {
   Result<void> Grow(const csi_shim::VolumeId& volume, std::int64_t bytes) const {
     const auto grown = node_.Expand(volume, bytes);
     if (!grown) return grown.error();
-    std::cout << "grown to " << grown->bytes << '\n';
+    std::cout << "grown to " << grown->bytes
+              << (grown->waits_for_stage ? ", usable after the next stage\n" : "\n");
     return {};
   }
 

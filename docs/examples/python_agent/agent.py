@@ -58,7 +58,9 @@ class Agent:
                 print("used", usage.used, "of", usage.total)
             case ["grow", volume, size] if size.isdecimal():
                 grow = api.ExpandRequest(driver=self.driver, volume=volume, size_bytes=int(size))
-                print("grown to", self.shim.Expand(grow).size_bytes)
+                grown = self.shim.Expand(grow)
+                later = ", usable after the next stage" if grown.waits_for_stage else ""
+                print(f"grown to {grown.size_bytes}{later}")
             case _:
                 raise OrderError("unknown order")
 
