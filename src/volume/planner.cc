@@ -501,9 +501,8 @@ Result<Decision> NextStep(const Facts& facts, const Goal& goal) {
   return next;
 }
 
-// INVALID_ARGUMENT, NOT_FOUND,
-// ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION, OUT_OF_RANGE, UNIMPLEMENTED and
-// UNAUTHENTICATED.
+// INVALID_ARGUMENT, NOT_FOUND, ALREADY_EXISTS, PERMISSION_DENIED, FAILED_PRECONDITION,
+// OUT_OF_RANGE, UNIMPLEMENTED and UNAUTHENTICATED.
 bool IsTurnedDown(int grpc_status) {
   return std::ranges::count(std::array{3, 5, 6, 7, 9, 11, 12, 16}, grpc_status) > 0;
 }
