@@ -114,7 +114,11 @@ TEST_F(Applying, GoesOnAfterItsClientIsKilled) {
 
 TEST_F(Applying, ShowsTheLastErrorAndTheNextAttemptWithoutSecrets) {
   WriteText(sandbox() / "s.env", "password=hunter2-secret\n");
-  driver().Always(Rpc::kStage, Fail(Code::kInternal, "no disk for hunter2-secret"));
+  // The daemon may try the first request again at any moment, so that one must never work.
+  driver().Always(Rpc::kStage, [](const Turn& turn) {
+    return turn.call.fs_type == "xfs" ? turn.act()
+                                      : Reply{Code::kInternal, "no disk for hunter2-secret"};
+  });
   const std::string entry = Entry("v", "a", ", secrets: s.env");
   EXPECT_THAT(ApplyFile(entry, {}), Exits(0));
   ASSERT_TRUE(EventuallySays("v", "no disk for [redacted]"));
@@ -127,7 +131,6 @@ TEST_F(Applying, ShowsTheLastErrorAndTheNextAttemptWithoutSecrets) {
   EXPECT_THAT(daemon().err(), AllOf(HasSubstr("no disk"), Not(HasSubstr("hunter2"))));
 
   // A request that has never worked can be corrected without --prune.
-  driver().ClearScripts();
   ASSERT_THAT(ApplyFile(Entry("v", "a", ", fsType: xfs")), Exits(0));
   EXPECT_EQ(driver().Calls(Rpc::kStage).back().fs_type, "xfs");
   EXPECT_TRUE(Listed("v")["lastError"].is_null());
