@@ -1,21 +1,35 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(Protobuf MODULE REQUIRED)
+# From version 22 on only its own package knows what it links. Debian 12 has none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
 find_package(gRPC CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(fmt CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
-find_package(yaml-cpp CONFIG REQUIRED)
+find_path(utfcpp_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
+pkg_check_modules(libyaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(libmount REQUIRED IMPORTED_TARGET mount)
 pkg_check_modules(libblkid REQUIRED IMPORTED_TARGET blkid)
 
 # gRPC with its reflection, and Protobuf. Loading and relocating their shared libraries is a third
 # of a short command's time, so a program whose STATIC_GRPC property is set takes their archives.
 # Those are the ones without TLS, which a unix socket has no use for.
-cmake_path(GET Protobuf_LIBRARY PARENT_PATH library_directory)
+get_target_property(protobuf_library protobuf::libprotobuf LOCATION)
+cmake_path(GET protobuf_library PARENT_PATH library_directory)
 set(archives grpc++_reflection grpc++_unsecure grpc_unsecure gpr upb address_sorting protobuf absl_*)
 list(TRANSFORM archives REPLACE ".+" "${library_directory}/lib\\0.a")
+foreach(pattern IN LISTS archives)
+  file(GLOB found ${pattern})
+  # Later versions of gRPC are cut into other archives.
+  if(CSI_SHIM_STATIC_GRPC AND (NOT found OR gRPC_VERSION VERSION_GREATER_EQUAL 1.52))
+    message(STATUS "Linking gRPC as a shared library, since these are not Debian 12's archives")
+    set(CSI_SHIM_STATIC_GRPC OFF)
+  endif()
+endforeach()
 file(GLOB archives ${archives})
 set(static_grpc -Wl,--start-group ${archives} -Wl,--end-group -lcares -lz -latomic)
 list(JOIN static_grpc " " static_grpc)

@@ -2,6 +2,7 @@
 // could cost data. A bad record or a bad reply is an Error, never a failed check.
 #pragma once
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 
@@ -12,6 +13,7 @@ namespace csi_shim {
 
 [[noreturn]] inline void FailCheck(const char* file, int line, const char* condition) {
   std::fprintf(stderr, "csi-shim: bug: %s:%d: %s does not hold\n", file, line, condition);
+  errno = 0;  // Or the command could take this for a shortage.
   std::abort();
 }
 

@@ -14,9 +14,10 @@ struct DocumentNode {
 
   Kind kind = Kind::kNull;
   int line = 1;
-  std::string key;      // In a map, the key that this is the value of.
-  std::string text;     // Exactly as written: 0123, 1e3 and no are all text.
-  bool quoted = false;  // Tells "true" from true.
+  std::string key;         // In a map, the key that this is the value of.
+  std::string text;        // Exactly as written: 0123, 1e3 and no are all text.
+  bool quoted = false;     // Tells "true" from true.
+  bool is_folded = false;  // Its text runs over several lines of a YAML file, or is a block.
   std::vector<DocumentNode> children;
 
   // The value of a key in this map, or null.
@@ -25,6 +26,7 @@ struct DocumentNode {
 
 // Both take a file's bytes (see DecodeTextFile) and fail with kUsage, with a message that starts
 // with the line: on bad syntax, a repeated key, deep nesting, or aliases that multiply the size.
+// No error quotes the input. The second reads valid JSON as JSON, and all else as YAML.
 Result<DocumentNode> ParseJson(std::string_view bytes);
 Result<DocumentNode> ParseYamlOrJson(std::string_view bytes);
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-
 namespace csi_shim {
 
 const DocumentNode* DocumentNode::Find(std::string_view wanted_key) const {
@@ -14,6 +12,10 @@ const DocumentNode* DocumentNode::Find(std::string_view wanted_key) const {
 void DocumentBuilder::Add(DocumentNode node) {
   constexpr std::size_t kMostNodes = 4'000'000;
   if (++nodes_ > kMostNodes) Fail(node.line, "the document has too many entries");
+  constexpr std::size_t kMostChildren = 500'000;
+  if (!levels_.empty() && levels_.back().node.children.size() == kMostChildren) {
+    Fail(node.line, "a list or a map has too many entries");
+  }
   if (error_) return;
   if (levels_.empty()) {
     root_ = std::move(node);
@@ -29,8 +31,8 @@ void DocumentBuilder::Add(DocumentNode node) {
     level.node.children.push_back(std::move(node));
   } else if (node.kind != DocumentNode::Kind::kText) {
     Fail(node.line, "a key must be text");
-  } else if (!level.keys.insert(node.text).second) {
-    Fail(node.line, fmt::format("duplicate key {}", Quoted(node.text)));
+  } else if (const auto [first, is_new] = level.keys.emplace(node.text, node.line); !is_new) {
+    Fail(node.line, fmt::format("duplicate key, which line {} has too", first->second));
   } else {
     level.key = std::move(node);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -20,6 +20,10 @@ class DocumentBuilder {
   const DocumentNode* Close();
 
   void Fail(int line, std::string_view problem);
+  bool expects_key() const {
+    return !levels_.empty() && levels_.back().node.kind == DocumentNode::Kind::kMap &&
+           !levels_.back().key;
+  }
   bool ok() const { return !error_; }
 
   Result<DocumentNode> Finish() &&;
@@ -28,7 +32,7 @@ class DocumentBuilder {
   struct Level {
     DocumentNode node;
     std::optional<DocumentNode> key;  // Waiting for its value.
-    std::set<std::string> keys;
+    std::map<std::string, int> keys;  // With their lines.
   };
 
   std::vector<Level> levels_;

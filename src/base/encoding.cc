@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 
@@ -38,6 +39,25 @@ std::string Base64(std::string_view bytes) {
   EVP_EncodeBlock(reinterpret_cast<unsigned char*>(encoded.data()), AsBytes(bytes),
                   static_cast<int>(bytes.size()));
   return encoded;
+}
+
+std::optional<std::string> DecodeBase64(std::string_view text) {
+  std::string digits(text);
+  std::erase_if(digits, [](unsigned char letter) { return std::isspace(letter) != 0; });
+  // OpenSSL would take "AA=A", and skip dashes at the end.
+  const auto is_digit = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '+' || letter == '/';
+  };
+  const std::string_view rest(std::ranges::find_if_not(digits, is_digit), digits.end());
+  if (digits.size() % 4 != 0 || (!rest.empty() && rest != "=" && rest != "==")) return std::nullopt;
+  std::string bytes(digits.size() / 4 * 3, '\0');
+  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                      reinterpret_cast<const unsigned char*>(digits.data()),
+                      static_cast<int>(digits.size())) < 0) {
+    return std::nullopt;
+  }
+  bytes.resize(bytes.size() - rest.size());
+  return bytes;
 }
 
 std::string PercentEncoded(std::string_view text) {

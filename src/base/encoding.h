@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,8 @@ std::string Sha256Hex(std::string_view bytes);
 
 // The standard alphabet, padded.
 std::string Base64(std::string_view bytes);
+// White space is skipped.
+std::optional<std::string> DecodeBase64(std::string_view text);
 
 // Leaves letters, digits and "-._~", and turns every other byte into %XX.
 std::string PercentEncoded(std::string_view text);

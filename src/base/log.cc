@@ -1,16 +1,51 @@
 #include "base/log.h"
 
+#include <poll.h>
 #include <spdlog/logger.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <unistd.h>
 
 #include <array>
+#include <climits>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "base/text.h"
 
 namespace csi_shim {
 namespace {
+
+// Standard error for a daemon, whose mounts must not wait for a reader that has stopped. It waits
+// once, briefly, and then drops lines until there is room again.
+class ImpatientSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    if (dropped_ > 0) {
+      const std::string notice =
+          fmt::format("{} lines were dropped, since nobody read the log", dropped_);
+      if (Write({message.logger_name, spdlog::level::warn, notice})) dropped_ = 0;
+    }
+    if (dropped_ > 0 || !Write(message)) ++dropped_;
+  }
+  void flush_() override {}
+
+  bool Write(const spdlog::details::log_msg& message) {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    for (std::string_view rest(line.data(), line.size()); !rest.empty();) {
+      pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
+      if (poll(&room, 1, dropped_ > 0 ? 0 : 500) <= 0) return false;
+      const ssize_t written =
+          write(STDERR_FILENO, rest.data(), std::min<std::size_t>(rest.size(), PIPE_BUF));
+      if (written <= 0) return false;
+      rest.remove_prefix(written);
+    }
+    return true;
+  }
+
+  std::size_t dropped_ = 0;
+};
 
 // A logger of our own, so that a program that embeds us keeps spdlog's default one to itself.
 struct LogSettings {
@@ -45,6 +80,7 @@ void ConfigureLogging(LogLevel least, LogFormat format) {
   LogSettings& settings = Settings();
   settings.least = least;
   settings.format = format;
+  if (format != LogFormat::kBrief) settings.logger.sinks() = {std::make_shared<ImpatientSink>()};
   settings.logger.set_level(spdlog::level::debug);
   settings.logger.set_pattern(PatternOf(format), spdlog::pattern_time_type::utc);
 }

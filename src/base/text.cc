@@ -1,10 +1,11 @@
 #include "base/text.h"
 
 #include <iconv.h>
+#include <utf8.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 namespace csi_shim {
@@ -16,19 +17,11 @@ struct Character {
 };
 
 Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return {lead, 1};
-  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < length) return {};
-  char32_t code = lead & (0x7FU >> length);
-  for (const unsigned char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0U) != 0x80) return {};
-    code = code << 6U | (next & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
-  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-  if (code < kLeastOfLength.at(length) || code > 0x10FFFF || is_surrogate) return {};
-  return {code, length};
+  const std::string_view head = text.substr(0, 4);
+  const auto* next = head.begin();
+  if (utf8::find_invalid(head.begin(), head.end()) == next) return {};
+  const char32_t code = utf8::unchecked::next(next);
+  return {code, static_cast<std::size_t>(next - head.begin())};
 }
 
 // C0 and C1 controls, line separators, and the marks that reorder text on a screen.
@@ -66,14 +59,7 @@ std::size_t EditDistance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-bool IsUtf8(std::string_view text) {
-  while (!text.empty()) {
-    const std::size_t length = FirstCharacter(text).length;
-    if (length == 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
+bool IsUtf8(std::string_view text) { return utf8::is_valid(text.begin(), text.end()); }
 
 Result<std::string> DecodeTextFile(std::string_view bytes) {
   std::string text(bytes);
@@ -86,7 +72,10 @@ Result<std::string> DecodeTextFile(std::string_view bytes) {
   std::size_t number = 0;
   for (const std::string_view line : Split(text, '\n')) {
     ++number;
-    if (line.find('\0') != std::string_view::npos) return Usage("line {} holds NUL bytes", number);
+    if (line.find('\0') != std::string_view::npos) {
+      return Usage("line {} holds NUL bytes", number)
+          .WithHint("if it is UTF-16 with no BOM, save it as UTF-8");
+    }
     if (!IsUtf8(line)) return Usage("line {} is not UTF-8", number).WithHint("save it as UTF-8");
   }
   return text;
@@ -126,24 +115,20 @@ std::string ShellQuoted(std::string_view text) {
 }
 
 std::string JsonEscaped(std::string_view text) {
-  constexpr std::string_view kNamed = "\"\\\n\r\t\b\f";
-  constexpr std::string_view kNames = "\"\\nrtbf";
-  std::string escaped;
-  while (!text.empty()) {
-    const auto [code, length] = FirstCharacter(text);
-    if (length == 0) {
-      escaped += "\\ufffd";
-    } else if (const auto named = kNamed.find(text.front()); named != std::string_view::npos) {
-      escaped += {'\\', kNames[named]};
-    } else if (code < 0x20 || code == '<' || code == '>' || code == '&' || code == 0x2028 ||
-               code == 0x2029) {
-      escaped += fmt::format("\\u{:04x}", static_cast<unsigned>(code));
-    } else {
-      escaped += text.substr(0, length);
-    }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+  std::string escaped =
+      nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  for (const auto& [character, code] :
+       {std::pair("<", 0x3c), {">", 0x3e}, {"&", 0x26}, {"\u2028", 0x2028}, {"\u2029", 0x2029}}) {
+    escaped = ReplaceAll(escaped, character, fmt::format("\\u{:04x}", code));
   }
-  return escaped;
+  return escaped.substr(1, escaped.size() - 2);
+}
+
+std::optional<bool> ParseBoolean(std::string_view text) {
+  const std::string word = ToLower(text);
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  return std::nullopt;
 }
 
 std::string_view Trim(std::string_view text) {

@@ -22,7 +22,7 @@ std::string Printable(std::string_view text);
 std::string Quoted(std::string_view text);
 // One word that a shell reads back as exactly `text`.
 std::string ShellQuoted(std::string_view text);
-// What stands between the quotes of a JSON string, byte for byte as Go's encoding/json has it.
+// What stands between the quotes of a JSON string, as Go's encoding/json has it for UTF-8.
 std::string JsonEscaped(std::string_view text);
 
 std::string_view Trim(std::string_view text);
@@ -35,6 +35,9 @@ std::string ReplaceAll(std::string_view text, std::string_view from, std::string
 // The candidate that `word` is most likely a slip for, if any is near.
 std::optional<std::string_view> Nearest(std::string_view word,
                                         const std::vector<std::string_view>& candidates);
+
+// True, yes or on, or their opposites, in any case.
+std::optional<bool> ParseBoolean(std::string_view text);
 
 // The whole of `text` as a decimal number that fits.
 template <typename Integer>

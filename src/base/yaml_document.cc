@@ -1,12 +1,10 @@
-#include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/exceptions.h>
-#include <yaml-cpp/parser.h>
+#include <yaml.h>
 
 #include <algorithm>
-#include <bit>
 #include <map>
+#include <memory>
+#include <nlohmann/json.hpp>
 #include <set>
-#include <sstream>
 
 #include "base/document_builder.h"
 #include "base/text.h"
@@ -26,20 +24,6 @@ std::size_t DepthOf(const DocumentNode& node) {
   std::size_t depth = 0;
   for (const DocumentNode& child : node.children) depth = std::max(depth, DepthOf(child));
   return depth + 1;
-}
-
-// yaml-cpp gives the escapes \_ and \N as one byte of Latin-1, amid text that is UTF-8.
-std::string WithEscapesInUtf8(const std::string& scalar) {
-  if (IsUtf8(scalar)) return scalar;
-  std::string text;
-  int continuations_due = 0;
-  for (const char byte : scalar) {
-    const int ones = std::countl_one(static_cast<unsigned char>(byte));
-    if (ones == 1 && continuations_due == 0) text += '\xC2';
-    continuations_due = std::max(ones == 1 ? continuations_due - 1 : ones - 1, 0);
-    text += byte;
-  }
-  return text;
 }
 
 // "<<: *base" gives a map those entries of another, or of a list of others, that it lacks.
@@ -68,166 +52,164 @@ void ExpandMergeKeys(DocumentNode& node) {
   }
 }
 
-// The only way to stop yaml-cpp is to throw through it.
-struct StopParsing : std::exception {};
+std::string TextOf(const yaml_char_t* text) {
+  return text == nullptr ? "" : reinterpret_cast<const char*>(text);
+}
 
-class YamlEvents final : public YAML::EventHandler {
+bool IsNull(std::string_view plain) {
+  return plain.empty() || plain == "~" || plain == "null" || plain == "Null" || plain == "NULL";
+}
+
+// Why a scalar with no quotes is unlikely to be what its writer meant. Empty if there is no reason.
+std::string_view DoubtAbout(std::string_view plain) {
+  if (plain.starts_with(kNoBreakSpace) || plain.ends_with(kNoBreakSpace)) {
+    return "a key or value that starts or ends with a no-break space must be in quotes";
+  }
+  for (const std::string_view quote : {"\u201c", "\u201d", "\u2018", "\u2019"}) {
+    if (plain.starts_with(quote)) return "it has curly quotes, in place of straight ones";
+  }
+  return "";
+}
+
+// Turns libyaml's events into a document.
+class YamlReader {
  public:
-  YamlEvents(DocumentBuilder& builder, int last_line) : builder_(builder), last_line_(last_line) {}
+  explicit YamlReader(const std::string& text)
+      : text_(text), last_line_(LineAt(text.find_last_not_of(" \t\n") + 1)) {}
 
-  // A mark can lie beyond the text, in the "..." that we put after it.
-  int LineOf(const YAML::Mark& mark) const { return std::clamp(mark.line + 1, 1, last_line_); }
-
-  void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
-  void OnDocumentEnd() override { ended_ = has_content_; }
-
-  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    // An empty document, such as the one after a closing "---", is no content.
-    if (!open_anchors_.empty()) Add({.line = LineOf(mark)}, anchor);
-  }
-
-  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
-                const std::string& value) override {
-    if (tag != "?" && tag != "!" && tag != "tag:yaml.org,2002:str") {
-      builder_.Fail(LineOf(mark), "a value that starts with ! must be in quotes");
+  Result<DocumentNode> Read() && {
+    yaml_parser_t parser;
+    if (yaml_parser_initialize(&parser) == 0) throw std::bad_alloc();
+    const std::unique_ptr<yaml_parser_t, void (*)(yaml_parser_t*)> parsing(&parser,
+                                                                           yaml_parser_delete);
+    yaml_parser_set_input_string(&parser, reinterpret_cast<const unsigned char*>(text_.data()),
+                                 text_.size());
+    yaml_event_t event;
+    while (builder_.ok() && yaml_parser_parse(&parser, &event) != 0 &&
+           event.type != YAML_STREAM_END_EVENT) {
+      Take(event);
+      yaml_event_delete(&event);
     }
-    // It looks like indentation, and would become part of a key.
-    if (tag == "?" && value.starts_with(kNoBreakSpace)) {
-      builder_.Fail(LineOf(mark), "a key or value that starts with a space must be in quotes");
+    // libyaml's words are constants, so they hold no secret.
+    if (parser.error == YAML_MEMORY_ERROR) throw std::bad_alloc();
+    if (parser.error != YAML_NO_ERROR) {
+      builder_.Fail(parser.error == YAML_READER_ERROR ? LineAt(parser.problem_offset)
+                                                      : LineOf(parser.problem_mark),
+                    fmt::format("it is not valid YAML or JSON: {} {}", parser.problem,
+                                parser.context == nullptr ? "here" : parser.context));
     }
-    Add({.kind = DocumentNode::Kind::kText,
-         .line = LineOf(mark),
-         .text = WithEscapesInUtf8(value),
-         .quoted = tag != "?"},
-        anchor);
+    auto document = std::move(builder_).Finish();
+    if (document) ExpandMergeKeys(*document);
+    return document;
   }
-
-  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    constexpr std::size_t kDeepestAlias = 8;
-    const auto found = anchors_.find(anchor);
-    if (found == anchors_.end() || DepthOf(found->second) > kDeepestAlias) {
-      builder_.Fail(LineOf(mark), "an alias is nested too deeply");
-      throw StopParsing();
-    }
-    Charge(found->second, LineOf(mark));
-    DocumentNode copy = found->second;
-    copy.line = LineOf(mark);
-    Add(std::move(copy), YAML::NullAnchor);
-  }
-
-  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                       YAML::EmitterStyle::value /*style*/) override {
-    Open(DocumentNode::Kind::kList, mark, anchor);
-  }
-  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                  YAML::EmitterStyle::value /*style*/) override {
-    Open(DocumentNode::Kind::kMap, mark, anchor);
-  }
-  void OnSequenceEnd() override { Close(); }
-  void OnMapEnd() override { Close(); }
 
  private:
-  void NoteContent(int line) {
-    if (ended_) builder_.Fail(line, "a second document starts here; there must be only one");
-    has_content_ = true;
+  int LineAt(std::size_t offset) const {
+    return static_cast<int>(std::ranges::count(text_.substr(0, offset), '\n')) + 1;
+  }
+  int LineOf(const yaml_mark_t& mark) const {
+    return std::min(static_cast<int>(mark.line) + 1, last_line_);
   }
 
-  void Add(DocumentNode node, YAML::anchor_t anchor) {
+  void Take(const yaml_event_t& event) {
+    const int line = LineOf(event.start_mark);
+    const auto& data = event.data;
+    if (event.type == YAML_SCALAR_EVENT) AddScalar(event);
+    if (event.type == YAML_ALIAS_EVENT) AddAlias(TextOf(data.alias.anchor), line);
+    if (event.type == YAML_SEQUENCE_START_EVENT)
+      Open(DocumentNode::Kind::kList, line, data.sequence_start.anchor);
+    if (event.type == YAML_MAPPING_START_EVENT) {
+      if (open_anchors_.empty())
+        looks_like_json_ = data.mapping_start.style == YAML_FLOW_MAPPING_STYLE;
+      Open(DocumentNode::Kind::kMap, line, data.mapping_start.anchor);
+    }
+    if (event.type == YAML_SEQUENCE_END_EVENT || event.type == YAML_MAPPING_END_EVENT) {
+      if (const DocumentNode* closed = builder_.Close()) Remember(open_anchors_.back(), *closed);
+      open_anchors_.pop_back();
+    }
+  }
+
+  void AddScalar(const yaml_event_t& event) {
+    const auto& scalar = event.data.scalar;
+    const std::string tag = TextOf(scalar.tag);
+    DocumentNode node = {
+        .kind = DocumentNode::Kind::kText,
+        .line = LineOf(event.start_mark),
+        .text = std::string(reinterpret_cast<const char*>(scalar.value), scalar.length),
+        .quoted = scalar.style != YAML_PLAIN_SCALAR_STYLE || !tag.empty(),
+        .is_folded = event.end_mark.line > event.start_mark.line};
+    if (!tag.empty() && tag != YAML_STR_TAG)
+      builder_.Fail(node.line, "a value that starts with ! must be in quotes");
+    if (!node.quoted && !DoubtAbout(node.text).empty())
+      builder_.Fail(node.line, DoubtAbout(node.text));
+    // YAML gives these two slips of JSON a meaning, which is never the one that was meant.
+    const bool has_comment =
+        node.text.find(" //") != std::string::npos || node.text.find(" /*") != std::string::npos ||
+        (builder_.expects_key() && (node.text.starts_with("//") || node.text.starts_with("/*")));
+    if (looks_like_json_ && !node.quoted && has_comment)
+      builder_.Fail(node.line, "JSON has no comments");
+    if (looks_like_json_ && node.is_folded)
+      builder_.Fail(node.line, "a text goes on in the next line; write \\n for a new line");
+    if (!node.quoted && IsNull(node.text)) {
+      // An empty document, such as the one after a closing "---", is no content.
+      if (open_anchors_.empty()) return;
+      node = {.line = node.line};
+    }
+    Remember(TextOf(scalar.anchor), node);
+    Add(std::move(node));
+  }
+
+  void AddAlias(const std::string& anchor, int line) {
+    constexpr std::size_t kDeepestAlias = 8;
+    const auto found = anchors_.find(anchor);
+    if (found == anchors_.end())
+      return builder_.Fail(line,
+                           "a value that starts with * must be in quotes, or follow its anchor");
+    if (DepthOf(found->second) > kDeepestAlias)
+      return builder_.Fail(line, "an alias is nested too deeply");
+    if (!MayCopy(found->second, line)) return;
+    DocumentNode copy = found->second;
+    copy.line = line;
+    Add(std::move(copy));
+  }
+
+  void Add(DocumentNode node) {
     NoteContent(node.line);
-    Remember(anchor, node);
     builder_.Add(std::move(node));
-    StopIfFailed();
   }
 
-  void Open(DocumentNode::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
-    NoteContent(LineOf(mark));
-    open_anchors_.push_back(anchor);
-    builder_.Open(kind, LineOf(mark));
-    StopIfFailed();
+  void Open(DocumentNode::Kind kind, int line, const yaml_char_t* anchor) {
+    NoteContent(line);
+    open_anchors_.push_back(TextOf(anchor));
+    builder_.Open(kind, line);
   }
 
-  void Close() {
-    const DocumentNode* closed = builder_.Close();
-    StopIfFailed();
-    Remember(open_anchors_.back(), *closed);
-    open_anchors_.pop_back();
+  void NoteContent(int line) {
+    if (open_anchors_.empty() && std::exchange(has_content_, true)) {
+      builder_.Fail(line, "a second document starts here; there must be only one");
+    }
   }
 
-  void Remember(YAML::anchor_t anchor, const DocumentNode& node) {
-    if (anchor == YAML::NullAnchor) return;
-    Charge(node, node.line);
-    anchors_[anchor] = node;
+  void Remember(const std::string& anchor, const DocumentNode& node) {
+    if (!anchor.empty() && MayCopy(node, node.line)) anchors_[anchor] = node;
   }
 
-  void Charge(const DocumentNode& copied, int line) {
+  bool MayCopy(const DocumentNode& node, int line) {
     constexpr std::size_t kMostCopiedBytes = std::size_t{64} << 20U;
-    copied_bytes_ += WeightOf(copied);
+    copied_bytes_ += WeightOf(node);
     if (copied_bytes_ > kMostCopiedBytes) builder_.Fail(line, "its aliases expand too far");
-    StopIfFailed();
+    return builder_.ok();
   }
 
-  void StopIfFailed() const {
-    if (!builder_.ok()) throw StopParsing();
-  }
-
-  DocumentBuilder& builder_;
+  std::string_view text_;
   int last_line_;
-  std::vector<YAML::anchor_t> open_anchors_;
-  std::map<YAML::anchor_t, DocumentNode> anchors_;
+  DocumentBuilder builder_;
+  std::vector<std::string> open_anchors_;
+  std::map<std::string, DocumentNode> anchors_;
   std::size_t copied_bytes_ = 0;
   bool has_content_ = false;
-  bool ended_ = false;
+  bool looks_like_json_ = false;
 };
-
-// yaml-cpp scans a whole run of opening brackets, at a great cost, before it reports the first.
-void CheckBracketRuns(std::string_view text, DocumentBuilder& builder) {
-  constexpr int kLongestRun = 1000;
-  int line = 1;
-  int open = 0;
-  for (const char letter : text) {
-    if (letter == '\n') ++line;
-    if (letter == '[' || letter == '{') ++open;
-    if (letter == ']' || letter == '}') open = 0;
-    if (open > kLongestRun) builder.Fail(line, "it is nested too deeply");
-  }
-}
-
-Result<DocumentNode> ParseYaml(const std::string& text) {
-  DocumentBuilder builder;
-  CheckBracketRuns(text, builder);
-  // At the very end of its input yaml-cpp takes a quote that was never closed; before "..." not.
-  std::istringstream stream(text + (text.ends_with('\n') ? "...\n" : "\n...\n"));
-  const std::string_view written(text.data(), text.find_last_not_of(" \t\n") + 1);
-  const auto last_line = static_cast<int>(std::ranges::count(written, '\n')) + 1;
-  YamlEvents events(builder, last_line);
-  try {
-    YAML::Parser parser(stream);
-    // On a stray comma it yields empty documents for ever.
-    constexpr int kMostDocuments = 100;
-    for (int seen = 0; builder.ok() && parser.HandleNextDocument(events); ++seen) {
-      if (seen == kMostDocuments) builder.Fail(last_line, "it is not valid YAML");
-    }
-  } catch (const YAML::Exception& problem) {
-    const bool at_end = problem.msg == YAML::ErrorMsg::DOC_IN_SCALAR;
-    // After a colon the library quotes the input, which can be a secret.
-    const std::string reason = problem.msg.substr(0, problem.msg.find(':'));
-    builder.Fail(at_end ? last_line : events.LineOf(problem.mark),
-                 at_end ? "a quote is never closed" : "it is not valid YAML: " + reason);
-  } catch (const StopParsing&) {  // NOLINT(bugprone-empty-catch): the builder has the reason.
-  }
-  auto document = std::move(builder).Finish();
-  if (document) ExpandMergeKeys(*document);
-  return document;
-}
-
-Result<DocumentNode> ParseEitherFormat(const std::string& text) {
-  if (!Trim(text).starts_with('{')) return ParseYaml(text);
-  // JSON is nearly YAML, but yaml-cpp is far slower at it and rejects escaped surrogate pairs.
-  auto json = ParseJson(text);
-  if (json || !json.error().message.ends_with("not valid JSON")) return json;
-  auto yaml = ParseYaml(text);
-  return yaml ? std::move(yaml) : std::move(json);
-}
 
 // What an editor or a web page may have put into a text that does not parse. It is hard to see, and
 // the parser often stumbles lines later. Empty if there is nothing of the kind.
@@ -257,7 +239,8 @@ std::string LikelyCause(std::string_view text) {
 
 Result<DocumentNode> ParseYamlOrJson(std::string_view bytes) {
   const std::string text = CSI_TRY(DecodeTextFile(bytes));
-  auto document = ParseEitherFormat(text);
+  if (nlohmann::json::accept(text)) return ParseJson(text);
+  auto document = YamlReader(text).Read();
   if (!document) return document.error().WithHint(LikelyCause(text));
   return document;
 }

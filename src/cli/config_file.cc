@@ -5,6 +5,7 @@
 #include "base/document.h"
 #include "base/text.h"
 #include "cli/options.h"
+#include "node/user_input.h"
 #include "os/descriptor_io.h"
 
 namespace csi_shim::cli {
@@ -26,10 +27,11 @@ Result<void> ApplySetting(const std::string& path, const DocumentNode& setting,
   }
   if (setting.kind != DocumentNode::Kind::kText) return Usage("{} needs one value", setting.key);
   const bool is_flag = option->IsFlag();
-  const std::string word = ToLower(setting.text);
-  if (is_flag && word != "true" && word != "false")
-    return Usage("{} must be true or false", setting.key);
-  if (!arguments.Has(*option) && (!is_flag || word == "true")) {
+  const std::optional<bool> is_on = ParseBoolean(setting.text);
+  if (is_flag && !is_on) return Usage("{} must be true or false", setting.key);
+  CSI_TRY(CheckIsOneLine(setting));
+  if (option->TakesPath()) CSI_TRY(CheckNeedsNoShell(setting.text));
+  if (!arguments.Has(*option) && (!is_flag || is_on == true)) {
     arguments.SetFrom(fmt::format("{}: line {}: {}", path, setting.line, setting.key), *option,
                       setting.text);
   }
@@ -44,6 +46,7 @@ Result<void> ApplySettings(const std::string& path, const Options& options, Argu
     return Usage("line {}: it must be a map, such as resync-period: 30s", document.line);
   }
   for (const DocumentNode& setting : document.children) {
+    if (setting.key.starts_with("x-")) continue;
     const auto applied = ApplySetting(path, setting, options, arguments);
     if (!applied) return applied.error().While(fmt::format("line {}", setting.line));
   }

@@ -1,4 +1,4 @@
-csi_shim_module(csi_shim_mounter csi_shim_csi csi_shim_discovery csi_shim_flex)
+csi_shim_module(csi_shim_reconcile csi_shim_csi csi_shim_discovery csi_shim_flex)
 
 # The public library. It is shared, so that its users need none of our dependencies' headers, and it
 # exports only what include/csi_shim declares.

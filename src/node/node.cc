@@ -163,7 +163,7 @@ Result<CreatedVolume> Node::Create(const std::string& driver, const std::string&
   const VolumeId named = WithFullName({driver, name});
   return impl_->Change(call, named, [&](const Operation& operation) -> Result<CreatedVolume> {
     const NewVolume made =
-        CSI_TRY(impl_->mounter().Create(named, bytes, parameters, normalized, operation));
+        CSI_TRY(impl_->mounter().Create(named, {bytes, parameters}, normalized, operation));
     return CreatedVolume{{named.driver, made.handle}, made.bytes};
   });
 }

@@ -57,6 +57,25 @@ Result<TargetOptions> Normalize(TargetOptions options) {
   return options;
 }
 
+Result<DesiredMount> Normalize(DesiredMount mount) {
+  mount.request.options = CSI_TRY(Normalize(mount.request.options));
+  mount.request.target_options = CSI_TRY(Normalize(mount.request.target_options));
+  mount.endpoints = CSI_TRY(Normalize(mount.endpoints));
+  return mount;
+}
+
+Result<void> CheckIsOneLine(const DocumentNode& value) {
+  if (!value.is_folded || value.text.find_first_of(" \n") == std::string::npos) return {};
+  return Usage("{} takes in more than one line", value.key)
+      .WithHint("write it on the key's line, and check the next line's indentation");
+}
+
+Result<void> CheckNeedsNoShell(std::string_view path) {
+  if (!path.starts_with('~') && !path.starts_with('$')) return {};
+  return Usage("only a shell expands the {} that starts this path", path.front())
+      .WithHint("write it out in full");
+}
+
 Result<AbsolutePath> FlexDirectoryOf(std::string_view text) {
   const auto path = MakeAbsolute(text);
   if (!path) return path.error().While("the FlexVolume directory");

@@ -4,8 +4,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/document.h"
 #include "base/path.h"
-#include "csi_shim/volume.h"
+#include "volume/state.h"
 
 namespace csi_shim {
 
@@ -20,6 +21,14 @@ Result<std::string> NormalizeSecretsPath(const std::string& path);
 // With absolute paths for the secrets, and unset in place of empty.
 Result<VolumeOptions> Normalize(VolumeOptions options);
 Result<TargetOptions> Normalize(TargetOptions options);
+// All three, of a mount.
+Result<DesiredMount> Normalize(DesiredMount mount);
+
+// These two are for a value in a file. A stray indented line, or a ">", makes it more than one
+// line.
+Result<void> CheckIsOneLine(const DocumentNode& value);
+// Refuses a path that starts with ~ or $, since nothing would expand it.
+Result<void> CheckNeedsNoShell(std::string_view path);
 
 // A directory of FlexVolume drivers, which need not exist yet.
 Result<AbsolutePath> FlexDirectoryOf(std::string_view text);

@@ -4,6 +4,8 @@
 #include <cctype>
 
 #include "base/document.h"
+#include "base/encoding.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "os/descriptor_io.h"
 #include "os/resolve_path.h"
@@ -41,28 +43,61 @@ std::string_view TakeLine(std::string_view& text) {
   return line;
 }
 
-// Takes the value after "=" off `text`, with the rest of its last line. Quotes work as in a shell,
-// but nothing is expanded.
-Result<std::string> TakeValue(std::string_view& text) {
-  const std::size_t start = text.find_first_not_of(" \t");
-  if (start == std::string_view::npos || (text[start] != '"' && text[start] != '\'')) {
-    const std::string_view line = TakeLine(text);
-    return std::string(Trim(line.substr(0, std::min(line.find(" #"), line.find("\t#")))));
-  }
-  const char quote = text[start];
+// Takes a piece in quotes off `text`.
+Result<std::string> TakeQuoted(std::string_view& text, bool is_exported) {
+  const char quote = text.front();
   std::string value;
-  for (std::size_t at = start + 1; at < text.size(); ++at) {
+  for (std::size_t at = 1; at < text.size(); ++at) {
     if (text[at] == quote) {
       text.remove_prefix(at + 1);
-      if (!IsBlankOrComment(TakeLine(text))) return Usage("text follows the closing quote");
       return value;
     }
-    const bool escapes = quote == '"' && text[at] == '\\' && at + 1 < text.size() &&
-                         std::string_view("\"\\$`").find(text[at + 1]) != std::string_view::npos;
-    if (escapes) ++at;
-    value += text[at];
+    const std::string_view pair = quote == '"' ? text.substr(at, 2) : "";
+    const bool joins_lines = is_exported && pair == "\\\n";
+    if (joins_lines || pair == R"(\")" || pair == R"(\\)" || pair == R"(\$)" || pair == R"(\`)")
+      ++at;
+    if (!joins_lines) value += text[at];
   }
   return Usage("a quote is never closed");
+}
+
+// Takes one word of a shell off `text`, and expands nothing. After `export` all of that syntax
+// holds. Otherwise only quotes and escapes may follow each other.
+Result<std::string> TakeWord(std::string_view& text, bool is_exported) {
+  std::string value;
+  while (!text.empty() && !Trim(text.substr(0, 1)).empty()) {
+    const char letter = text.front();
+    if (letter == '"' || letter == '\'') {
+      value += CSI_TRY(TakeQuoted(text, is_exported));
+      continue;
+    }
+    const bool escapes = letter == '\\' && text.size() > 1;
+    if (!escapes && !is_exported) break;
+    if (!escapes && std::string_view(";&|<>()`").find(letter) != std::string_view::npos) {
+      return Usage("a shell would take one of ;&|<>()` in it for its own")
+          .WithHint("put the value in single quotes");
+    }
+    if (escapes) text.remove_prefix(1);
+    if (text.front() != '\n') value += text.front();
+    text.remove_prefix(1);
+  }
+  return value;
+}
+
+// Takes the value after "=" off `text`, with the rest of its last line.
+Result<std::string> TakeValue(std::string_view& text, bool is_exported) {
+  std::string_view rest = text;
+  const std::string_view line = TakeLine(rest);
+  const std::string_view plain = Trim(line.substr(0, std::min(line.find(" #"), line.find("\t#"))));
+  if (plain.empty() || (!is_exported && !plain.starts_with('"') && !plain.starts_with('\''))) {
+    text = rest;
+    return std::string(plain);
+  }
+  text.remove_prefix(text.find_first_not_of(" \t"));
+  std::string value = CSI_TRY(TakeWord(text, is_exported));
+  if (IsBlankOrComment(TakeLine(text))) return value;
+  return Usage("text follows the value")
+      .WithHint("write one KEY=VALUE a line, with the whole value in quotes");
 }
 
 Result<StringMap> ParseAssignments(std::string_view text) {
@@ -74,7 +109,14 @@ Result<StringMap> ParseAssignments(std::string_view text) {
       const auto key = AssignedKey(line);
       if (!key) return Usage("line {}: it is not KEY=VALUE, where {}", number, kKeyRule);
       rest = start.substr(line.find('=') + 1);
-      auto value = TakeValue(rest);
+      // To a shell "export a= b=2" sets two keys. "export a = b" can mean only one thing.
+      const std::string_view before = line.substr(0, line.find('='));
+      const bool is_exported = Trim(before) != *key;
+      if (is_exported && before.ends_with(*key) && rest.starts_with(' ') &&
+          !IsBlankOrComment(line.substr(before.size() + 1))) {
+        return Usage("line {}: a shell would take the space after = for an empty value", number);
+      }
+      auto value = TakeValue(rest, is_exported);
       if (!value) return value.error().While(fmt::format("line {}", number));
       if (!values.emplace(*key, std::move(*value)).second) {
         return Usage("line {}: it repeats an earlier key", number);
@@ -85,26 +127,43 @@ Result<StringMap> ParseAssignments(std::string_view text) {
   return values;
 }
 
-Result<StringMap> ParseMap(std::string_view text) {
-  const auto document = ParseYamlOrJson(text);
-  if (!document) {
-    const std::string& message = document.error().message;
-    const bool repeats = message.find("duplicate key") != std::string::npos;
-    return Usage("{}: {}", message.substr(0, message.find(':')),
-                 repeats ? "it repeats an earlier key" : "it is not valid JSON, YAML or KEY=VALUE")
-        .WithHint(document.error().hint);
-  }
-  if (document->kind != DocumentNode::Kind::kMap) {
-    return Usage("line {}: it is not KEY=VALUE, nor a JSON or YAML map", document->line);
-  }
-  StringMap values;
-  for (const DocumentNode& entry : document->children) {
+Result<void> AddEntries(const DocumentNode* map, bool is_base64, StringMap& values) {
+  if (map == nullptr || map->kind == DocumentNode::Kind::kNull) return {};
+  if (map->kind != DocumentNode::Kind::kMap)
+    return Usage("line {}: it is not KEY=VALUE, nor a JSON or YAML map", map->line);
+  for (const DocumentNode& entry : map->children) {
     if (!IsSecretKey(entry.key)) return Usage("line {}: {}", entry.line, kKeyRule);
-    if (entry.kind != DocumentNode::Kind::kText || !IsUtf8(entry.text)) {
+    if (entry.kind != DocumentNode::Kind::kText)
       return Usage("line {}: the value is not text", entry.line).WithHint("put it in quotes");
+    const auto value = is_base64 ? DecodeBase64(entry.text) : entry.text;
+    if (!value || !IsUtf8(*value)) {
+      return Usage("line {}: the value is not UTF-8 text in base64", entry.line)
+          .WithHint("plain text goes under stringData");
     }
-    values[entry.key] = entry.text;
+    values[entry.key] = *value;
   }
+  return {};
+}
+
+// No map of plain secrets has a map in it, so none can pass for a manifest.
+bool IsSecretManifest(const DocumentNode& document) {
+  const DocumentNode* kind = document.Find("kind");
+  return kind != nullptr && kind->text == "Secret" &&
+         std::ranges::count(document.children, DocumentNode::Kind::kMap, &DocumentNode::kind) > 0;
+}
+
+Result<StringMap> ParseMap(std::string_view text) {
+  const DocumentNode document = CSI_TRY(ParseYamlOrJson(text));
+  if (document.kind == DocumentNode::Kind::kNull) return Usage("it is empty");
+  StringMap values;
+  if (!IsSecretManifest(document)) {
+    CSI_TRY(AddEntries(&document, /*is_base64=*/false, values));
+    return values;
+  }
+  CSI_TRY(AddEntries(document.Find("data"), /*is_base64=*/true, values));
+  CSI_TRY(AddEntries(document.Find("stringData"), /*is_base64=*/false, values));
+  if (values.empty())
+    return Usage("line {}: the Secret has neither data nor stringData", document.line);
   return values;
 }
 
@@ -121,6 +180,8 @@ Result<Secrets> ReadSecretsDirectory(const AbsolutePath& directory) {
     if (!IsUtf8(*value)) return Usage("{} is not UTF-8 text, which CSI requires", file);
     values[name] = std::move(*value);
   }
+  if (values.empty())
+    Log(LogLevel::kWarning, "the directory of secrets {} has none in it", directory);
   return Secrets(std::move(values));
 }
 
@@ -138,6 +199,10 @@ Result<Secrets> ParseSecrets(std::string_view bytes) {
   const auto lines = Split(text, '\n');
   const auto first = std::ranges::find_if_not(lines, IsBlankOrComment);
   if (first == lines.end()) return Usage("it is empty");
+  if (Trim(*first).starts_with('[') && Trim(*first).ends_with(']')) {
+    return Usage("line {}: it is a list, or the section of an INI file", first - lines.begin() + 1)
+        .WithHint("keep only the KEY=VALUE lines of one section");
+  }
   StringMap values = CSI_TRY(AssignedKey(*first) ? ParseAssignments(text) : ParseMap(text));
   return Secrets(std::move(values));
 }

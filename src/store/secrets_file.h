@@ -8,7 +8,7 @@
 
 namespace csi_shim {
 
-// A JSON or YAML map, or KEY=VALUE lines.
+// A JSON or YAML map, a Kubernetes Secret, or KEY=VALUE lines.
 Result<Secrets> ParseSecrets(std::string_view bytes);
 
 // Such a file, or a directory with a file per key, whose bytes are taken as they are.

@@ -112,5 +112,11 @@ TEST_F(SecretsOption, ARawCallLogsNone) {
   EXPECT_THAT(driver().Calls(kStage).at(0).secrets, SizeIs(2));
 }
 
+TEST_F(CommandTest, AnEmptyDirectoryOfSecretsGetsAWarning) {
+  MakeDirectory(sandbox() / "empty");
+  EXPECT_THAT(Mount("vol", "a", {"--secrets", (sandbox() / "empty").str()}),
+              ExitsSaying(0, "has none in it"));
+}
+
 }  // namespace
 }  // namespace csi_shim::test

@@ -1,4 +1,4 @@
-#include "daemon/mounts_file.h"
+#include "node/mounts_file.h"
 
 #include "base/text.h"
 #include "support/command.h"
@@ -92,6 +92,24 @@ TEST(MountsFile, GivesTheLineOfEachMistake) {
   EXPECT_THAT(ParseMounts(one + "---\nmounts: []\n"), RejectedWith("line 6"));
   EXPECT_THAT(ParseMounts(ReplaceAll(one, "/srv", "srv")), RejectedWith("line 4"));
   EXPECT_THAT(ParseMounts(ReplaceAll(one, "loop", "../x")), RejectedWith("line 2"));
+}
+
+TEST(MountsFile, MountsAtNoPathThatWasNotMeant) {
+  for (const char* target :
+       {">\n      /srv/data", "|\n      /srv/data", "/srv/data\n      readOnly", "/srv/data\u00a0",
+        "\u201c/srv/data\u201d"}) {
+    EXPECT_THAT(ParseMounts(ReplaceAll(kOneMount, "/srv/data", target)), RejectedWith("line 4"))
+        << target;
+  }
+  for (const char* path : {"secrets: ~/db.env", "endpoint: $RUN/csi.sock"}) {
+    EXPECT_THAT(ParseMounts(fmt::format("{}    {}\n", kOneMount, path)),
+                RejectedWith("line 5: only a shell"));
+  }
+  for (const std::string& same : {ReplaceAll(kOneMount, "/srv/data", ">-\n      /srv/data"),
+                                  std::string("x-defaults: &d {driver: loop}\nmounts: [{<<: *d, "
+                                              "volume: data, target: /srv/data},]")}) {
+    EXPECT_EQ(Must(ParseMounts(same)), Must(ParseMounts(kOneMount))) << same;
+  }
 }
 
 TEST(MountsFile, RejectsBombs) {

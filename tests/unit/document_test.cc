@@ -24,10 +24,25 @@ TEST(Document, RefusesWhatIsAmbiguousOrCutShort) {
   }
 }
 
+TEST(Document, BrokenJsonGetsNoOtherMeaningFromYaml) {
+  for (const char* text :
+       {"{\"a\": \"one\ntwo\"}", "{\"a\": 1 // note\n}", "{// note\n\"a\": 1}",
+        "{\"a\": 1 /* note */}", "{\u201ca\u201d: \u201cb\u201d}", "{\"a\": \u2018b\u2019}"}) {
+    EXPECT_THAT(ParseYamlOrJson(text), FailsWith(ErrorCode::kUsage, "line 1")) << text;
+  }
+  for (const char* text :
+       {R"({"a": "//nas/b",})", "{a: //nas/b}", "{\n\t\"a\": \"\\/\\/nas/b\",\n}"}) {
+    EXPECT_EQ(Must(ParseYamlOrJson(text)).Find("a")->text, "//nas/b") << text;
+  }
+}
+
 TEST(Document, RefusesWhatWouldExhaustStackOrMemory) {
   EXPECT_THAT(ParseJson(std::string(100000, '[')), FailsWith(ErrorCode::kUsage, "too deeply"));
   EXPECT_THAT(ParseYamlOrJson(std::string(100000, '[')),
               FailsWith(ErrorCode::kUsage, "too deeply"));
+  std::string list = "a: [";
+  while (list.size() < 1'100'000) list += "x,";
+  EXPECT_THAT(ParseYamlOrJson(list + "]"), FailsWith(ErrorCode::kUsage, "too many"));
   std::string laughs = fmt::format("a0: &a0 {}\n", std::string(100000, 'x'));
   for (int level = 1; level < 8; ++level) {
     laughs += fmt::format("a{0}: &a{0} [*a{1}, *a{1}, *a{1}, *a{1}, *a{1}]\n", level, level - 1);

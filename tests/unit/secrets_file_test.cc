@@ -32,6 +32,41 @@ TEST(SecretsFile, ValuesStayAsTheyWereWritten) {
   }
 }
 
+TEST(SecretsFile, AnExportedValueIsWhatAShellMakesOfItOrIsRefused) {
+  for (const auto& [text, value] : StringMap{{R"(export k=p\&s)", "p&s"},
+                                             {R"(export k=x"y z")", "xy z"},
+                                             {R"(export k='it'\''s')", "it's"},
+                                             {R"(k='it'\''s')", "it's"},
+                                             {"export k=a\\\nb", "ab"},
+                                             {R"(k=p\&s x"y)", R"(p\&s x"y)"}}) {
+    EXPECT_EQ(Must(ParseSecrets(text)).Reveal().at("k"), value) << text;
+  }
+  for (const char* text : {"export a=1 b=2", "export a=1;", "export a= b=2", "export a=p&s",
+                           "export a=`id`", "export a='1' b=2"}) {
+    EXPECT_THAT(ParseSecrets(text), FailsWith(ErrorCode::kUsage, "line 1:")) << text;
+  }
+}
+
+TEST(SecretsFile, AKubernetesSecretIsRead) {
+  const std::string head = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\ntype: Opaque\n";
+  EXPECT_EQ(
+      Must(ParseSecrets(head + "data: {user: bWU=, key: b2xk}\nstringData: {key: new}\n")).Reveal(),
+      (StringMap{{"user", "me"}, {"key", "new"}}));
+  EXPECT_THAT(ParseSecrets(head + "data: {user: me}"),
+              FailsWith(ErrorCode::kUsage, "line 5: the value is not UTF-8 text in base64"));
+  EXPECT_THAT(ParseSecrets(head), FailsWith(ErrorCode::kUsage, "neither data nor stringData"));
+  EXPECT_EQ(Must(ParseSecrets("kind: Secret")).Reveal().at("kind"), "Secret");
+}
+
+TEST(SecretsFile, ARefusalNamesItsCause) {
+  for (const auto& [text, cause] : StringMap{{"[default]\nkey = a\n", "INI"},
+                                             {"a: 1\n---\nb: 2\n", "second document"},
+                                             {"a: !hunter2\n", "starts with !"},
+                                             {std::string("a\0=\0", 4), "UTF-16"}}) {
+    EXPECT_THAT(ParseSecrets(text), FailsWith(ErrorCode::kUsage, cause));
+  }
+}
+
 TEST(SecretsFile, ALineThatCannotBeReadIsNumberedAndNotQuoted) {
   for (const auto& [text, line] :
        std::vector<std::pair<std::string, int>>{{"a=1\n\nhunter2\n", 3},

@@ -1,4 +1,4 @@
-#include "daemon/mounts_file.h"
+#include "node/mounts_file.h"
 
 #include <algorithm>
 #include <map>
@@ -27,9 +27,7 @@ Result<std::string> TextOf(const DocumentNode& node, std::string_view name) {
 }
 
 Result<bool> BooleanOf(const DocumentNode& node) {
-  const std::string word = ToLower(CSI_TRY(TextOf(node, node.key)));
-  if (word == "true" || word == "yes" || word == "on") return true;
-  if (word == "false" || word == "no" || word == "off") return false;
+  if (const auto value = ParseBoolean(CSI_TRY(TextOf(node, node.key)))) return *value;
   return Usage("{} must be true or false", node.key);
 }
 
@@ -67,36 +65,14 @@ Error UnknownKey(const DocumentNode& node, const std::vector<std::string_view>& 
 
 class EntryReader {
  public:
-  explicit EntryReader(const AbsolutePath& directory) : directory_(directory) {}
-
-  Result<DesiredMount> Read(const DocumentNode& entry) && {
-    if (entry.kind != NodeKind::kMap) return Usage("a mount must have driver, volume and target");
-    for (const DocumentNode& field : entry.children) {
-      if (const auto read = ReadField(field); !read) return AtLine(field, read.error());
-    }
-    for (const char* required : {"driver", "volume", "target"}) {
-      if (entry.Find(required) == nullptr) return Usage("this mount has no {}", required);
-    }
-    mount_.request.options = CSI_TRY(Normalize(mount_.request.options));
-    mount_.request.target_options = CSI_TRY(Normalize(mount_.request.target_options));
-    mount_.endpoints = CSI_TRY(Normalize(mount_.endpoints));
-    return std::move(mount_);
-  }
-
- private:
-  static std::vector<std::string_view> KnownKeys() {
-    std::vector<std::string_view> keys = {
-        "driver", "volume", "target", "endpoint", "controllerEndpoint", "thisBootOnly"};
-    for (const VolumeOption& option : kVolumeOptions) keys.push_back(option.key);
-    for (const TargetOption& option : kTargetOptions) keys.push_back(option.key);
-    return keys;
-  }
+  EntryReader(const AbsolutePath& directory, DesiredMount& mount)
+      : directory_(directory), mount_(mount) {}
 
   Result<void> ReadField(const DocumentNode& field) {
-    static const std::vector<std::string_view> known = KnownKeys();
     MountRequest& request = mount_.request;
     const std::string& key = field.key;
-    if (std::ranges::count(known, key) == 0) return UnknownKey(field, known);
+    if (std::ranges::count(MountKeys(), key) == 0) return UnknownKey(field, MountKeys());
+    CSI_TRY(CheckIsOneLine(field));
     if (std::ranges::count(kTargetOptions, key, &TargetOption::key) > 0) {
       return ForEachTargetOption(
           request.target_options, [&](const TargetOption& option, auto& value) {
@@ -124,10 +100,11 @@ class EntryReader {
     }
     if (key == "target") return Assign(request.target, AbsolutePath::Parse(text));
     std::string& endpoint = key == "endpoint" ? mount_.endpoints.node : mount_.endpoints.controller;
-    if (!text.empty()) endpoint = Anchored(text);
+    if (!text.empty()) endpoint = CSI_TRY(Anchored(text));
     return {};
   }
 
+ private:
   template <typename T>
   Result<void> ReadOption(const auto& option, const DocumentNode& field,
                           std::optional<T>& value) const {
@@ -140,7 +117,7 @@ class EntryReader {
     } else {
       const std::string text = CSI_TRY(TextOf(field, field.key));
       if (!option.IsPath()) return ParseOption(text, value);
-      return text.empty() ? Result<void>() : ParseOption(Anchored(text), value);
+      return text.empty() ? Result<void>() : ParseOption(CSI_TRY(Anchored(text)), value);
     }
   }
 
@@ -150,14 +127,28 @@ class EntryReader {
     return {};
   }
 
-  std::string Anchored(const std::string& path) const {
+  Result<std::string> Anchored(const std::string& path) const {
+    CSI_TRY(CheckNeedsNoShell(path));
     const bool is_address = path.starts_with("unix:") || path.find("://") != std::string::npos;
     return path.starts_with('/') || is_address ? path : fmt::format("{}/{}", directory_, path);
   }
 
   const AbsolutePath& directory_;
-  DesiredMount mount_;
+  DesiredMount& mount_;
 };
+
+Result<DesiredMount> ReadEntry(const DocumentNode& entry, const AbsolutePath& directory) {
+  if (entry.kind != NodeKind::kMap) return Usage("a mount must have driver, volume and target");
+  DesiredMount mount;
+  for (const DocumentNode& field : entry.children) {
+    if (const auto read = ReadMountKey(field, directory, mount); !read)
+      return AtLine(field, read.error());
+  }
+  for (const char* required : {"driver", "volume", "target"}) {
+    if (entry.Find(required) == nullptr) return Usage("this mount has no {}", required);
+  }
+  return Normalize(std::move(mount));
+}
 
 Result<const DocumentNode*> FindMountList(const DocumentNode& document) {
   const auto none = [](const Error& error) {
@@ -166,7 +157,8 @@ Result<const DocumentNode*> FindMountList(const DocumentNode& document) {
   if (document.kind == NodeKind::kNull) return none(Usage("line 1: it is empty"));
   if (document.kind != NodeKind::kMap) return AtLine(document, Usage("it must start with mounts:"));
   for (const DocumentNode& field : document.children) {
-    if (field.key != "mounts") return UnknownKey(field, {"mounts"});
+    // As in a Compose file, such a key holds what anchors share.
+    if (field.key != "mounts" && !field.key.starts_with("x-")) return UnknownKey(field, {"mounts"});
   }
   const DocumentNode* list = document.Find("mounts");
   if (list == nullptr || list->kind != NodeKind::kList) {
@@ -180,6 +172,22 @@ Result<const DocumentNode*> FindMountList(const DocumentNode& document) {
 
 }  // namespace
 
+const std::vector<std::string_view>& MountKeys() {
+  static const auto keys = [] {
+    std::vector<std::string_view> all = {
+        "driver", "volume", "target", "endpoint", "controllerEndpoint", "thisBootOnly"};
+    for (const VolumeOption& option : kVolumeOptions) all.push_back(option.key);
+    for (const TargetOption& option : kTargetOptions) all.push_back(option.key);
+    return all;
+  }();
+  return keys;
+}
+
+Result<void> ReadMountKey(const DocumentNode& field, const AbsolutePath& directory,
+                          DesiredMount& mount) {
+  return EntryReader(directory, mount).ReadField(field);
+}
+
 Result<std::vector<DesiredMount>> ParseMountsFile(std::string_view bytes,
                                                   const AbsolutePath& directory) {
   const DocumentNode document = CSI_TRY(ParseYamlOrJson(bytes));
@@ -187,7 +195,7 @@ Result<std::vector<DesiredMount>> ParseMountsFile(std::string_view bytes,
   std::vector<DesiredMount> mounts;
   std::map<AbsolutePath, int> lines;
   for (const DocumentNode& entry : list->children) {
-    auto mount = EntryReader(directory).Read(entry);
+    auto mount = ReadEntry(entry, directory);
     if (!mount) return AtLine(entry, mount.error());
     const DocumentNode& target = *entry.Find("target");
     if (const auto [first, is_new] = lines.emplace(mount->request.target, target.line); !is_new) {
