@@ -4,10 +4,22 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "csi/generic_call.h"
 #include "os/system_clock.h"
 #include "volume/identity.h"
 
 namespace csi_shim {
+namespace {
+
+// That request has no fields, and its reply has the same numbers as ours.
+bool SpeaksVersionZero(const std::shared_ptr<grpc::Channel>& channel, const Call& call) {
+  csi::v1::GetPluginInfoResponse reply;
+  return InvokeUnary(channel, "/csi.v0.Identity/GetPluginInfo", csi::v1::GetPluginInfoRequest(),
+                     reply, call)
+      .ok();
+}
+
+}  // namespace
 
 Connection::Connection(std::optional<SocketFile> socket, std::shared_ptr<grpc::Channel> channel,
                        std::string endpoint, OnAborted on_aborted)
@@ -49,12 +61,42 @@ Result<void> Connection::Attempt(std::string_view method, const Call& call,
 Result<void> Connection::LearnName(const Call& call) {
   const auto info =
       Send(CSI_METHOD(Identity, GetPluginInfo), csi::v1::GetPluginInfoRequest(), call);
+  if (!info && info.error().grpc_status == grpc::UNIMPLEMENTED &&
+      SpeaksVersionZero(channel_, call)) {
+    return Failed("the driver at {} speaks a CSI before 1.0, which is another protocol", endpoint_)
+        .WithHint("upgrade the driver");
+  }
   if (!info) return info.error().While(fmt::format("asking {} for its name", endpoint_));
   if (!CheckDriverName(info->name()) || IsFlexDriver(info->name())) {
     return Failed("the driver at {} calls itself {}, which is no valid name", endpoint_,
                   Quoted(info->name()));
   }
   name_ = info->name();
+  return {};
+}
+
+Result<bool> Connection::IsReady(const Call& call) {
+  const auto reply = CSI_TRY(Send(CSI_METHOD(Identity, Probe), csi::v1::ProbeRequest(), call));
+  return !reply.has_ready() || reply.ready().value();
+}
+
+Result<void> Connection::AwaitReady(const Call& call) {
+  constexpr Duration kPause{200};
+  constexpr Duration kLongestProbe = std::chrono::seconds(2);
+  const TimePoint deadline = DeadlineOf(call);
+  CSI_TRY(has_started_.Get(call, [&]() -> Result<bool> {
+    // A Probe that fails is passed over: many check what no mount needs, such as a cloud's API.
+    while (true) {
+      if (const auto ready = IsReady(AtMost(call, kLongestProbe)); !ready || *ready) return true;
+      if (on_aborted_ == OnAborted::kReturn || call.stop.stop_requested() ||
+          SystemClock().Now() + kPause >= deadline) {
+        return Retry("the driver at {} says that it is not ready", endpoint_)
+            .WithHint("it is still starting; see its log");
+      }
+      ReportProgress(call, fmt::format("{} to become ready", name_));
+      SystemClock().Sleep(kPause, call.stop);
+    }
+  }));
   return {};
 }
 
@@ -74,19 +116,28 @@ Result<Connection::ControllerCapabilities> Connection::OfController(const Call& 
   return of_controller_.Get(call, [&]() -> Result<ControllerCapabilities> {
     const auto plugin = CSI_TRY(Send(CSI_METHOD(Identity, GetPluginCapabilities),
                                      csi::v1::GetPluginCapabilitiesRequest(), call));
-    if (std::ranges::none_of(plugin.capabilities(), [](const auto& capability) {
-          return capability.service().type() ==
-                 csi::v1::PluginCapability::Service::CONTROLLER_SERVICE;
-        })) {
-      return std::nullopt;
+    using Capability = csi::v1::PluginCapability;
+    std::set<Capability::Service::Type> services;
+    std::set<Capability::VolumeExpansion::Type> expansions;
+    for (const Capability& capability : plugin.capabilities()) {
+      services.insert(capability.service().type());
+      expansions.insert(capability.volume_expansion().type());
     }
+    if (!services.contains(Capability::Service::CONTROLLER_SERVICE)) return std::nullopt;
     // That describes the driver as a whole. This socket may still serve the node alone.
     const auto reply = Send(CSI_METHOD(Controller, ControllerGetCapabilities),
                             csi::v1::ControllerGetCapabilitiesRequest(), call);
     if (!reply && reply.error().grpc_status == grpc::UNIMPLEMENTED) return std::nullopt;
     if (!reply) return reply.error();
-    ControllerCapabilities found(std::in_place);
-    for (const auto& capability : reply->capabilities()) found->insert(capability.rpc().type());
+    Controller found;
+    for (const auto& capability : reply->capabilities())
+      found.calls.insert(capability.rpc().type());
+    found.traits.has_topology =
+        services.contains(Capability::Service::VOLUME_ACCESSIBILITY_CONSTRAINTS);
+    found.traits.expands_only_offline =
+        found.calls.contains(csi::v1::ControllerServiceCapability::RPC::EXPAND_VOLUME) &&
+        expansions.contains(Capability::VolumeExpansion::OFFLINE) &&
+        !expansions.contains(Capability::VolumeExpansion::ONLINE);
     return found;
   });
 }

@@ -15,9 +15,11 @@ namespace csi_shim {
 class Connection {
  public:
   using NodeCapabilities = std::set<csi::v1::NodeServiceCapability::RPC::Type>;
-  // Unset when the socket has no controller.
-  using ControllerCapabilities =
-      std::optional<std::set<csi::v1::ControllerServiceCapability::RPC::Type>>;
+  struct Controller {
+    std::set<csi::v1::ControllerServiceCapability::RPC::Type> calls;
+    ControllerTraits traits;
+  };
+  using ControllerCapabilities = std::optional<Controller>;  // Unset when the socket has none.
 
   Connection(std::optional<SocketFile> socket, std::shared_ptr<grpc::Channel> channel,
              std::string endpoint, OnAborted on_aborted);
@@ -29,6 +31,10 @@ class Connection {
   const std::string& endpoint() const { return endpoint_; }
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   bool IsUsable() const { return !lost_ && (!socket_ || socket_->IsCurrent()); }
+
+  Result<bool> IsReady(const Call& call);
+  // Waits while the driver says that it is still starting, unless we never wait for it.
+  Result<void> AwaitReady(const Call& call);
 
   Result<NodeCapabilities> OfNode(const Call& call);
   Result<ControllerCapabilities> OfController(const Call& call);
@@ -59,6 +65,7 @@ class Connection {
   std::string name_;
   OnAborted on_aborted_;
   std::atomic<bool> lost_ = false;
+  SharedFetch<bool> has_started_;
   SharedFetch<NodeCapabilities> of_node_;
   SharedFetch<ControllerCapabilities> of_controller_;
   SharedFetch<NodeInfo> node_info_;

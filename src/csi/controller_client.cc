@@ -4,6 +4,7 @@
 #include "csi/connection.h"
 #include "csi/requests.h"
 #include "os/system_clock.h"
+#include "volume/options.h"
 
 namespace csi_shim {
 namespace {
@@ -18,14 +19,20 @@ bool IsPublishedTo(const auto& status, const std::string& node_id) {
 class ControllerClient final : public Attacher, public Provisioner {
  public:
   ControllerClient(std::shared_ptr<Connection> controller, std::shared_ptr<Connection> node,
-                   std::set<ControllerRpc::Type> capabilities)
-      : controller_(std::move(controller)), node_(std::move(node)), has_(std::move(capabilities)) {}
+                   const Connection::Controller& capabilities)
+      : controller_(std::move(controller)),
+        node_(std::move(node)),
+        has_(capabilities.calls),
+        traits_(capabilities.traits) {}
+
+  std::string endpoint() const override { return controller_->endpoint(); }
+  ControllerTraits controller_traits() const override { return traits_; }
 
   Result<NodeInfo> ThisNode(const Call& call) override { return node_->ThisNode(call); }
 
   Result<StringMap> Attach(const VolumeRequest& request, const std::string& node_id,
                            const Call& call) override {
-    auto message = MessageFor<csi::v1::ControllerPublishVolumeRequest>(request);
+    auto message = MessageFor<csi::v1::ControllerPublishVolumeRequest>(request, ModeOf(request));
     message.set_node_id(node_id);
     message.set_readonly(request.read_only && has_.contains(ControllerRpc::PUBLISH_READONLY));
     Fill(message.mutable_volume_context(), request.context);
@@ -53,23 +60,32 @@ class ControllerClient final : public Attacher, public Provisioner {
     return Verdicts();
   }
 
-  Result<NewVolume> Create(const VolumeRequest& request, std::optional<std::int64_t> bytes,
-                           const StringMap& parameters, const Call& call) override {
+  Result<NewVolume> Create(const VolumeRequest& request, const StorageRequest& storage,
+                           const Call& call) override {
     if (!has_.contains(ControllerRpc::CREATE_DELETE_VOLUME)) {
       return Failed("the driver does not create volumes");
     }
     csi::v1::CreateVolumeRequest message;
     message.set_name(request.volume.handle);
-    if (bytes) message.mutable_capacity_range()->set_required_bytes(*bytes);
-    Fill(message.add_volume_capabilities(), request);
-    Fill(message.mutable_parameters(), parameters);
+    if (storage.bytes) message.mutable_capacity_range()->set_required_bytes(*storage.bytes);
+    Fill(message.add_volume_capabilities(), request, ModeOf(request));
+    Fill(message.mutable_parameters(), storage.parameters);
+    if (!storage.topology.empty()) {
+      auto& requirement = *message.mutable_accessibility_requirements();
+      Fill(requirement.add_requisite()->mutable_segments(), storage.topology);
+      Fill(requirement.add_preferred()->mutable_segments(), storage.topology);
+    }
     Fill(message.mutable_secrets(), request.secrets.Reveal());
     const auto reply =
         CSI_TRY(controller_->Send(CSI_METHOD(Controller, CreateVolume), message, call));
     const csi::v1::Volume& volume = reply.volume();
-    return NewVolume{volume.volume_id(),
-                     volume.capacity_bytes(),
-                     {volume.volume_context().begin(), volume.volume_context().end()}};
+    NewVolume created = {volume.volume_id(),
+                         volume.capacity_bytes(),
+                         {volume.volume_context().begin(), volume.volume_context().end()}};
+    for (const csi::v1::Topology& place : volume.accessible_topology()) {
+      created.topology.emplace_back(place.segments().begin(), place.segments().end());
+    }
+    return created;
   }
 
   Result<void> Delete(const VolumeId& volume, const Secrets& secrets, const Call& call) override {
@@ -86,7 +102,7 @@ class ControllerClient final : public Attacher, public Provisioner {
   Result<std::optional<Growth>> ExpandStorage(const VolumeRequest& request, std::int64_t bytes,
                                               const Call& call) override {
     if (!has_.contains(ControllerRpc::EXPAND_VOLUME)) return std::nullopt;
-    auto message = MessageFor<csi::v1::ControllerExpandVolumeRequest>(request);
+    auto message = MessageFor<csi::v1::ControllerExpandVolumeRequest>(request, ModeOf(request));
     message.mutable_capacity_range()->set_required_bytes(bytes);
     const auto reply =
         CSI_TRY(controller_->Send(CSI_METHOD(Controller, ControllerExpandVolume), message, call));
@@ -94,6 +110,14 @@ class ControllerClient final : public Attacher, public Provisioner {
   }
 
  private:
+  // A mode that was named for the node's sake must not reach a controller that lacks it.
+  AccessMode ModeOf(const VolumeRequest& request) const {
+    const AccessMode mode = ToCsiMode(request.access_mode, /*driver_has_multi_writer=*/true);
+    const bool is_known = mode < AccessMode::kSingleNodeSingleWriter ||
+                          has_.contains(ControllerRpc::SINGLE_NODE_MULTI_WRITER);
+    return is_known ? mode : AccessMode::kSingleNodeWriter;
+  }
+
   // Pages are no snapshot, so a volume that none of them shows gets no verdict.
   Result<Verdicts> AskForAll(const std::vector<VolumeRequest>& volumes, const std::string& node_id,
                              const Call& call) {
@@ -141,18 +165,21 @@ class ControllerClient final : public Attacher, public Provisioner {
   std::shared_ptr<Connection> controller_;
   std::shared_ptr<Connection> node_;
   std::set<ControllerRpc::Type> has_;
+  ControllerTraits traits_;
 };
 
 }  // namespace
 
 Result<std::shared_ptr<Attacher>> CsiPlugin::AsAttacher(const CsiPlugin& node,
                                                         const Call& call) const {
+  CSI_TRY(connection_->AwaitReady(call));
   const auto has = CSI_TRY(connection_->OfController(call));
-  if (!has || !has->contains(ControllerRpc::PUBLISH_UNPUBLISH_VOLUME)) return nullptr;
+  if (!has || !has->calls.contains(ControllerRpc::PUBLISH_UNPUBLISH_VOLUME)) return nullptr;
   return std::make_shared<ControllerClient>(connection_, node.connection_, *has);
 }
 
 Result<std::shared_ptr<Provisioner>> CsiPlugin::AsProvisioner(const Call& call) const {
+  CSI_TRY(connection_->AwaitReady(call));
   const auto has = CSI_TRY(connection_->OfController(call));
   if (!has) return nullptr;
   return std::make_shared<ControllerClient>(connection_, connection_, *has);

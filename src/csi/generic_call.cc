@@ -40,17 +40,11 @@ std::unique_ptr<google::protobuf::Message> NewMessage(const google::protobuf::De
       google::protobuf::MessageFactory::generated_factory()->GetPrototype(type)->New());
 }
 
-grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
-                          const google::protobuf::MethodDescriptor& method,
-                          const google::protobuf::Message& request,
-                          google::protobuf::Message& reply, const Call& call) {
+grpc::Status InvokeUnary(const std::shared_ptr<grpc::Channel>& channel, const std::string& path,
+                         const Message& request, Message& reply, const Call& call) {
   return Invoke(call, [&](grpc::ClientContext& context) {
-    grpc::TemplatedGenericStub<google::protobuf::Message, google::protobuf::Message> stub(channel);
-    const std::string path = fmt::format("/csi.v1.{}/{}", method.service()->name(), method.name());
+    grpc::TemplatedGenericStub<Message, Message> stub(channel);
     grpc::CompletionQueue queue;
-    if (method.server_streaming()) {
-      return MergeStream(*stub.PrepareCall(&context, path, &queue), queue, request, reply);
-    }
     grpc::Status result;
     const auto pending = stub.PrepareUnaryCall(&context, path, request, &queue);
     pending->StartCall();
@@ -59,6 +53,18 @@ grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
     bool delivered = false;
     queue.Next(&tag, &delivered);
     return result.ok() && !delivered ? UndecodableReply() : result;
+  });
+}
+
+grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
+                          const google::protobuf::MethodDescriptor& method, const Message& request,
+                          Message& reply, const Call& call) {
+  const std::string path = fmt::format("/csi.v1.{}/{}", method.service()->name(), method.name());
+  if (!method.server_streaming()) return InvokeUnary(channel, path, request, reply, call);
+  return Invoke(call, [&](grpc::ClientContext& context) {
+    grpc::TemplatedGenericStub<Message, Message> stub(channel);
+    grpc::CompletionQueue queue;
+    return MergeStream(*stub.PrepareCall(&context, path, &queue), queue, request, reply);
   });
 }
 

@@ -12,7 +12,12 @@ namespace csi_shim {
 
 std::unique_ptr<google::protobuf::Message> NewMessage(const google::protobuf::Descriptor* type);
 
-// Invoke, for a method that is chosen at run time. The replies of a stream are merged into one.
+// Invoke, for a path such as "/csi.v1.Node/NodeGetInfo".
+grpc::Status InvokeUnary(const std::shared_ptr<grpc::Channel>& channel, const std::string& path,
+                         const google::protobuf::Message& request, google::protobuf::Message& reply,
+                         const Call& call);
+
+// The same for a method that is chosen at run time. The replies of a stream are merged into one.
 grpc::Status InvokeMethod(const std::shared_ptr<grpc::Channel>& channel,
                           const google::protobuf::MethodDescriptor& method,
                           const google::protobuf::Message& request,

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "csi/connection.h"
 #include "csi/requests.h"
+#include "volume/options.h"
 
 namespace csi_shim {
 namespace {
@@ -14,9 +15,13 @@ class NodeClient final : public Driver {
   std::string endpoint() const override { return connection_->endpoint(); }
   DriverTraits traits() const override { return traits_; }
 
+  Result<StringMap> Topology(const Call& call) override {
+    return CSI_TRY(connection_->ThisNode(call)).topology;
+  }
+
   Result<void> Stage(const VolumeRequest& request, const AbsolutePath& staging,
                      const Call& call) override {
-    auto message = MessageFor<csi::v1::NodeStageVolumeRequest>(request);
+    auto message = MessageFor<csi::v1::NodeStageVolumeRequest>(request, ModeOf(request));
     message.set_staging_target_path(staging.str());
     Fill(message.mutable_volume_context(), request.context);
     Fill(message.mutable_publish_context(), request.publish_context);
@@ -35,7 +40,7 @@ class NodeClient final : public Driver {
 
   Result<void> Publish(const VolumeRequest& request, const VolumePaths& target,
                        const Call& call) override {
-    auto message = MessageFor<csi::v1::NodePublishVolumeRequest>(request);
+    auto message = MessageFor<csi::v1::NodePublishVolumeRequest>(request, ModeOf(request));
     message.set_target_path(target.path.str());
     if (target.staging) message.set_staging_target_path(target.staging->str());
     message.set_readonly(request.read_only);
@@ -98,7 +103,7 @@ class NodeClient final : public Driver {
 
   Result<void> ExpandFilesystem(const VolumeRequest& request, const VolumePaths& where,
                                 std::int64_t bytes, const Call& call) override {
-    auto message = MessageFor<csi::v1::NodeExpandVolumeRequest>(request);
+    auto message = MessageFor<csi::v1::NodeExpandVolumeRequest>(request, ModeOf(request));
     message.set_volume_path(where.path.str());
     if (where.staging) message.set_staging_target_path(where.staging->str());
     message.mutable_capacity_range()->set_required_bytes(bytes);
@@ -107,6 +112,10 @@ class NodeClient final : public Driver {
   }
 
  private:
+  AccessMode ModeOf(const VolumeRequest& request) const {
+    return ToCsiMode(request.access_mode, traits_.has_multi_writer);
+  }
+
   std::shared_ptr<Connection> connection_;
   DriverTraits traits_;
   bool has_health_call_;
@@ -116,6 +125,7 @@ class NodeClient final : public Driver {
 
 Result<std::shared_ptr<Driver>> CsiPlugin::AsDriver(const Call& call) const {
   using Rpc = csi::v1::NodeServiceCapability::RPC;
+  CSI_TRY(connection_->AwaitReady(call));
   const auto has = CSI_TRY(connection_->OfNode(call));
   return std::make_shared<NodeClient>(
       connection_,

@@ -34,11 +34,7 @@ const std::string& CsiPlugin::endpoint() const { return connection_->endpoint();
 
 bool CsiPlugin::IsUsable() const { return connection_->IsUsable(); }
 
-Result<bool> CsiPlugin::IsReady(const Call& call) const {
-  const auto reply =
-      CSI_TRY(connection_->Send(CSI_METHOD(Identity, Probe), csi::v1::ProbeRequest(), call));
-  return !reply.has_ready() || reply.ready().value();
-}
+Result<bool> CsiPlugin::IsReady(const Call& call) const { return connection_->IsReady(call); }
 
 Result<NodeInfo> CsiPlugin::ThisNode(const Call& call) const { return connection_->ThisNode(call); }
 
@@ -52,7 +48,7 @@ Result<std::vector<std::string>> CsiPlugin::Capabilities(const Call& call) const
       names.insert(csi::v1::NodeServiceCapability::RPC::Type_Name(type));
   }
   if (of_controller) {
-    for (const auto type : *of_controller) {
+    for (const auto type : of_controller->calls) {
       names.insert(csi::v1::ControllerServiceCapability::RPC::Type_Name(type));
     }
   }

@@ -15,7 +15,8 @@ namespace csi_shim {
 
 class Connection;
 
-// What to do when a driver says that another call for the volume is still running.
+// What to do when a driver says that it is still starting, or that another call for the volume is
+// still running.
 enum class OnAborted { kWait, kReturn };
 
 // A CSI driver behind one open channel, which has told us its name. Capabilities are asked for

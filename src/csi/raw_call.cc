@@ -128,7 +128,7 @@ Redactors LogRequest(const pb::Message& request, bool reveals) {
 Result<bool> CheckMethodCall(std::string_view method, std::string_view json) {
   const pb::MethodDescriptor* found = CSI_TRY(FindMethod(method));
   CSI_TRY(ParseRequest(*found, json));
-  const std::string& name = found->name();
+  const std::string_view name = found->name();
   return name.find("Get") == std::string::npos && name != "Probe" && !name.starts_with("List") &&
          !name.starts_with("Validate");
 }

@@ -10,9 +10,11 @@ inline void Fill(google::protobuf::Map<std::string, std::string>* field, const S
   field->insert(values.begin(), values.end());
 }
 
-inline void Fill(csi::v1::VolumeCapability* capability, const VolumeRequest& request) {
+// `mode` is the request's, as the service that gets it knows it.
+inline void Fill(csi::v1::VolumeCapability* capability, const VolumeRequest& request,
+                 AccessMode mode) {
   capability->mutable_access_mode()->set_mode(
-      static_cast<csi::v1::VolumeCapability::AccessMode::Mode>(request.access_mode));
+      static_cast<csi::v1::VolumeCapability::AccessMode::Mode>(mode));
   if (request.block) {
     capability->mutable_block();
     return;
@@ -25,10 +27,10 @@ inline void Fill(csi::v1::VolumeCapability* capability, const VolumeRequest& req
 
 // A message with the three fields that most calls about a volume take.
 template <typename Message>
-Message MessageFor(const VolumeRequest& request) {
+Message MessageFor(const VolumeRequest& request, AccessMode mode) {
   Message message;
   message.set_volume_id(request.volume.handle);
-  Fill(message.mutable_volume_capability(), request);
+  Fill(message.mutable_volume_capability(), request, mode);
   Fill(message.mutable_secrets(), request.secrets.Reveal());
   return message;
 }

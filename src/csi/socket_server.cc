@@ -1,6 +1,5 @@
 #include "csi/socket_server.h"
 
-#include <fcntl.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -8,7 +7,6 @@
 
 #include <atomic>
 
-#include "os/atomic_file.h"
 #include "os/system_disk.h"
 
 namespace csi_shim {
@@ -17,17 +15,8 @@ SocketServer::SocketServer() = default;
 
 Result<std::unique_ptr<SocketServer>> SocketServer::Start(
     const AbsolutePath& path, const std::vector<grpc::Service*>& services, const Prepare& prepare) {
-  Disk& disk = SystemDisk();
-  const FileKind kind = CSI_TRY(disk.KindOf(path));
-  if (kind != FileKind::kMissing && kind != FileKind::kSocket) {
-    return Refused("{} exists and is not a socket", path);
-  }
-  if (AcceptsConnections(path)) return Refused("another server is listening on {}", path);
-  CSI_TRY(MakeDirectories(disk, path.Parent(), 0750));
-
   std::unique_ptr<SocketServer> self(new SocketServer);
-  self->directory_.Reset(open(path.Parent().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  if (!self->directory_) return OsError("opening", path.Parent().str());
+  self->directory_ = CSI_TRY(OpenDirectoryForSocket(path));
 
   // Listen under a short hidden name and rename it, so that a watcher never meets a socket that is
   // not ready, and gRPC's own unlink at shutdown cannot remove a successor's.
@@ -44,7 +33,7 @@ Result<std::unique_ptr<SocketServer>> SocketServer::Start(
   const AbsolutePath listening = path.Parent() / hidden;
   if (chmod(listening.c_str(), 0600) != 0) return OsError("restricting", listening.str());
   if (prepare) CSI_TRY(prepare(*self->server_, listening));
-  CSI_TRY(disk.Rename(listening, path));
+  CSI_TRY(SystemDisk().Rename(listening, path));
   SocketFile socket = CSI_TRY(SocketFile::Open(path));
   self->socket_ = std::make_unique<SocketFile>(std::move(socket));
   return self;

@@ -1,5 +1,6 @@
 #include "flex/adapter.h"
 
+#include "base/log.h"
 #include "flex/filesystem.h"
 #include "flex/options.h"
 #include "os/bind_release.h"
@@ -63,7 +64,10 @@ Result<void> Adapter::Publish(const VolumeRequest& request, const VolumePaths& t
   }
   const auto mount = CSI_TRY(machine_.mounts.Find(target.path));
   if (!mount || mount->read_only) return {};
-  return machine_.host.GiveToGroup(target.path, *request.mount_group, call);
+  const std::string refusals =
+      CSI_TRY(machine_.host.GiveToGroup(target.path, *request.mount_group, call));
+  if (!refusals.empty()) Log(LogLevel::kWarning, "{}", refusals);
+  return {};
 }
 
 Result<void> Adapter::Mount(const VolumeRequest& request, const VolumePaths& target,
@@ -137,8 +141,7 @@ Result<std::map<std::string, bool>> Adapter::AreAttached(const std::vector<Volum
 }
 
 Result<NewVolume> Adapter::Create(const VolumeRequest& /*request*/,
-                                  std::optional<std::int64_t> /*bytes*/,
-                                  const StringMap& /*parameters*/, const Call& /*call*/) {
+                                  const StorageRequest& /*storage*/, const Call& /*call*/) {
   return Usage("FlexVolume drivers do not create volumes").WithHint("mount it without creating it");
 }
 

@@ -54,8 +54,8 @@ class Adapter final : public Driver, public Attacher, public Provisioner {
                                                   const std::string& node_id,
                                                   const Call& call) override;
 
-  Result<NewVolume> Create(const VolumeRequest& request, std::optional<std::int64_t> bytes,
-                           const StringMap& parameters, const Call& call) override;
+  Result<NewVolume> Create(const VolumeRequest& request, const StorageRequest& storage,
+                           const Call& call) override;
   Result<void> Delete(const VolumeId& volume, const Secrets& secrets, const Call& call) override;
   Result<std::optional<Growth>> ExpandStorage(const VolumeRequest& request, std::int64_t bytes,
                                               const Call& call) override;

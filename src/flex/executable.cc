@@ -44,6 +44,8 @@ Result<Reply> Ask(const Installation& installation, const std::vector<std::strin
     return QuotingAll(Explain(ended.error()), ran);
   }
 
+  // Kubelet reads both streams as one, and its own examples print their failures on stderr.
+  if (Trim(ran.out).empty() && ParseReply(ran.err)) std::swap(ran.out, ran.err);
   auto reply = ParseReply(ran.out);
   if (!reply) {
     return QuotingAll(Retry("the driver exited with {} and no valid JSON reply ({})", ran.exit_code,

@@ -1,10 +1,16 @@
 #include "flex/options.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/encoding.h"
 #include "base/text.h"
 
 namespace csi_shim::flex {
 namespace {
+
+// What a kubelet knows of the pod, and we only if we are told.
+constexpr std::array kPodDetails = {"pod.name", "pod.namespace", "pod.uid", "serviceAccount.name"};
 
 // Go's JSON decoder ignores the case of keys, so this must too.
 bool IsReservedKey(std::string_view key) {
@@ -43,9 +49,14 @@ Result<void> CheckSupported(const VolumeId& volume, const VolumeOptions& options
                   {.option = "context"});
   }
   for (const auto& [key, value] : options.context.value_or(StringMap())) {
-    if (!IsReservedKey(key)) continue;
-    return Usage("the context key {} is reserved, as are all under kubernetes.io and k8s.io",
-                 Quoted(key))
+    const auto is_this = [&name = key](const std::string& detail) {
+      return name == "kubernetes.io/" + detail;
+    };
+    if (!IsReservedKey(key) || std::ranges::any_of(kPodDetails, is_this)) continue;
+    return Usage(
+               "the context key {} is reserved, as are all under kubernetes.io and k8s.io but a "
+               "pod's details",
+               Quoted(key))
         .WithHint("they come from the filesystem type, read-only, the group and the secrets");
   }
   return {};
@@ -60,10 +71,11 @@ std::string OptionsJson(const VolumeRequest& request) { return AsJson(CommonOpti
 
 std::string MountOptionsJson(const VolumeRequest& request) {
   StringMap options = CommonOptions(request);
-  // These can only be from the target's context: CheckSupported keeps them out of the volume's.
-  for (const std::string detail : {"pod.name", "pod.namespace", "pod.uid", "serviceAccount.name"}) {
-    const auto given = request.context.find("csi.storage.k8s.io/" + detail);
-    options["kubernetes.io/" + detail] = given == request.context.end() ? "" : given->second;
+  for (const std::string detail : kPodDetails) {
+    std::string& value = options["kubernetes.io/" + detail];
+    for (const char* prefix : {"kubernetes.io/", "csi.storage.k8s.io/"}) {
+      if (request.context.contains(prefix + detail)) value = request.context.at(prefix + detail);
+    }
   }
   if (request.mount_group) {
     options["kubernetes.io/mounterArgs.FsGroup"] = std::to_string(*request.mount_group);

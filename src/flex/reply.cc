@@ -33,14 +33,6 @@ Result<void> CheckKeysDiffer(const DocumentNode& object) {
   return {};
 }
 
-Result<DocumentNode> ParseWithoutQuoting(std::string_view text) {
-  auto document = ParseJson(text);
-  if (document) return document;
-  Error error = document.error();
-  error.message = error.message.substr(0, error.message.find(" \""));
-  return error;
-}
-
 // A null counts as absent.
 const DocumentNode* FieldOf(const DocumentNode& object, std::string_view key) {
   for (const DocumentNode& field : object.children) {
@@ -78,7 +70,7 @@ std::vector<std::string> Capabilities::Names() const {
 }
 
 Result<Reply> ParseReply(std::string_view text) {
-  const DocumentNode object = CSI_TRY(ParseWithoutQuoting(text));
+  const DocumentNode object = CSI_TRY(ParseJson(text));
   if (object.kind != Kind::kMap) return Failed("it is not a JSON object");
   CSI_TRY(CheckKeysDiffer(object));
   Reply reply;

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/encoding.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "loop_driver/contents.h"
 #include "loop_driver/status.h"
@@ -96,7 +97,9 @@ Result<void> ApplyGroup(const Presence& presence, const AbsolutePath& staging, c
   if (!access.group) return {};
   const auto mount = CSI_TRY(presence.MountAt(staging));
   if (!mount || mount->read_only) return {};
-  return GiveTreeToGroup(staging, *access.group, call);
+  const std::string refusals = CSI_TRY(GiveTreeToGroup(staging, *access.group, call));
+  if (!refusals.empty()) Log(LogLevel::kWarning, "{}", refusals);
+  return {};
 }
 
 Result<void> MountStaging(const Presence& presence, const AbsolutePath& staging,

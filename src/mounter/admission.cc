@@ -60,6 +60,36 @@ Result<void> CheckRepeat(const Job& job, const Target& known, const VolumeOption
   return {};
 }
 
+// Keys compare without case.
+bool IsWithin(const StringMap& node, const StringMap& place) {
+  return std::ranges::all_of(place, [&](const auto& wanted) {
+    return std::ranges::any_of(node, [&](const auto& segment) {
+      return ToLower(segment.first) == ToLower(wanted.first) && segment.second == wanted.second;
+    });
+  });
+}
+
+std::string DescribePlace(const StringMap& place) {
+  std::vector<std::string> segments;
+  for (const auto& [key, value] : place) segments.push_back(fmt::format("{}={}", key, value));
+  return segments.empty() ? "none" : Join(segments, ",");
+}
+
+// A volume that is here already has shown that it can be.
+Result<void> CheckTopology(Job& job) {
+  const auto& creation = job.state().creation.record;
+  if (!creation || !creation->topology || job.state().HasRecords()) return {};
+  const StringMap node = CSI_TRY(CSI_TRY(job.driver().FindDriver())->Topology(job.call()));
+  std::vector<std::string> places;
+  for (const StringMap& place : *creation->topology) {
+    if (IsWithin(node, place)) return {};
+    places.push_back(DescribePlace(place));
+  }
+  return Refused("it is accessible only from the topology {}, and this node's is {}",
+                 Join(places, " or "), DescribePlace(node))
+      .WithHint("mount it on a node there");
+}
+
 // A visitor leaves the volume as its other users have it, now and when they come back.
 Result<VolumeOptions> WithoutSideEffects(Job& job) {
   const VolumeState& state = job.state();
@@ -115,6 +145,7 @@ Result<Facts::Capabilities> Admit(Job& job, const Facts& facts) {
   }
   const VolumeOptions asked = CSI_TRY(WithoutSideEffects(job));
   CSI_TRY(driver.ResolveOptions(asked));
+  CSI_TRY(CheckTopology(job));
   const VolumeOptions& options = driver.settings().options;
 
   const auto& attachment = state.attachment.record;

@@ -1,6 +1,7 @@
 #include <tuple>
 
 #include "base/check.h"
+#include "base/text.h"
 #include "mounter/confirmation.h"
 #include "mounter/observe.h"
 #include "mounter/steps.h"
@@ -22,19 +23,38 @@ Result<void> RecordWithinLimit(Job& job, const AttachmentRecord& record, std::in
   return job.records().SaveAttachment(record);
 }
 
+// Only a person knows whether this host was renamed, or is a copy of one that still uses the disk.
+Error AttachedUnderAnotherId(const Job& job, std::string_view recorded, std::string_view now) {
+  const Error error =
+      Refused("it is recorded as attached to node {}, and the driver now calls this node {}",
+              recorded, now);
+  const std::string advice =
+      fmt::format("unless {} is another host that uses it, give it back", recorded);
+  for (const Target* user : job.state().Users()) {
+    if (!user->record || (!MayHaveActed(user->phase) && user->record->path == job.goal().target))
+      continue;
+    if (user->record->owner != kManualOwner) {
+      return error.WithHint(fmt::format("{}: owner {} must withdraw {}, and ask for it again",
+                                        advice, Quoted(user->record->owner), user->record->path));
+    }
+    return error.WithHint(
+        advice,
+        {.operation = "umount", .volume = job.volume(), .subject = user->record->path.str()});
+  }
+  return error.WithHint(advice, {.operation = job.state().staging.Exists() ? "unstage" : "detach",
+                                 .volume = job.volume()});
+}
+
 Result<AttachmentRecord> AttachmentToRecord(Job& job, const std::string& node_id) {
   const Goal& goal = job.goal();
   const bool is_by_name = goal.kind == Goal::Kind::kAttach;
   AttachmentRecord record = job.state().attachment.record.value_or(
       AttachmentRecord{.ownership = {goal.owner, job.state().AttachmentIsPinned()},
                        .read_only = is_by_name && goal.read_only});
-  if (record.node_id.empty()) record.node_id = node_id;
-  if (record.node_id != node_id) {
-    return Refused("it is recorded as attached to node {}, and the driver now calls this node {}",
-                   record.node_id, node_id)
-        .WithHint("unmount and unstage it, then detach it",
-                  {.operation = "detach", .volume = job.volume()});
-  }
+  // The built-in driver's volumes are files of this host, whatever the host is called.
+  if (record.node_id.empty() || job.driver().volume().driver == kLoopDriverName)
+    record.node_id = node_id;
+  if (record.node_id != node_id) return AttachedUnderAnotherId(job, record.node_id, node_id);
   record.settings = job.driver().settings();
   if (is_by_name) record.ownership = {goal.owner, true};
   return record;

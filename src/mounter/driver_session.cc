@@ -12,7 +12,7 @@ Commitment CommitmentOf(const VolumeState& state) {
     return Commitment::kStaged;
   }
   const bool only_created =
-      state.creation.record && state.CurrentSettings() == &*state.creation.record;
+      state.creation.record && state.CurrentSettings() == &state.creation.record->settings;
   return only_created ? Commitment::kCreated : Commitment::kAttached;
 }
 
@@ -80,6 +80,16 @@ Result<void> DriverSession::ResolveOptions(const VolumeOptions& asked) {
   return {};
 }
 
+Result<void> DriverSession::ResolveOptionsFor(const Provisioner& controller,
+                                              const VolumeOptions& asked) {
+  if (FindDriver()) return ResolveOptions(asked);
+  settings_.options = CSI_TRY(
+      Inherit(settings_.options, CommitmentOf(state_), asked, /*driver_has_multi_writer=*/false));
+  settings_.volume = volume();
+  settings_.endpoints.controller = controller.endpoint();
+  return {};
+}
+
 void DriverSession::ResolveSecrets(const VolumeOptions& asked) {
   VolumeOptions& options = settings_.options;
   if (asked.secrets_path) options.secrets_path = asked.secrets_path;
@@ -114,26 +124,28 @@ Result<Secrets> DriverSession::ReadPublishSecrets(const AbsolutePath& target,
 }
 
 Result<VolumeRequest> DriverSession::BuildRequest(SecretsUse use) {
-  return BuildRequestWith(ReadSecrets(use));
+  return BuildRequestWith(use, ReadSecrets(use));
 }
 
 Result<VolumeRequest> DriverSession::BuildPublishRequest(const TargetRecord& target) {
-  VolumeRequest request =
-      CSI_TRY(BuildRequestWith(ReadPublishSecrets(target.path, target.options)));
+  VolumeRequest request = CSI_TRY(
+      BuildRequestWith(SecretsUse::kPublish, ReadPublishSecrets(target.path, target.options)));
   request.read_only = target.options.read_only;
   for (const auto& [key, value] : target.options.context) request.context[key] = value;
   return request;
 }
 
-Result<VolumeRequest> DriverSession::BuildRequestWith(Result<Secrets> secrets) {
+Result<VolumeRequest> DriverSession::BuildRequestWith(SecretsUse use, Result<Secrets> secrets) {
   const VolumeOptions& options = settings_.options;
-  const DriverTraits traits = CSI_TRY(FindDriver())->traits();
+  // The group is the node's business, and a controller may have no node service beside it.
+  const bool takes_group =
+      use != SecretsUse::kController && CSI_TRY(FindDriver())->traits().applies_group;
   VolumeRequest request = {.volume = volume(),
                            .block = options.block.value_or(false),
                            .fs_type = options.fs_type.value_or(""),
                            .mount_flags = options.mount_flags.value_or(std::vector<std::string>()),
-                           .access_mode = ToCsiMode(options.access_mode, traits.has_multi_writer),
-                           .mount_group = traits.applies_group ? options.fs_group : std::nullopt,
+                           .access_mode = options.access_mode.value_or(AccessMode::kReadWriteOnce),
+                           .mount_group = takes_group ? options.fs_group : std::nullopt,
                            .context = options.context.value_or(StringMap())};
   request.secrets = CSI_TRY(std::move(secrets));
   if (state_.attachment.record) request.publish_context = state_.attachment.record->publish_context;

@@ -51,6 +51,8 @@ class DriverSession {
 
   // Sets settings() from `asked` and the records.
   Result<void> ResolveOptions(const VolumeOptions& asked);
+  // The same for a call of the controller, which works with no node service too.
+  Result<void> ResolveOptionsFor(const Provisioner& controller, const VolumeOptions& asked);
   // For an operation that sends no options, and so depends on none.
   void ResolveSecrets(const VolumeOptions& asked);
 
@@ -72,7 +74,7 @@ class DriverSession {
   std::string Redact(std::string_view text);
 
  private:
-  Result<VolumeRequest> BuildRequestWith(Result<Secrets> secrets);
+  Result<VolumeRequest> BuildRequestWith(SecretsUse use, Result<Secrets> secrets);
 
   Result<DriverQuery> Query() const;
 

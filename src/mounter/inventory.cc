@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "mounter/observe.h"
 #include "store/staging_record.h"
+#include "store/volume_names.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -125,7 +126,7 @@ std::string FindMountProblem(const MounterParts& parts, const VolumeStatus& stat
 std::string_view NameOf(ListedState state) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"attached", "staged", "uncertain", "unreadable", "pending",
-                                       "published", "lost", "released"});
+                                       "published", "lost", "released", "created"});
   return kNames.at(static_cast<std::size_t>(state));
 }
 
@@ -164,6 +165,31 @@ Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
     if (status.IsPresent()) volumes.push_back(std::move(status));
   }
   return volumes;
+}
+
+Result<std::vector<VolumeStatus>> ListAbsentVolumes(const MounterParts& parts) {
+  std::map<VolumeKey, VolumeStatus> known;
+  std::vector<VolumeState> states = CSI_TRY(ReadAllVolumes(parts.root));
+  for (VolumeState& state : states) {
+    const VolumeKey key = state.key;
+    known.emplace(key, StatusOf(parts, std::move(state)));
+  }
+  std::set<VolumeKey> named;
+  const auto names = CSI_TRY(ReadVolumeNames(parts.root));
+  for (const auto& [volume, name] : names) {
+    const VolumeKey key = CSI_TRY(VolumeKey::Of(volume));
+    known.emplace(key, VolumeStatus{EmptyState(parts.root.layout(), key)}).first->second.volume =
+        volume;
+    named.insert(key);
+  }
+  std::vector<VolumeStatus> absent;
+  for (auto& [key, status] : known) {
+    if (status.IsPresent() || !(status.state.creation.Exists() || named.contains(key))) continue;
+    status.summary = ListedState::kCreated;
+    status.problem = status.state.creation.damage;
+    absent.push_back(std::move(status));
+  }
+  return absent;
 }
 
 bool VolumeStatus::HasStagingPath() const {
@@ -218,6 +244,27 @@ Result<std::optional<std::string>> DriverOfHandle(const MounterParts& parts,
         .WithHint("choose one", {.option = "driver"});
   }
   return drivers.empty() ? leftover : drivers.front();
+}
+
+Result<std::optional<VolumeId>> VolumeOfName(const MounterParts& parts, std::string_view name,
+                                             const std::optional<std::string>& driver) {
+  const auto with_handle = CSI_TRY(ReadVolumesWithHandle(parts.root, name));
+  for (const VolumeState& state : with_handle) {
+    if ((!driver || state.key.DriverName() == driver) &&
+        (state.creation.Exists() || StatusOf(parts, state).IsPresent())) {
+      return std::nullopt;
+    }
+  }
+  std::set<VolumeId> found;
+  const auto names = CSI_TRY(ReadVolumeNames(parts.root));
+  for (const auto& [volume, its_name] : names) {
+    if (its_name == name && (!driver || volume.driver == driver)) found.insert(volume);
+  }
+  if (found.size() <= 1) return found.empty() ? std::nullopt : std::optional(*found.begin());
+  std::vector<std::string> shown;
+  std::ranges::transform(found, std::back_inserter(shown), DisplayName);
+  return Usage("several volumes have the name {}: {}", Quoted(name), Join(shown, ", "))
+      .WithHint("give the handle, or choose the driver", {.option = "driver"});
 }
 
 }  // namespace csi_shim

@@ -23,7 +23,9 @@ enum class ListedState {
   // Of targets alone, which can also be kUncertain and kPending.
   kPublished,
   kLost,
-  kReleased
+  kReleased,
+  // Of a volume that `list --all` alone shows.
+  kCreated
 };
 
 std::string_view NameOf(ListedState state);
@@ -45,6 +47,8 @@ struct VolumeStatus {
   std::string problem;  // Why it is unreadable or unidentified, or what ails its mounts.
   std::vector<TargetStatus> targets;
 
+  std::string name;  // Beside its handle. Only the command fills it in.
+
   // What only a running daemon knows.
   std::string last_error;
   std::optional<std::chrono::system_clock::time_point> next_attempt;
@@ -64,6 +68,9 @@ VolumeStatus StatusOf(const MounterParts& parts, VolumeState state);
 Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
                                               const std::set<VolumeKey>& unchanged = {});
 
+// Those that are not present, and that we have created or that have a name.
+Result<std::vector<VolumeStatus>> ListAbsentVolumes(const MounterParts& parts);
+
 std::set<VolumeId> VolumesInUseAmong(const std::vector<VolumeStatus>& volumes);
 InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes);
 
@@ -71,5 +78,10 @@ InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes);
 // kUsage if there are several.
 Result<std::optional<std::string>> DriverOfHandle(const MounterParts& parts,
                                                   std::string_view handle);
+
+// The one volume that has this name, of `driver` if that is set. Nothing if there is none or if it
+// is a handle that has records, and kUsage if there are several.
+Result<std::optional<VolumeId>> VolumeOfName(const MounterParts& parts, std::string_view name,
+                                             const std::optional<std::string>& driver);
 
 }  // namespace csi_shim

@@ -47,11 +47,26 @@ std::optional<Goal> EarlierGoal(const Goal& goal, const VolumeState& before,
               .forgets_target = earlier == nullptr};
 }
 
+// A later mount must not go back to a server that the volume has left.
+Result<void> RememberNewContext(Job& job) {
+  auto creation = job.state().creation.record;
+  const auto& asked = job.request().options.context;
+  if (!job.has_begun() || !creation || !creation->settings.options.context || !asked) return {};
+  StringMap& context = *creation->settings.options.context;
+  bool has_changed = false;
+  for (auto& [key, value] : context) {
+    if (asked->contains(key)) has_changed |= std::exchange(value, asked->at(key)) != asked->at(key);
+  }
+  const Result<void> saved = has_changed ? job.records().SaveCreation(*creation) : Result<void>();
+  return saved ? saved : saved.error().As(ErrorCode::kRetry);
+}
+
 // A command that fails for good undoes the steps that it took.
 Result<void> RunOrUndo(Job& job, const Goal& goal) {
   const VolumeState before = job.state();
   Result<void> result = job.Run(goal);
-  if (result || result.error().code == ErrorCode::kRetry || !job.has_begun()) return result;
+  if (result) return RememberNewContext(job);
+  if (result.error().code == ErrorCode::kRetry || !job.has_begun()) return result;
   const auto earlier = EarlierGoal(goal, before, job.state());
   if (const auto undone = earlier ? job.Run(*earlier) : Result<void>(); !undone) {
     return Retry("{}; undoing it: {}", result.error().message, undone.error().message)

@@ -35,13 +35,16 @@ class Mounter {
   Result<Outcome> Detach(const VolumeId& volume, const Operation& operation) const;
 
   // The handle of `named` is the name to create.
-  Result<NewVolume> Create(const VolumeId& named, std::optional<std::int64_t> bytes,
-                           const StringMap& parameters, const VolumeOptions& options,
-                           const Operation& operation) const;
+  Result<NewVolume> Create(const VolumeId& named, const StorageRequest& storage,
+                           const VolumeOptions& options, const Operation& operation) const;
   Result<void> Delete(const VolumeId& volume, const VolumeOptions& options,
                       const Operation& operation) const;
   Result<ExpandOutcome> Expand(const VolumeId& volume, std::int64_t bytes,
                                const VolumeOptions& options, const Operation& operation) const;
+  // The node's half of Expand, for storage that someone else has grown.
+  Result<ExpandOutcome> ExpandOnNode(const VolumeId& volume, std::int64_t bytes,
+                                     const VolumeOptions& options,
+                                     const Operation& operation) const;
   // Takes no lock and writes nothing.
   Result<VolumeStats> Stats(const VolumeId& volume, const Operation& operation) const;
 

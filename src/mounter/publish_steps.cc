@@ -75,8 +75,9 @@ Result<std::optional<Error>> FindFalsePublish(const Job& job, const TargetRecord
   if (target.options.read_only && !occupant.IsReadOnly()) {
     return std::optional(
         Failed("the driver was asked for read-only, and made {} writable", target.path)
-            .WithHint("use a driver that honours read-only, or leave it out",
-                      {.option = "readOnly"}));
+            .WithHint(
+                "if it does so on purpose, and leaves read-only to a container, do not verify",
+                {.option = "verify"}));
   }
   return std::optional<Error>();
 }
@@ -146,7 +147,9 @@ Result<void> ApplyGroup(Job& job, const AbsolutePath& path, const VolumeRequest&
   if (!group || request.mount_group || request.block || request.read_only) return {};
   const auto mount = CSI_TRY(job.parts().mounts.Find(path));
   if (mount && mount->read_only) return {};
-  return job.parts().host.GiveToGroup(path, *group, job.call());
+  std::string refusals = CSI_TRY(job.parts().host.GiveToGroup(path, *group, job.call()));
+  if (!refusals.empty()) job.Note(std::move(refusals));
+  return {};
 }
 
 // Notes which device the teardown must free, for a publish that left no note of it.
@@ -200,13 +203,14 @@ Result<void> TakePublish(Job& job) {
       ExpectingNewMount(job, path, [&] { return PublishOverSeal(job, path, publish); });
   if (published || before != Phase::kUnsent) SealIfAsked(job, path);
   if (!published) {
-    return AfterFailedPublish(job, published.error(), before == Phase::kUnsent, was_missing);
+    return AfterFailedPublish(job, WithLikelyCause(job, path.Parent(), published.error()),
+                              before == Phase::kUnsent, was_missing);
   }
   const auto rejection = VerifyPublish(job, target);
   if (!rejection) return LeftUncertain(job, rejection.error());
   if (*rejection) {
     job.RejectPublish();
-    return **rejection;
+    return WithLikelyCause(job, path.Parent(), **rejection);
   }
   Result<void> confirmed = ApplyGroup(job, path, request);
   if (confirmed) confirmed = job.records().SetTargetPhase(path, Phase::kDone);

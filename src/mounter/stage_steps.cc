@@ -97,7 +97,8 @@ Result<void> TakeStage(Job& job) {
     const Aftermath aftermath =
         AfterFailedCall(staged.error(), is_first, may_be_final && is_mounted());
     std::ignore = job.records().SetStagePhase(aftermath.phase);
-    return aftermath.is_final ? staged : LeftUncertain(job, staged.error());
+    const Error error = WithLikelyCause(job, staging.Parent(), staged.error());
+    return aftermath.is_final ? error : LeftUncertain(job, error);
   }
   return confirmed ? confirmed : LeftUncertain(job, confirmed.error());
 }

@@ -68,11 +68,13 @@ Result<void> RemoveStaging(Job& job) {
   return {};
 }
 
-// The volume works at its old size, so a failure is only a note.
+// The volume works at its old size, so a failure is only a note, and only that of the last try.
 Result<void> Grow(Job& job) {
-  if (const auto grown = GrowFilesystem(job, job.state().pending_size.value()); !grown) {
-    job.Note("its filesystem is yet to grow: " + grown.error().message);
-  }
+  const auto grown = GrowFilesystem(job, job.state().pending_size.value());
+  const Target* user = job.goal().HasTarget() ? job.state().FindUser(job.goal().target) : nullptr;
+  if ((grown && *grown) || (user != nullptr && user->phase != Phase::kDone)) return {};
+  job.Note("its filesystem is yet to grow: " +
+           (grown ? "the driver refuses while it is staged" : grown.error().message));
   return {};
 }
 
@@ -155,6 +157,16 @@ Error LeftUncertain(const Job& job, const Error& error) {
                                                       : "detach",
        .volume = job.volume(),
        .subject = goal.HasTarget() ? goal.target.str() : ""});
+}
+
+Error WithLikelyCause(Job& job, const AbsolutePath& directory, const Error& error) {
+  if (error.code == ErrorCode::kRetry ||
+      !job.parts().host.SeesAnother(job.driver().endpoint(), directory))
+    return error;
+  Error explained = error.WithHint(
+      "give its container the root and the targets' parent at the same paths, with :rshared");
+  explained.message += fmt::format("; the driver does not see our directory {}", directory);
+  return explained;
 }
 
 void NoteSurprises(Job& job, const AbsolutePath& path, const Occupant& occupant) {

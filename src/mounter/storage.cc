@@ -1,4 +1,6 @@
 // Mounter's operations on the storage itself: create, delete, expand and stats.
+#include <tuple>
+
 #include "base/text.h"
 #include "mounter/driver_health.h"
 #include "mounter/mounter.h"
@@ -9,7 +11,9 @@
 namespace csi_shim {
 namespace {
 
-constexpr int kFailedPrecondition = 9;  // The gRPC status.
+// gRPC's codes.
+constexpr int kFailedPrecondition = 9;
+constexpr int kUnimplemented = 12;
 
 Result<void> CheckSize(std::int64_t bytes) {
   return bytes > 0 ? Result<void>() : Usage("a size must be above 0 bytes, and {} is not", bytes);
@@ -22,36 +26,103 @@ Result<std::shared_ptr<Provisioner>> RequireProvisioner(Job& job) {
       .WithHint("name the controller's socket", {.option = "controllerEndpoint"});
 }
 
-// A repeated create keeps what it leaves out. Where it differs, the driver has just agreed to that.
-Result<void> RememberCreation(Job& job, Settings settings) {
-  if (const auto& earlier = job.state().creation.record) {
-    const auto merged = Inherit(earlier->options, Commitment::kCreated, settings.options,
-                                /*driver_has_multi_writer=*/false);
-    if (merged) settings.options = *merged;
-  }
-  return job.records().SaveCreation(settings);
+// The specification's limits. A name that an earlier version let through stays good.
+Result<void> CheckNewName(const Job& job) {
+  constexpr std::size_t kLongest = 128;
+  const std::string& name = job.volume().value().handle;
+  const std::string plain =
+      ReplaceAll(ReplaceAll(ReplaceAll(name, "\t", " "), "\n", " "), "\r", " ");
+  if (job.state().creation.Exists() || (name.size() <= kLongest && Printable(plain) == plain))
+    return {};
+  return Usage("CSI allows a new volume's name {} bytes, and no control characters", kLongest);
 }
 
-Result<void> RunExpand(Job& job, ExpandOutcome& expansion) {
-  DriverSession& driver = job.driver();
-  const bool node_expands = CSI_TRY(driver.FindDriver())->traits().expands;
-  std::optional<Growth> growth;
-  if (const auto provisioner = CSI_TRY(driver.FindProvisioner())) {
-    const VolumeRequest request = CSI_TRY(driver.BuildRequest(SecretsUse::kController));
-    growth = CSI_TRY(driver.Send("expand", [&](const Call& call) {
-      return provisioner->ExpandStorage(request, expansion.bytes, call);
-    }));
+// Where the new volume must be accessible. Empty if the driver takes no such demand.
+Result<StringMap> TopologyToAsk(Job& job, const Provisioner& controller, const StringMap& asked) {
+  if (!controller.controller_traits().has_topology) {
+    if (asked.empty()) return asked;
+    return Usage("the driver knows no topology").WithHint("leave it out", {.option = "topology"});
   }
-  if (!growth && !node_expands) return Failed("the driver does not expand volumes");
-  if (growth) expansion.bytes = std::max(expansion.bytes, growth->bytes);
-  if (!node_expands || (growth && !growth->needs_node_expansion)) return {};
+  if (!asked.empty()) return asked;
+  const auto driver = job.driver().FindDriver();
+  auto topology = driver ? (*driver)->Topology(job.call()) : driver.error();
+  if (topology) return topology;
+  if (topology.error().grpc_status == kUnimplemented) return StringMap();
+  return topology.error()
+      .While("learning this node's topology")
+      .WithHint("start the node plugin, or say where the volume is wanted", {.option = "topology"});
+}
+
+// A repeated create keeps what it leaves out. Where it differs, the driver has just agreed to that.
+Result<void> RememberCreation(Job& job, CreationRecord record) {
+  if (const auto& earlier = job.state().creation.record) {
+    const auto merged =
+        Inherit(earlier->settings.options, Commitment::kCreated, record.settings.options,
+                /*driver_has_multi_writer=*/false);
+    if (merged) record.settings.options = *merged;
+    record.bytes = std::max(record.bytes, earlier->bytes);
+  }
+  return job.records().SaveCreation(record);
+}
+
+// Only `list` shows the size, so it may fail.
+void RememberSize(Job& job, std::int64_t bytes) {
+  auto record = job.state().creation.record;
+  if (!record || record->bytes >= bytes) return;
+  record->bytes = bytes;
+  std::ignore = job.records().SaveCreation(*record);
+}
+
+// Nothing if the controller has no such step. Once the storage has grown, a repeated call may no
+// longer ask for the node's step, so that is noted as pending before the first.
+Result<std::optional<Growth>> GrowStorage(Job& job, Provisioner& controller, std::int64_t bytes,
+                                          bool node_expands) {
+  if (controller.controller_traits().expands_only_offline && job.state().HasRecords()) {
+    return Refused(
+               "the driver grows a volume only while it is offline, and it is attached or in use")
+        .WithHint("give it back first; see who has it",
+                  {.operation = "inspect", .volume = job.volume()});
+  }
+  const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kController));
+  const std::optional<std::int64_t> was_pending = job.state().pending_size;
+  if (node_expands && !was_pending) CSI_TRY(job.records().SavePendingSize(bytes));
+  auto growth = job.driver().Send(
+      "expand", [&](const Call& call) { return controller.ExpandStorage(request, bytes, call); });
+  if (!growth && !IsTurnedDown(growth.error().grpc_status)) return growth;
+  if (!growth || !*growth || !(*growth)->needs_node_expansion)
+    CSI_TRY(job.records().SavePendingSize(was_pending));
+  return growth;
+}
+
+Result<void> GrowOnNode(Job& job, ExpandOutcome& expansion) {
+  expansion.bytes = std::max(expansion.bytes, job.state().pending_size.value_or(0));
+  CSI_TRY(job.records().SavePendingSize(expansion.bytes));
+  expansion.waits_for_stage = !CSI_TRY(GrowFilesystem(job, expansion.bytes));
+  return {};
+}
+
+Result<void> RunExpand(Job& job, Provisioner* controller, ExpandOutcome& expansion) {
+  // With no node service here, the controller's word decides.
+  const auto driver = job.driver().FindDriver();
+  const bool node_expands = !driver || (*driver)->traits().expands;
+  std::optional<Growth> growth;
+  if (controller != nullptr)
+    growth = CSI_TRY(GrowStorage(job, *controller, expansion.bytes, node_expands));
+  if (!growth && !CSI_TRY(driver)->traits().expands)
+    return Failed("the driver does not expand volumes");
   if (!growth && !job.state().HasRecords() && !job.state().creation.Exists()) {
     return Refused("the driver grows only a volume that is on this node")
         .WithHint("mount it first");
   }
-  CSI_TRY(job.records().SavePendingSize(expansion.bytes));
-  expansion.waits_for_stage = !CSI_TRY(GrowFilesystem(job, expansion.bytes));
-  return {};
+  if (growth) {
+    expansion.bytes = std::max(expansion.bytes, growth->bytes);
+    RememberSize(job, expansion.bytes);
+  }
+  if (!node_expands || (growth && !job.state().pending_size)) return {};
+  const Result<void> grown = GrowOnNode(job, expansion);
+  return grown || !growth
+             ? grown
+             : grown.error().While("the storage has grown, and its filesystem has not");
 }
 
 }  // namespace
@@ -64,28 +135,33 @@ Result<bool> GrowFilesystem(Job& job, std::int64_t bytes) {
   const auto grown = job.driver().Send("grow", [&](const Call& call) {
     return driver->ExpandFilesystem(request, *paths, bytes, call);
   });
-  if (!grown && grown.error().grpc_status == kFailedPrecondition) return false;
+  // Only a driver that stages has a better moment to wait for.
+  if (!grown && grown.error().grpc_status == kFailedPrecondition && paths->staging) return false;
   CSI_TRY(grown);
   CSI_TRY(job.records().SavePendingSize(std::nullopt));
+  RememberSize(job, bytes);
   return true;
 }
 
-Result<NewVolume> Mounter::Create(const VolumeId& named, std::optional<std::int64_t> bytes,
-                                  const StringMap& parameters, const VolumeOptions& options,
-                                  const Operation& operation) const {
-  CSI_TRY(CheckOptions(VolumeOptions{.context = parameters}));
-  if (bytes) CSI_TRY(CheckSize(*bytes));
+Result<NewVolume> Mounter::Create(const VolumeId& named, const StorageRequest& storage,
+                                  const VolumeOptions& options, const Operation& operation) const {
+  CSI_TRY(CheckOptions(VolumeOptions{.context = storage.parameters}));
+  CSI_TRY(CheckOptions(VolumeOptions{.context = storage.topology}));
+  if (storage.bytes) CSI_TRY(CheckSize(*storage.bytes));
   NewVolume created;
-  Settings settings;
+  CreationRecord record = {.name = named.handle};
+  Settings& settings = record.settings;
   // A name is no handle yet, though most often the same text, so its lock is as good as any.
   CSI_TRY(RunLocked("creating", {named, options}, operation, [&](Job& job) -> Result<void> {
-    CSI_TRY(job.driver().ResolveOptions(options));
-    const auto provisioner = CSI_TRY(RequireProvisioner(job));
+    CSI_TRY(CheckNewName(job));
+    const auto controller = CSI_TRY(RequireProvisioner(job));
+    CSI_TRY(job.driver().ResolveOptionsFor(*controller, options));
     const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kController));
+    StorageRequest placed = storage;
+    placed.topology = CSI_TRY(TopologyToAsk(job, *controller, storage.topology));
     if (operation.dry_run) return {};
-    created = CSI_TRY(job.driver().Send("create", [&](const Call& call) {
-      return provisioner->Create(request, bytes, parameters, call);
-    }));
+    created = CSI_TRY(job.driver().Send(
+        "create", [&](const Call& call) { return controller->Create(request, placed, call); }));
     settings = {{named.driver, created.handle}, options, job.driver().settings().endpoints};
     created.context = Seal(created.context, request.secrets);
     created.context.merge(options.context.value_or(StringMap()));
@@ -96,8 +172,10 @@ Result<NewVolume> Mounter::Create(const VolumeId& named, std::optional<std::int6
   if (const auto valid = CheckHandle(created.handle); !valid) {
     return Failed("creating {}: the driver's reply: {}", DisplayName(named), valid.error().message);
   }
+  record.bytes = created.bytes > 0 ? created.bytes : storage.bytes;
+  if (!created.topology.empty()) record.topology = created.topology;
   const auto saved = RunLocked("remembering the new volume", {settings.volume}, operation,
-                               [&](Job& job) { return RememberCreation(job, settings); });
+                               [&](Job& job) { return RememberCreation(job, record); });
   if (saved) return created;
   return saved.error()
       .As(ErrorCode::kRetry)
@@ -132,8 +210,25 @@ Result<ExpandOutcome> Mounter::Expand(const VolumeId& volume, std::int64_t bytes
   CSI_TRY(CheckSize(bytes));
   ExpandOutcome expansion = {.bytes = bytes};
   CSI_TRY(RunLocked("expanding", {volume, options}, operation, [&](Job& job) -> Result<void> {
-    CSI_TRY(job.driver().ResolveOptions(options));
-    return operation.dry_run ? Result<void>() : RunExpand(job, expansion);
+    const auto controller = CSI_TRY(job.driver().FindProvisioner());
+    CSI_TRY(controller ? job.driver().ResolveOptionsFor(*controller, options)
+                       : job.driver().ResolveOptions(options));
+    return operation.dry_run ? Result<void>() : RunExpand(job, controller.get(), expansion);
+  }));
+  return expansion;
+}
+
+Result<ExpandOutcome> Mounter::ExpandOnNode(const VolumeId& volume, std::int64_t bytes,
+                                            const VolumeOptions& options,
+                                            const Operation& operation) const {
+  ExpandOutcome expansion = {.bytes = bytes};
+  CSI_TRY(RunLocked("expanding", {volume, options}, operation, [&](Job& job) -> Result<void> {
+    job.driver().ResolveSecrets(options);
+    Result<void> grown = GrowOnNode(job, expansion);
+    // Whoever asked may settle for less, so a size that is turned down must not stay the goal.
+    if (!grown && IsTurnedDown(grown.error().grpc_status))
+      CSI_TRY(job.records().SavePendingSize(std::nullopt));
+    return grown;
   }));
   return expansion;
 }

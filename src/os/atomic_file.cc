@@ -7,23 +7,29 @@ namespace {
 
 Result<void> WriteAndRename(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
                             std::string_view content, mode_t mode,
-                            const std::optional<AbsolutePath>& sync_first) {
+                            const std::vector<AbsolutePath>& sync_first) {
   CSI_TRY(disk.Write(temporary, content, mode));
   CSI_TRY(disk.Sync(temporary));
-  if (sync_first) CSI_TRY(disk.Sync(*sync_first));
+  CSI_TRY(disk.SyncAll(sync_first));
   return disk.Rename(temporary, path);
 }
 
 }  // namespace
 
 Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
-                          std::string_view content, mode_t mode,
-                          const std::optional<AbsolutePath>& sync_first) {
+                          std::string_view content, mode_t mode) {
+  CSI_TRY(WriteAtomically(disk, path, temporary, content, mode, {}));
+  return disk.Sync(path.Parent());
+}
+
+Result<void> WriteAtomically(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
+                             std::string_view content, mode_t mode,
+                             const std::vector<AbsolutePath>& sync_first) {
   const auto written = WriteAndRename(disk, path, temporary, content, mode, sync_first);
-  if (written) return disk.Sync(path.Parent());
+  if (written) return {};
   std::ignore = disk.Unlink(temporary);
   if (written.error().os_error == EXDEV && temporary != TemporaryBeside(path)) {
-    return WriteDurably(disk, path, TemporaryBeside(path), content, mode, sync_first);
+    return WriteAtomically(disk, path, TemporaryBeside(path), content, mode, sync_first);
   }
   return written.error();
 }

@@ -9,10 +9,13 @@ namespace csi_shim {
 
 // Writes `temporary`, syncs it, renames it to `path` and syncs the directory. The caller holds a
 // lock that covers both names. If the two are on different mounts, a name beside `path` is used.
-// `sync_first` is a directory that must be durable before the file appears.
 Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
-                          std::string_view content, mode_t mode,
-                          const std::optional<AbsolutePath>& sync_first = std::nullopt);
+                          std::string_view content, mode_t mode);
+// The same without the last sync. `sync_first` are directories that must be durable before the file
+// appears, which costs far less after the file's own sync than before it.
+Result<void> WriteAtomically(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
+                             std::string_view content, mode_t mode,
+                             const std::vector<AbsolutePath>& sync_first);
 
 // The name beside `path` that WriteDurably falls back on, and that a crash can leave behind.
 AbsolutePath TemporaryBeside(const AbsolutePath& path);

@@ -2,22 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
 #include <array>
 #include <csignal>
 
 namespace csi_shim {
-
-void CloseAbove(int kept) {
-  if (close_range(kept + 1, ~0U, 0) != 0) {  // Linux before 5.9.
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    for (auto fd = static_cast<rlim_t>(kept) + 1; fd < limit.rlim_cur; ++fd) {
-      close(static_cast<int>(fd));
-    }
-  }
-}
 
 Result<ForkedTask> Fork(const std::function<void(int report_fd)>& task) {
   std::array<int, 2> ends{};
@@ -33,7 +22,7 @@ Result<ForkedTask> Fork(const std::function<void(int report_fd)>& task) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     constexpr int kReportFd = 3;
     if (getppid() == parent && dup2(theirs.get(), kReportFd) == kReportFd) {
-      CloseAbove(kReportFd);
+      closefrom(kReportFd + 1);
       for (int fd = 0; fd < kReportFd; ++fd) close(fd);
       task(kReportFd);
     }

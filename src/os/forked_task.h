@@ -16,7 +16,4 @@ struct ForkedTask {
 // must not allocate or lock.
 Result<ForkedTask> Fork(const std::function<void(int report_fd)>& task);
 
-// Closes every higher descriptor. Such a child may call it.
-void CloseAbove(int kept);
-
 }  // namespace csi_shim

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -23,7 +24,17 @@ struct WalkReport {
   std::uint64_t files = 0;
   int os_error = 0;
   int ended = 0;
+  std::uint64_t refusals = 0;
+  int first_refusal = 0;                  // Its errno,
+  std::array<char, 512> first_refuser{};  // and the start of its path below the root.
 };
+
+// Asking again would give the same, as with a NAS's .snapshot, a squashed root or an immutable
+// file.
+bool IsRefusal(int os_error) {
+  return os_error == EPERM || os_error == EACCES || os_error == EROFS || os_error == ENOTSUP ||
+         os_error == ENOSYS || os_error == EINVAL || os_error == ELOOP;
+}
 
 // Runs in a forked child, so it does not allocate. It works through descriptors, so a name that a
 // workload swaps for a symlink meanwhile leads nowhere. Its functions give an errno, or 0.
@@ -36,7 +47,7 @@ class GroupWalk {
     getrlimit(RLIMIT_NOFILE, &descriptors);
     descriptors.rlim_cur = descriptors.rlim_max;
     setrlimit(RLIMIT_NOFILE, &descriptors);
-    report_.os_error = Visit(AT_FDCWD, root, 0);
+    report_.os_error = PassOverRefusal(Visit(AT_FDCWD, root, 0));
     report_.ended = 1;
     Report();
   }
@@ -44,6 +55,15 @@ class GroupWalk {
  private:
   static constexpr int kDeepest = 2000;
   static constexpr std::uint64_t kFilesPerReport = 256;
+
+  int PassOverRefusal(int os_error) {
+    if (!IsRefusal(os_error)) return os_error;
+    if (report_.refusals++ == 0) {
+      report_.first_refusal = os_error;
+      std::copy_n(path_.begin(), path_size_, report_.first_refuser.begin());
+    }
+    return 0;
+  }
 
   int Visit(int directory, const char* name, int depth) {
     if (depth > kDeepest) return ELOOP;
@@ -59,7 +79,7 @@ class GroupWalk {
     const bool matches = status.stx_gid == group_ && (mode & bits) == bits;
     if (depth == 0 && matches) return 0;
     if (S_ISDIR(mode)) {
-      if (const int problem = VisitEntries(fd.get(), depth)) return problem;
+      if (const int problem = PassOverRefusal(VisitEntries(fd.get(), depth))) return problem;
     }
     if (++report_.files % kFilesPerReport == 0) Report();
     if (matches) return 0;
@@ -81,7 +101,13 @@ class GroupWalk {
         offset += entry->d_reclen;
         const std::string_view name = entry->d_name;
         if (name == "." || name == "..") continue;
-        if (const int problem = Visit(fd.get(), entry->d_name, depth + 1)) return problem;
+        const std::size_t parent_size = path_size_;
+        for (const std::string_view part : {std::string_view("/"), name}) {
+          path_size_ += part.copy(&path_.at(path_size_), path_.size() - 1 - path_size_);
+        }
+        if (const int problem = PassOverRefusal(Visit(fd.get(), entry->d_name, depth + 1)))
+          return problem;
+        path_size_ = parent_size;
       }
     }
   }
@@ -101,16 +127,20 @@ class GroupWalk {
   gid_t group_;
   int report_fd_;
   WalkReport report_;
+  decltype(WalkReport::first_refuser) path_{};  // Of the entry at hand.
+  std::size_t path_size_ = 0;
 };
 
 }  // namespace
 
-Result<void> GiveTreeToGroup(const AbsolutePath& mount_point, gid_t group, const Call& call) {
+Result<std::string> GiveTreeToGroup(const AbsolutePath& mount_point, gid_t group,
+                                    const Call& call) {
   const std::string action = fmt::format("giving the files of {} to group {}", mount_point, group);
   const auto task = Fork([&](int fd) { GroupWalk(group, fd).Run(mount_point.c_str()); });
   if (!task) return task.error().While(action);
 
-  for (WalkReport report; report.ended == 0;) {
+  WalkReport report;
+  while (report.ended == 0) {
     ReportProgress(call, fmt::format("files to pass to group {} ({} done)", group, report.files));
     const int reports = task->reports.get();
     if (WaitUntilReadable({reports}, DeadlineOf(call), call.stop).empty()) {
@@ -124,7 +154,13 @@ Result<void> GiveTreeToGroup(const AbsolutePath& mount_point, gid_t group, const
       return OsError(action, fmt::format("after {} files", report.files), report.os_error);
     }
   }
-  return {};
+  if (report.refusals == 0) return "";
+  const std::string others =
+      report.refusals > 1 ? fmt::format(" and {} more", report.refusals - 1) : "";
+  return OsError(fmt::format("group {} could not be given", group),
+                 fmt::format("{}{}{}", mount_point, report.first_refuser.data(), others),
+                 report.first_refusal)
+      .message;
 }
 
 }  // namespace csi_shim

@@ -1,8 +1,8 @@
 #include "os/process.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -12,11 +12,15 @@
 
 #include "base/units.h"
 #include "os/descriptor_io.h"
-#include "os/forked_task.h"
 #include "os/orphan_guard.h"
 
 namespace csi_shim {
 namespace {
+
+// What RaiseDescriptorLimit found. A program that uses select(2) breaks under a higher one.
+std::optional<rlimit> inherited_descriptor_limit;
+
+constexpr int kProblemFd = 3;  // In a child: where it says why it cannot run its program.
 
 std::vector<char*> PointersTo(const std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -32,7 +36,9 @@ std::vector<std::string> EnvironmentWith(const std::vector<std::string>& added) 
     const std::string_view ours = *entry;
     const std::string_view name = ours.substr(0, ours.find('=') + 1);
     const auto replaces = [&](const std::string& other) { return other.starts_with(name); };
-    if (std::ranges::none_of(added, replaces)) merged.emplace_back(ours);
+    // With these a child could tell systemd that we are ready, or alive.
+    const bool is_ours_alone = name == "NOTIFY_SOCKET=" || name.starts_with("WATCHDOG_");
+    if (!is_ours_alone && std::ranges::none_of(added, replaces)) merged.emplace_back(ours);
   }
   return merged;
 }
@@ -74,37 +80,46 @@ std::vector<std::string> SpellingsOf(const std::string& name) {
   return {name, "/usr/sbin/" + name, "/sbin/" + name};
 }
 
-// Runs in a forked child. A program's exit code would go to any waitpid(-1) in the process around
-// us, so the child stays its parent, and ends with its code.
-[[noreturn]] void Supervise(const std::vector<std::string>& spellings, char* const* arguments,
-                            char* const* variables) {
-  constexpr int kProblemFd = 3;
+// These three run in a forked child.
+
+[[noreturn]] void ReportErrno() {
+  const auto problem = static_cast<char>(errno);
+  std::ignore = write(kProblemFd, &problem, 1);
+  _exit(EXIT_FAILURE);
+}
+
+[[noreturn]] void Execute(const std::vector<std::string>& spellings, char* const* arguments,
+                          char* const* variables) {
+  if (inherited_descriptor_limit) setrlimit(RLIMIT_NOFILE, &*inherited_descriptor_limit);
+  for (const std::string& path : spellings) {
+    // execvpe would hand a file that is no program to a shell.
+    (path.find('/') == std::string::npos ? execvpe : execve)(path.c_str(), arguments, variables);
+    if (errno != ENOENT) break;
+  }
+  ReportErrno();
+}
+
+// A program's exit code would go to any waitpid(-1) in the process around us. So this returns in a
+// grandchild, while the child stays its parent, and ends with its code.
+void ForkUnderSupervisor() {
   const pid_t supervisor = getpid();
   const pid_t pid = Child::ForkUnseen();
+  if (pid < 0) ReportErrno();
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != supervisor) _exit(EXIT_FAILURE);
-    for (const std::string& path : spellings) {
-      // execvpe would hand a file that is no program to a shell.
-      (path.find('/') == std::string::npos ? execvpe : execve)(path.c_str(), arguments, variables);
-      if (errno != ENOENT) break;
-    }
+    return;
   }
-  if (pid <= 0) {
-    const auto problem = static_cast<char>(errno);
-    std::ignore = write(kProblemFd, &problem, 1);
-    _exit(EXIT_FAILURE);
-  }
-  CloseAbove(-1);
+  closefrom(0);
   int status = 0;
   waitpid(pid, &status, __WALL);
   _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
-// As StartProgram. posix_spawn tells a pid only once the program runs, and we could be killed
-// before passing it on. So here the child tells the guard, which may be null.
-Result<Child> StartSupervised(const Program& program, int stdout_fd, int stderr_fd,
-                              OrphanGuard* guard) {
+// Not by posix_spawn, which tells a pid only once the program runs: we could be killed before
+// passing it on. Here the child tells the guard, which may be null.
+Result<Child> StartChild(const Program& program, int stdout_fd, int stderr_fd, bool is_supervised,
+                         OrphanGuard* guard) {
   const std::vector<std::string> spellings = SpellingsOf(program.arguments.at(0));
   const std::vector<std::string> environment = EnvironmentWith(program.environment);
   const std::vector<char*> arguments = PointersTo(program.arguments);
@@ -131,9 +146,10 @@ Result<Child> StartSupervised(const Program& program, int stdout_fd, int stderr_
     dup2(stdout_fd, STDOUT_FILENO);
     dup2(stderr_fd, STDERR_FILENO);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    dup3(theirs.get(), STDERR_FILENO + 1, O_CLOEXEC);
-    CloseAbove(STDERR_FILENO + 1);
-    Supervise(spellings, arguments.data(), variables.data());
+    dup3(theirs.get(), kProblemFd, O_CLOEXEC);
+    closefrom(kProblemFd + 1);
+    if (is_supervised) ForkUnderSupervisor();
+    Execute(spellings, arguments.data(), variables.data());
   }
   theirs.Reset();
   auto child = Child::Adopt(pid);
@@ -144,37 +160,16 @@ Result<Child> StartSupervised(const Program& program, int stdout_fd, int stderr_
 
 }  // namespace
 
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  inherited_descriptor_limit = limit;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 Result<Child> StartProgram(const Program& program, int stdout_fd, int stderr_fd) {
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, stdout_fd, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, stderr_fd, STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  const std::string& name = program.arguments.at(0);
-  const std::vector<std::string> environment = EnvironmentWith(program.environment);
-  pid_t pid = 0;
-  int problem = 0;
-  for (const std::string& path : SpellingsOf(name)) {
-    problem = posix_spawnp(&pid, path.c_str(), &files, &attributes,
-                           PointersTo(program.arguments).data(), PointersTo(environment).data());
-    if (problem != ENOENT) break;
-  }
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (problem != 0) return OsError("running", name, problem).WithHint("");
-  return Child::Adopt(pid);
+  return StartChild(program, stdout_fd, stderr_fd, /*is_supervised=*/false, nullptr);
 }
 
 Result<ProgramResult> RunProgram(const Program& program, const Call& call,
@@ -192,8 +187,8 @@ Result<void> RunProgramInto(ProgramResult& result, const Program& program, const
   Capture err;
   CSI_TRY(out.Open());
   CSI_TRY(err.Open());
-  auto started = StartSupervised(program, out.TakeTheirs().get(), err.TakeTheirs().get(),
-                                 guard ? &*guard : nullptr);
+  auto started = StartChild(program, out.TakeTheirs().get(), err.TakeTheirs().get(),
+                            /*is_supervised=*/true, guard ? &*guard : nullptr);
   if (!started) return started.error();
   Child& child = *started;
 

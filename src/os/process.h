@@ -17,6 +17,10 @@ struct Program {
   bool dies_with_us = false;  // RunProgram kills its group if we are killed while it runs.
 };
 
+// For this process alone: the programs that it runs get the limit that it had. Call it before
+// starting threads.
+void RaiseDescriptorLimit();
+
 // Its standard input is empty, and its output goes to the two descriptors.
 Result<Child> StartProgram(const Program& program, int stdout_fd, int stderr_fd);
 

@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/openat2.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include <set>
@@ -58,6 +60,14 @@ std::optional<std::string> DeviceFileOf(dev_t number) {
     if (BlockDeviceAt(path) == number) return path;
   }
   return std::nullopt;
+}
+
+// The built-in driver runs in our process, and a FlexVolume driver in a child.
+std::optional<pid_t> ProcessOf(std::string_view endpoint) {
+  constexpr std::string_view kScheme = "unix://";
+  if (!endpoint.starts_with(kScheme)) return getpid();
+  const auto socket = AbsolutePath::Parse(endpoint.substr(kScheme.size()));
+  return socket ? ListenerOf(*socket) : std::nullopt;
 }
 
 }  // namespace
@@ -141,12 +151,23 @@ std::vector<NamespaceId> SystemHost::OuterNamespaces() const {
 }
 
 bool SystemHost::SharesOurNamespace(std::string_view endpoint) const {
-  // The built-in driver runs in our process, and a FlexVolume driver in a child.
-  constexpr std::string_view kScheme = "unix://";
-  if (!endpoint.starts_with(kScheme)) return true;
-  const auto socket = AbsolutePath::Parse(endpoint.substr(kScheme.size()));
-  const auto pid = socket ? ListenerOf(*socket) : std::nullopt;
+  const auto pid = ProcessOf(endpoint);
   return pid && MountNamespaceOf(*pid) == MountNamespaceOf(getpid());
+}
+
+bool SystemHost::SeesAnother(std::string_view endpoint, const AbsolutePath& path) const {
+  const auto pid = ProcessOf(endpoint);
+  const UniqueFd root(pid ? open(fmt::format("/proc/{}/root", *pid).c_str(), O_PATH | O_CLOEXEC)
+                          : -1);
+  struct stat ours = {};
+  if (!root || stat(path.c_str(), &ours) != 0) return false;
+  open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT};
+  const UniqueFd found(
+      static_cast<int>(syscall(SYS_openat2, root.get(), path.c_str(), &how, sizeof how)));
+  if (!found) return errno == ENOENT;
+  struct stat theirs = {};
+  return fstat(found.get(), &theirs) == 0 &&
+         (theirs.st_dev != ours.st_dev || theirs.st_ino != ours.st_ino);
 }
 
 Result<std::vector<ProbeAnswer>> SystemHost::Probe(const std::vector<AbsolutePath>& mount_points,
@@ -154,8 +175,8 @@ Result<std::vector<ProbeAnswer>> SystemHost::Probe(const std::vector<AbsolutePat
   return prober_.Probe(mount_points, call);
 }
 
-Result<void> SystemHost::GiveToGroup(const AbsolutePath& mount_point, gid_t group,
-                                     const Call& call) {
+Result<std::string> SystemHost::GiveToGroup(const AbsolutePath& mount_point, gid_t group,
+                                            const Call& call) {
   return GiveTreeToGroup(mount_point, group, call);
 }
 

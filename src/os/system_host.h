@@ -22,9 +22,11 @@ class SystemHost final : public Host {
   std::vector<OpenFile> OpenFiles() const override;
   std::vector<NamespaceId> OuterNamespaces() const override;
   bool SharesOurNamespace(std::string_view endpoint) const override;
+  bool SeesAnother(std::string_view endpoint, const AbsolutePath& path) const override;
   Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call) const override;
-  Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group, const Call& call) override;
+  Result<std::string> GiveToGroup(const AbsolutePath& mount_point, gid_t group,
+                                  const Call& call) override;
 
  private:
   mutable MountProber prober_;

@@ -35,4 +35,10 @@ class SocketFile {
 
 bool AcceptsConnections(const AbsolutePath& socket_path);
 
+// For a new server at `path`: refuses a live socket or any other file there, and makes and opens
+// its directory.
+Result<UniqueFd> OpenDirectoryForSocket(const AbsolutePath& path);
+// A listening socket that only its owner can use, in place of a dead one. It does not block.
+Result<UniqueFd> ListenAt(const AbsolutePath& path);
+
 }  // namespace csi_shim

@@ -166,23 +166,51 @@ Result<DesiredChange> DesiredState::Change(
   return change;
 }
 
+Result<void> DesiredState::CheckWholeSet(DesiredChange& change, bool prune) const {
+  for (const auto& [slot, entry] : entries_) {
+    if (!slot.withdrawn && entry.mount.owner == change.owner) change.leaving.insert(slot.target);
+  }
+  for (const DesiredMount& mount : change.mounts) {
+    const AbsolutePath& target = mount.request.target;
+    if (mount.owner != change.owner) return Usage("the mount at {} has another owner", target);
+    change.leaving.erase(target);
+  }
+  CSI_TRY(CheckPlaces(change.mounts, change.leaving));
+  const auto harmless = prune ? Result<void>() : CheckNothingIsLost(change.mounts, change.leaving);
+  if (harmless) return {};
+  return harmless.error().WithHint("nothing was changed; if you mean that, prune",
+                                   {.option = "prune"});
+}
+
 Result<DesiredChange> DesiredState::Apply(const std::string& owner,
                                           const std::vector<DesiredMount>& mounts, bool prune) {
-  return Change({.owner = owner, .mounts = mounts}, [&](DesiredChange& change) -> Result<void> {
-    for (const auto& [slot, entry] : entries_) {
-      if (!slot.withdrawn && entry.mount.owner == owner) change.leaving.insert(slot.target);
-    }
-    for (const DesiredMount& mount : mounts) {
-      const AbsolutePath& target = mount.request.target;
-      if (mount.owner != owner) return Usage("the mount at {} has another owner", target);
-      change.leaving.erase(target);
-    }
-    CSI_TRY(CheckPlaces(mounts, change.leaving));
-    const auto harmless = prune ? Result<void>() : CheckNothingIsLost(mounts, change.leaving);
-    if (harmless) return {};
-    return harmless.error().WithHint("nothing was changed; if you mean that, prune",
-                                     {.option = "prune"});
-  });
+  return Change({.owner = owner, .mounts = mounts},
+                [&](DesiredChange& change) { return CheckWholeSet(change, prune); });
+}
+
+Result<std::vector<PlannedChange>> DesiredState::Preview(const std::string& owner,
+                                                         const std::vector<DesiredMount>& mounts,
+                                                         bool prune) {
+  CSI_TRY(CheckOwnerName(owner));
+  CSI_TRY(CheckMountSet(root_.layout(), mounts));
+  DesiredChange change = {.owner = owner, .mounts = mounts};
+  const auto changing = LockForChange();
+  CSI_TRY(CheckWholeSet(change, prune));
+  const DesiredFileChanges files = PlanChanges(mounts, change.leaving);
+  std::set<AbsolutePath> vacated(files.abandoned.begin(), files.abandoned.end());
+  for (const auto* list : {&files.withdrawn, &files.disowned}) {
+    for (const DesiredMount& mount : *list) vacated.insert(mount.request.target);
+  }
+  std::vector<PlannedChange> plan;
+  plan.reserve(vacated.size() + files.desired.size());
+  for (const AbsolutePath& target : vacated)
+    plan.push_back({"unmount", Holder(target)->mount.request.volume, target.str()});
+  for (const DesiredMount& mount : files.desired) {
+    const AbsolutePath& target = mount.request.target;
+    const bool stays = Holder(target) != nullptr && !vacated.contains(target);
+    plan.push_back({stays ? "update" : "mount", mount.request.volume, target.str()});
+  }
+  return plan;
 }
 
 Result<DesiredChange> DesiredState::Add(const DesiredMount& mount) {

@@ -25,6 +25,7 @@ DesiredMount Essence(DesiredMount mount) {
   mount.request.target_options.publish_secrets_path.reset();
   mount.endpoints = {};
   mount.only_in_boot.reset();
+  mount.pod_claim.reset();
   return mount;
 }
 

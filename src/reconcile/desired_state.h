@@ -45,6 +45,13 @@ struct DesiredChange {
       false;  // Whether the wait ends once the driver has turned one of `mounts` down.
 };
 
+// One line of a dry run.
+struct PlannedChange {
+  std::string action;  // "unmount", "mount", or "update" for a change that needs neither.
+  VolumeId volume;
+  std::string target;
+};
+
 // What the daemon's users want, kept on the disk and indexed in memory. A change is checked whole,
 // and is durable before it returns. Thread-safe.
 class DesiredState {
@@ -62,6 +69,9 @@ class DesiredState {
   // Targets are resolved already, and options and endpoints normalized.
   Result<DesiredChange> Apply(const std::string& owner, const std::vector<DesiredMount>& mounts,
                               bool prune);
+  // What that would change, or its refusal.
+  Result<std::vector<PlannedChange>> Preview(const std::string& owner,
+                                             const std::vector<DesiredMount>& mounts, bool prune);
   // Refuses to replace a mount.
   Result<DesiredChange> Add(const DesiredMount& mount);
   // One that was never desired is fine.
@@ -108,6 +118,8 @@ class DesiredState {
                            const std::set<AbsolutePath>& leaving) const;
   Result<void> CheckNothingIsLost(const std::vector<DesiredMount>& mounts,
                                   const std::set<AbsolutePath>& leaving) const;
+  // Checks an owner's whole set, and adds the targets that it leaves out to the change.
+  Result<void> CheckWholeSet(DesiredChange& change, bool prune) const;
   DesiredFileChanges PlanChanges(const std::vector<DesiredMount>& mounts,
                                  const std::set<AbsolutePath>& leaving) const;
   Result<void> Commit(const DesiredChange& change, Marks& marks);

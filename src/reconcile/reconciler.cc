@@ -208,16 +208,17 @@ RunOutcome Reconciler::Reconcile(const VolumeKey& key, std::stop_token stop) {
   if (!parts_.feed.Find(key)) parts_.observations.Forget(key);
   for (const auto& [entry, grpc_status] : round.failed)
     parts_.desired.MarkFailed(key, entry, grpc_status);
+  std::set<std::optional<AbsolutePath>> published;
+  for (const TargetStatus& one : status.targets) {
+    if (one.summary == ListedState::kPublished) published.insert(one.target.Path());
+  }
   bool is_done = round.errors.empty();
   for (const DesiredEntry& entry : round.reached) {
     if (entry.kind == EntryKind::kWithdrawn) {
       is_done &= static_cast<bool>(parts_.desired.MarkReleased(key, entry));
     } else if (entry.kind == EntryKind::kDesired) {
       // A later goal's restage unpublishes the earlier ones.
-      const bool stands = std::ranges::any_of(status.targets, [&](const TargetStatus& one) {
-        return one.summary == ListedState::kPublished &&
-               one.target.Path() == entry.mount.request.target;
-      });
+      const bool stands = published.contains(entry.mount.request.target);
       if (stands) parts_.desired.MarkMounted(key, entry);
       is_done &= stands;
     }

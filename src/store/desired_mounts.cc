@@ -28,7 +28,7 @@ using NewFiles = std::vector<std::pair<AbsolutePath, const DesiredMount*>>;
 
 Result<void> WriteTemporaries(StateRoot& root, const NewFiles& files) {
   if (files.empty()) return {};
-  CSI_TRY(root.MakeDirectory(root.layout().Wanted()));
+  CSI_TRY(root.MakeLastingDirectory(root.layout().Wanted()));
   std::vector<AbsolutePath> temporaries;
   for (const auto& [file, mount] : files) {
     temporaries.push_back(TemporaryBeside(file));
@@ -42,7 +42,7 @@ Result<void> Withdraw(StateRoot& root, const DesiredMount& mount) {
   auto renamed = root.disk().Rename(DesiredFile(root, mount.request.target), file);
   if (renamed || renamed.error().os_error != ENOENT) return renamed;
   // Someone deleted the file while we ran.
-  CSI_TRY(root.MakeDirectory(file.Parent()));
+  CSI_TRY(root.MakeLastingDirectory(file.Parent()));
   return WriteDurably(root.disk(), file, TemporaryBeside(file), EncodeRecord(mount), 0600);
 }
 

@@ -78,20 +78,32 @@ Result<void> LockedVolume::MakeOwnDirectory() {
   return {};
 }
 
-Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view content, mode_t mode) {
+Result<void> LockedVolume::Write(const AbsolutePath& file, std::string_view content, mode_t mode) {
   CSI_CHECK(lock_ != nullptr);
   if (content.size() > kLargestRecord) {
     return CannotRecord(Failed("{} would be over {}", file.Name(), FormatSize(kLargestRecord)));
   }
-  std::optional<AbsolutePath> unsynced;
+  std::vector<AbsolutePath> sync_first;
   if (!has_own_directory_) {
     CSI_TRY(Recording(root_->MakeUnsyncedDirectory(Own(""))));
-    unsynced = Own("").Parent();
+    sync_first.push_back(Own("").Parent());
   }
+  // vol_data.json must not outlast the records that came before it.
+  const bool is_own = file.Parent() == Own("");
+  if (!is_own && !has_synced_) sync_first.push_back(Own(""));
+  has_synced_ = false;
   // The temporary file is in our own directory, so a crash leaves nothing in kubelet's.
-  const AbsolutePath temporary = Own(volume_files::kTemporary);
-  CSI_TRY(Recording(WriteDurably(disk(), file, temporary, content, mode, unsynced)));
+  CSI_TRY(Recording(
+      WriteAtomically(disk(), file, Own(volume_files::kTemporary), content, mode, sync_first)));
   has_own_directory_ = true;
+  has_synced_ = !is_own;
+  return {};
+}
+
+Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view content, mode_t mode) {
+  CSI_TRY(Write(file, content, mode));
+  CSI_TRY(Recording(disk().Sync(file.Parent())));
+  has_synced_ = true;
   return {};
 }
 
@@ -105,7 +117,10 @@ Result<void> LockedVolume::WritePhase(const AbsolutePath& link, Phase phase) {
 
 Result<void> LockedVolume::SaveRecord(const VolumeRecord& record) {
   if (state_.own.record == record && state_.own.damage.empty()) return {};
-  CSI_TRY(Save(Own(volume_files::kRecord), EncodeRecord(record)));
+  // Before a stage it shares the directory's sync with the record that follows it.
+  const AbsolutePath file = Own(volume_files::kRecord);
+  CSI_TRY(state_.staging.Exists() ? Save(file, EncodeRecord(record))
+                                  : Write(file, EncodeRecord(record)));
   state_.own = {.record = record};
   return {};
 }
@@ -114,9 +129,9 @@ void LockedVolume::SaveRecordIfPossible(const VolumeRecord& record) {
   if (!SaveRecord(record)) state_.own.record = record;
 }
 
-Result<void> LockedVolume::SaveCreation(const Settings& settings) {
-  CSI_TRY(Save(Own(volume_files::kCreation), EncodeRecord(settings)));
-  state_.creation = {.record = settings};
+Result<void> LockedVolume::SaveCreation(const CreationRecord& record) {
+  CSI_TRY(Save(Own(volume_files::kCreation), EncodeRecord(record)));
+  state_.creation = {.record = record};
   return {};
 }
 

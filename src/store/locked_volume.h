@@ -27,10 +27,11 @@ class LockedVolume {
 
   const VolumeState& state() const { return state_; }
 
+  // With no stage yet, it becomes durable with the next record, which comes before any call.
   Result<void> SaveRecord(const VolumeRecord& record);
   // For a teardown, which a full disk must not stop: if it cannot be saved, only state() has it.
   void SaveRecordIfPossible(const VolumeRecord& record);
-  Result<void> SaveCreation(const Settings& settings);
+  Result<void> SaveCreation(const CreationRecord& record);
   Result<void> SavePendingSize(std::optional<std::int64_t> bytes);
   Result<void> ForgetCreation();
 
@@ -74,6 +75,8 @@ class LockedVolume {
   Target* FindTarget(const AbsolutePath& path);
 
   Result<void> MakeOwnDirectory();
+  // Save without the sync of its directory.
+  Result<void> Write(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
   Result<void> Save(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
   Result<void> WritePhase(const AbsolutePath& link, Phase phase);
   bool NeedsReleased(const Target& target) const;

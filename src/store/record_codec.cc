@@ -34,6 +34,13 @@ void Fields(auto& field, Settings& settings) {
   field("controllerEndpoint", settings.endpoints.controller);
 }
 
+void Fields(auto& field, CreationRecord& record) {
+  Fields(field, record.settings);
+  field("name", record.name);
+  field("bytes", record.bytes);
+  field("topology", record.topology);
+}
+
 void Fields(auto& field, Ownership& ownership) {
   field("owner", ownership.owner);
   field("pinned", ownership.pinned);
@@ -90,6 +97,11 @@ void Fields(auto& field, TargetRecord& record) {
   field("republished", record.republished);
 }
 
+void Fields(auto& field, PodClaim& names) {
+  field("pod", names.pod);
+  field("claim", names.claim);
+}
+
 void Fields(auto& field, DesiredMount& mount) {
   field("volume", mount.request.volume);
   field("path", mount.request.target);
@@ -99,6 +111,14 @@ void Fields(auto& field, DesiredMount& mount) {
   field("controllerEndpoint", mount.endpoints.controller);
   Fields(field, mount.request.target_options);
   field("onlyInBoot", mount.only_in_boot);
+  field("podClaim", mount.pod_claim);
+}
+
+void Fields(auto& field, PluginVolume& record) {
+  field("options", record.options);
+  field("volume", record.volume);
+  field("createdAs", record.created_as);
+  field("createdAt", record.created_at);
 }
 
 constexpr std::array<std::string_view, 3> kShapeNames = {"nothing", "below", "at"};
@@ -239,13 +259,15 @@ std::optional<MountIdentity> DecodeIdentity(std::string_view text) {
       .shows_staging = has('s')};
 }
 
-template std::string EncodeRecord(const Settings&);
+template std::string EncodeRecord(const CreationRecord&);
+template std::string EncodeRecord(const PluginVolume&);
 template std::string EncodeRecord(const VolumeRecord&);
 template std::string EncodeRecord(const AttachmentRecord&);
 template std::string EncodeRecord(const TargetRecord&);
 template std::string EncodeRecord(const DesiredMount&);
 template Result<DesiredMount> DecodeRecord(std::string_view);
-template Result<Settings> DecodeRecord(std::string_view);
+template Result<CreationRecord> DecodeRecord(std::string_view);
+template Result<PluginVolume> DecodeRecord(std::string_view);
 template Result<VolumeRecord> DecodeRecord(std::string_view);
 template Result<AttachmentRecord> DecodeRecord(std::string_view);
 template Result<TargetRecord> DecodeRecord(std::string_view);

@@ -12,7 +12,7 @@ namespace csi_shim {
 // We write no record that is larger, so that we can always read it back.
 inline constexpr std::size_t kLargestRecord = std::size_t{8} << 20U;
 
-// For Settings, VolumeRecord, AttachmentRecord, TargetRecord and DesiredMount.
+// For the four records of a volume, DesiredMount and PluginVolume.
 template <typename Record>
 std::string EncodeRecord(const Record& record);
 

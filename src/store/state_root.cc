@@ -85,18 +85,26 @@ Result<void> StateRoot::MakeDirectory(const AbsolutePath& directory) {
 }
 
 Result<void> StateRoot::MakeUnsyncedDirectory(const AbsolutePath& directory) {
-  const AbsolutePath parent = directory.Parent();
-  CSI_TRY(MakeDirectories(disk_, parent, ModeOf(parent)));
-  // Whoever made a parent may have died, or still be running, short of syncing it.
-  if (MutexLock lock(mutex_); !synced_.contains(parent)) {
-    lock.unlock();
-    for (AbsolutePath made = parent; !layout_.root().IsAtOrUnder(made); made = made.Parent()) {
-      CSI_TRY(disk_.Sync(made.Parent()));
-    }
-    lock.lock();
-    synced_.insert(parent);
-  }
+  CSI_TRY(MakeLastingDirectory(directory.Parent()));
   return disk_.MakeDirectory(directory, ModeOf(directory));
+}
+
+// That it exists is not enough: whoever made it may have died, or still be running, short of
+// syncing it. So a mark says that its whole path has been synced. Losing a mark costs only time.
+Result<void> StateRoot::MakeLastingDirectory(const AbsolutePath& directory) {
+  const AbsolutePath mark =
+      layout_.SyncMarks() / ReplaceAll(directory.RelativeTo(layout_.root()), "/", "^");
+  if (CSI_TRY(disk_.KindOf(directory)) != FileKind::kMissing &&
+      CSI_TRY(disk_.KindOf(mark)) != FileKind::kMissing)
+    return {};
+  CSI_TRY(disk_.Unlink(mark));
+  CSI_TRY(MakeDirectories(disk_, directory, ModeOf(directory)));
+  for (AbsolutePath made = directory; !layout_.root().IsAtOrUnder(made); made = made.Parent()) {
+    CSI_TRY(disk_.Sync(made.Parent()));
+  }
+  if (disk_.MakeDirectory(mark.Parent(), ModeOf(mark)))
+    std::ignore = disk_.MakeLink(mark, "synced");
+  return {};
 }
 
 }  // namespace csi_shim

@@ -1,11 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 
-#include "base/mutex.h"
 #include "volume/clock.h"
 #include "volume/disk.h"
 #include "volume/layout.h"
@@ -40,6 +38,8 @@ class StateRoot {
   Result<void> MakeDirectory(const AbsolutePath& directory);
   // The same, but the caller syncs its parent. That costs far less after a sync of something in it.
   Result<void> MakeUnsyncedDirectory(const AbsolutePath& directory);
+  // The first, for a directory that we never remove. It syncs only once in the root's life.
+  Result<void> MakeLastingDirectory(const AbsolutePath& directory);
 
  private:
   Result<void> CreateLockFile();
@@ -50,10 +50,6 @@ class StateRoot {
   Clock& clock_;
   std::string boot_id_;
   bool assumes_no_pod_records_ = false;
-
-  Mutex mutex_;
-  std::set<AbsolutePath> synced_
-      CSI_GUARDED_BY(mutex_);  // Directories whose whole path is durable.
 };
 
 // A failure to write a record, as the refusal that it is.

@@ -23,7 +23,7 @@ std::optional<MountIdentity> ReadIdentity(const StateRoot& root, const AbsoluteP
   return text && *text ? DecodeIdentity(**text) : std::nullopt;
 }
 
-const VolumeId& VolumeIn(const Settings& settings) { return settings.volume; }
+const VolumeId& VolumeIn(const CreationRecord& record) { return record.settings.volume; }
 const VolumeId& VolumeIn(const VolumeRecord& record) { return record.settings.volume; }
 const VolumeId& VolumeIn(const AttachmentRecord& record) { return record.settings.volume; }
 const VolumeId& VolumeIn(const TargetRecord& record) { return record.volume; }
@@ -82,7 +82,7 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
     if (name == volume_files::kRecord) {
       state.own = ReadOwnRecord<VolumeRecord>(root, state.key, name);
     } else if (name == volume_files::kCreation) {
-      state.creation = ReadOwnRecord<Settings>(root, state.key, name);
+      state.creation = ReadCreation(root, state.key);
     } else if (name == volume_files::kAttachment) {
       state.attachment = ReadAttachment(root, state.key);
     } else if (name == volume_files::kPendingSize) {
@@ -272,6 +272,10 @@ Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
   volumes.reserve(keys.size());
   for (const VolumeKey& key : keys) volumes.push_back(CSI_TRY(ReadVolume(root, key)));
   return volumes;
+}
+
+Stored<CreationRecord> ReadCreation(const StateRoot& root, const VolumeKey& key) {
+  return ReadOwnRecord<CreationRecord>(root, key, volume_files::kCreation);
 }
 
 Stored<AttachmentRecord> ReadAttachment(const StateRoot& root, const VolumeKey& key) {

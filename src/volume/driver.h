@@ -25,7 +25,7 @@ struct VolumeRequest {
   bool block = false;
   std::string fs_type;
   std::vector<std::string> mount_flags;
-  AccessMode access_mode = AccessMode::kSingleNodeWriter;  // Always one of the CSI modes.
+  AccessMode access_mode = AccessMode::kReadWriteOnce;  // Each service maps it as it must.
   std::optional<std::uint32_t> mount_group;
   bool read_only = false;
   StringMap context;
@@ -68,6 +68,9 @@ class Driver {
     return {};
   }
 
+  // The segments of the place where this node is.
+  virtual Result<StringMap> Topology(const Call& /*call*/) { return StringMap(); }
+
   virtual Result<void> Stage(const VolumeRequest& request, const AbsolutePath& staging,
                              const Call& call) = 0;
   virtual Result<void> Unstage(const VolumeId& volume, const AbsolutePath& staging,
@@ -105,10 +108,23 @@ class Attacher {
                                                           const Call& call) = 0;
 };
 
+// What a create asks for, beside the name and the options.
+struct StorageRequest {
+  std::optional<std::int64_t> bytes;
+  StringMap parameters;
+  StringMap topology;  // Where the volume must be accessible. Empty stands for this node.
+};
+
 struct NewVolume {
   std::string handle;
   std::int64_t bytes = 0;  // Zero if the driver does not say.
   StringMap context;
+  std::vector<StringMap> topology;  // Empty if it is accessible everywhere.
+};
+
+struct ControllerTraits {
+  bool has_topology = false;
+  bool expands_only_offline = false;
 };
 
 struct Growth {
@@ -121,9 +137,12 @@ class Provisioner {
  public:
   virtual ~Provisioner() = default;
 
+  virtual std::string endpoint() const = 0;
+  virtual ControllerTraits controller_traits() const { return {}; }
+
   // The request's handle is the name to create.
-  virtual Result<NewVolume> Create(const VolumeRequest& request, std::optional<std::int64_t> bytes,
-                                   const StringMap& parameters, const Call& call) = 0;
+  virtual Result<NewVolume> Create(const VolumeRequest& request, const StorageRequest& storage,
+                                   const Call& call) = 0;
   virtual Result<void> Delete(const VolumeId& volume, const Secrets& secrets, const Call& call) = 0;
   // Nothing if the driver has no such step.
   virtual Result<std::optional<Growth>> ExpandStorage(const VolumeRequest& request,

@@ -88,15 +88,20 @@ class Host {
   virtual std::vector<NamespaceId> OuterNamespaces() const = 0;
   // Whether the driver at `endpoint` is known to mount in our namespace.
   virtual bool SharesOurNamespace(std::string_view endpoint) const = 0;
+  // Whether it is known to find another directory at `path` than we do, or none.
+  virtual bool SeesAnother(std::string_view /*endpoint*/, const AbsolutePath& /*path*/) const {
+    return false;
+  }
 
   // These two enter a filesystem, from a child process that is abandoned when it hangs.
 
   // One answer for each mount point. One that stays silent for `call.timeout` is hung.
   virtual Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                                  const Call& call) const = 0;
-  // Gives every file of the mount to `group`, unless its root shows that this was done.
-  virtual Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group,
-                                   const Call& call) = 0;
+  // Gives every file of the mount to `group`, unless its root shows that this was done. The
+  // answer names the files that refused, and is empty if none did.
+  virtual Result<std::string> GiveToGroup(const AbsolutePath& mount_point, gid_t group,
+                                          const Call& call) = 0;
 };
 
 }  // namespace csi_shim

@@ -47,10 +47,17 @@ class Layout {
   AbsolutePath ApiSocket() const { return Own() / "api.sock"; }
   AbsolutePath LoopDriverState() const { return Own() / "loop"; }
   AbsolutePath LastEndpoints() const { return Own() / "drivers"; }
+  AbsolutePath SyncMarks() const { return Own() / "synced"; }
   AbsolutePath Wanted() const { return Own() / "wanted"; }
   AbsolutePath DamagedRecords() const { return Own() / "damaged"; }
   AbsolutePath Volumes() const { return Own() / "volumes"; }
   AbsolutePath VolumeDirectory(const VolumeKey& key) const { return Volumes() / key.str(); }
+  AbsolutePath PluginVolumes() const { return Own() / "plugin-volumes"; }
+  AbsolutePath PluginUsers() const { return Own() / "plugin-users"; }
+
+  // For workloads: the volume plugin's targets, and links to those of a cluster's claims.
+  AbsolutePath PluginTargets() const { return root_ / "volumes"; }
+  AbsolutePath ClaimLinks() const { return root_ / "claims"; }
 
   // Claims are grouped by the target's parent, so that those inside a directory are found at once.
   AbsolutePath ClaimsInside(const AbsolutePath& directory) const;

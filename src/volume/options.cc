@@ -125,9 +125,9 @@ Result<void> InheritOne(const VolumeOption& option, const std::optional<T>& earl
     asked = earlier;
     return {};
   }
-  if (commitment < option.value_binds) return {};
   const ConflictFinder find_conflict = {commitment >= option.default_binds, multi_writer};
-  if (const auto detail = find_conflict(earlier, *asked)) {
+  if (const auto detail = find_conflict(earlier, *asked);
+      detail && commitment >= option.value_binds) {
     return Refused("{} conflicts with an earlier request: {}", option.noun, *detail)
         .WithHint("give the volume back first, or inherit the option by leaving it out",
                   {.option = std::string(option.key)});

@@ -58,12 +58,6 @@ Error StrangersMount(const AbsolutePath& path) {
       .WithHint("when nothing uses it, run: umount " + ShellQuoted(path.str()));
 }
 
-// With UNKNOWN, INTERNAL and DATA_LOSS too, waiting will not change the answer.
-bool IsFinalAnswer(const Error& error) {
-  return IsTurnedDown(error.grpc_status) ||
-         std::ranges::count(std::array{2, 13, 15}, error.grpc_status) > 0;
-}
-
 bool IsStaged(const Facts& facts) {
   return facts.staging.phase == Phase::kDone || facts.staging.phase == Phase::kSkipped;
 }
@@ -227,9 +221,16 @@ Next PlanPublish(const Facts& facts, const Goal& goal) {
   return Decision{Step::kPublish, target.path};
 }
 
-Next PlanGrowth(const Facts& facts) {
-  const bool grows = facts.staging.has_pending_growth && facts.taken.contains(Step::kStage);
-  return Decision{grows && !facts.taken.contains(Step::kGrow) ? Step::kGrow : Step::kDone};
+// Some drivers grow a filesystem only before it is published, and some only afterwards. So a
+// pending growth gets one try at each moment, when a stage or a first user brings it about.
+Next PlanGrowth(const Facts& facts, const Goal& goal) {
+  const bool is_published = facts.taken.contains(Step::kPublish);
+  const bool is_first_user = goal.HasTarget() && facts.other_users == 0 &&
+                             (is_published || facts.target.phase != Phase::kDone);
+  const bool is_due =
+      facts.staging.has_pending_growth && (facts.taken.contains(Step::kStage) || is_first_user);
+  const std::size_t tries = (facts.driver.value().stages ? 1 : 0) + (is_published ? 1 : 0);
+  return Decision{is_due && facts.taken.count(Step::kGrow) < tries ? Step::kGrow : Step::kDone};
 }
 
 // The calls of a stage or a mount, in order.
@@ -239,15 +240,15 @@ Next PlanCalls(const Facts& facts, const Goal& goal) {
     return ClearStaging(facts, goal);
   }
   if (NeedsClearing(facts.target.mount)) return Decision{Step::kUnpublish, facts.target.path};
-  for (const auto plan : {PlanAttach, PlanStage, PlanPublish}) {
+  for (const auto plan : {PlanAttach, PlanStage, PlanGrowth, PlanPublish}) {
     if (Next next = plan(facts, goal); !next || next->step != Step::kDone) return next;
   }
-  return PlanGrowth(facts);
+  return Decision{};
 }
 
 Next PlanForward(const Facts& facts, const Goal& goal) {
   if (facts.failure) return AfterForwardFailure(facts, *facts.failure);
-  if (facts.taken.contains(Step::kPublish)) return PlanGrowth(facts);
+  if (facts.taken.contains(Step::kPublish)) return PlanGrowth(facts, goal);
   CSI_TRY(CheckTargetIsOurs(facts, goal));
   const bool is_hung =
       facts.staging.mount == MountState::kHung || facts.target.mount == MountState::kHung;
@@ -438,7 +439,7 @@ Next PlanReverse(const Facts& facts, const Goal& goal) {
       failure && !(goal.force && IsVolumeCall(failure->step))) {
     // A driver that counts its publishes wants an unpublish for each, also for one that was lost.
     if ((failure->step == Step::kUnstage || failure->step == Step::kDetach) &&
-        IsFinalAnswer(failure->error) && facts.released_target) {
+        IsFinalAnswer(failure->error.grpc_status) && facts.released_target) {
       return Decision{Step::kUnpublish, *facts.released_target};
     }
     return failure->error;
@@ -505,6 +506,11 @@ Result<Decision> NextStep(const Facts& facts, const Goal& goal) {
 // OUT_OF_RANGE, UNIMPLEMENTED and UNAUTHENTICATED.
 bool IsTurnedDown(int grpc_status) {
   return std::ranges::count(std::array{3, 5, 6, 7, 9, 11, 12, 16}, grpc_status) > 0;
+}
+
+// Those, and UNKNOWN, INTERNAL and DATA_LOSS.
+bool IsFinalAnswer(int grpc_status) {
+  return IsTurnedDown(grpc_status) || std::ranges::count(std::array{2, 13, 15}, grpc_status) > 0;
 }
 
 Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mounted) {

@@ -189,5 +189,7 @@ Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mou
 
 // Whether that gRPC code says that the driver has done nothing.
 bool IsTurnedDown(int grpc_status);
+// Whether it says that waiting will not change the answer.
+bool IsFinalAnswer(int grpc_status);
 
 }  // namespace csi_shim

@@ -42,6 +42,9 @@ void Predict(Facts& facts, const Decision& decision) {
     case Step::kDetach:
       facts.attachment.phase = Phase::kUndone;
       return;
+    case Step::kGrow:
+      facts.staging.has_pending_growth = false;
+      return;
     case Step::kReleaseTarget:
       facts.target.phase = Phase::kAbsent;
       facts.target.is_released = true;

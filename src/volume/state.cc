@@ -26,7 +26,7 @@ std::string Target::Describe() const {
 std::optional<VolumeId> VolumeState::Identify() const {
   if (own.record) return own.record->settings.volume;
   if (attachment.record) return attachment.record->settings.volume;
-  if (creation.record) return creation.record->volume;
+  if (creation.record) return creation.record->settings.volume;
   for (const Target& target : targets) {
     if (target.record) return target.record->volume;
   }
@@ -92,7 +92,7 @@ std::vector<SoleDevice> VolumeState::SoleDevices(std::string_view boot_id) const
 const Settings* VolumeState::CurrentSettings() const {
   if (own.record && (staging.Exists() || !targets.empty())) return &own.record->settings;
   if (attachment.record) return &attachment.record->settings;
-  return creation.record ? &*creation.record : nullptr;
+  return creation.record ? &creation.record->settings : nullptr;
 }
 
 }  // namespace csi_shim

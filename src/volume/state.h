@@ -92,6 +92,17 @@ struct Ownership {
   friend bool operator==(const Ownership&, const Ownership&) = default;
 };
 
+// What a create asked for and was told. Version 0.1.0 kept only the settings.
+struct CreationRecord {
+  Settings settings;
+  std::optional<std::string> name;
+  std::optional<std::int64_t> bytes;  // As the driver last gave it.
+  // A node must match all the segments of one of these. Unset, any node will do.
+  std::optional<std::vector<StringMap>> topology;
+
+  friend bool operator==(const CreationRecord&, const CreationRecord&) = default;
+};
+
 struct VolumeRecord {
   Settings settings;
   Ownership ownership;
@@ -130,6 +141,14 @@ struct MountRequest {
   friend bool operator==(const MountRequest&, const MountRequest&) = default;
 };
 
+// Whom a Kubernetes cluster wants a mount for. Both are "<namespace>/<name>".
+struct PodClaim {
+  std::string pod;
+  std::string claim;
+
+  friend bool operator==(const PodClaim&, const PodClaim&) = default;
+};
+
 // A mount that one of the daemon's users has asked for.
 struct DesiredMount {
   MountRequest request;
@@ -137,8 +156,18 @@ struct DesiredMount {
   std::string owner;
   // A boot id. Any other boot withdraws it. Empty in a request that the daemon has yet to take.
   std::optional<std::string> only_in_boot;
+  std::optional<PodClaim> pod_claim;
 
   friend bool operator==(const DesiredMount&, const DesiredMount&) = default;
+};
+
+// A volume as Docker or Podman knows it.
+struct PluginVolume {
+  StringMap options;  // As the engine gave them.
+  VolumeId volume;    // Has no handle until the driver has created it.
+  // The name under which we created it. Unset for an adopted volume, which is never deleted.
+  std::optional<std::string> created_as;
+  std::string created_at;  // RFC 3339.
 };
 
 // A file that may be missing, or there but unreadable.
@@ -200,7 +229,7 @@ struct VolumeState {
 
   // volume.json. If it is damaged, the record is the one that errs on the safe side.
   Stored<VolumeRecord> own;
-  Stored<Settings> creation;
+  Stored<CreationRecord> creation;
   std::optional<std::int64_t> pending_size;  // The filesystem is yet to grow to this.
 
   // The volume that `key` stands for, if any record can tell.

@@ -7,6 +7,7 @@
 
 #include "commands/command_test.h"
 #include "fakes/faulty_filesystem.h"
+#include "os/system_disk.h"
 
 namespace csi_shim::test {
 namespace {
@@ -84,6 +85,25 @@ TEST_F(FsGroup, NorDoesAReaderThatComesFirst) {
   ASSERT_THAT(Shim({"create", "vol", "--driver", "loop", "--size", "32Mi"}), Exits(0));
   ASSERT_THAT(Shim(Words{"mount", "vol", Target("a").str(), "--read-only"} + Option()), Exits(0));
   EXPECT_EQ(LinkStatus(Target("a")).st_gid, 0);
+}
+
+TEST_F(FsGroup, EntriesThatRefuseAreNamedAndPassedOver) {
+  const AbsolutePath volume = driver().DirectoryOf("vol");
+  for (const char* name : {".snapshot", "a/frozen", "z/last"}) MakeDirectory(volume / name);
+  for (const char* name : {".snapshot", "a/frozen"})
+    Must(SystemDisk().SetSealed(volume / name, true));
+  EXPECT_THAT(
+      Mount("vol", "a", Option()).err,
+      testing::ContainsRegex("/a/(.snapshot|a/frozen) and 1 more: .peration not permitted"));
+  EXPECT_EQ(Listed("vol")["targets"][0]["state"], "published");
+  for (const char* name : {"a", "z/last", "."})
+    EXPECT_EQ(LinkStatus(volume / name).st_gid, kGroup) << name;
+
+  // As on a share that squashes root.
+  const AbsolutePath whole = driver().DirectoryOf("whole");
+  ASSERT_EQ(unlink((whole / kCanary).c_str()), 0);
+  Must(SystemDisk().SetSealed(whole, true));
+  EXPECT_THAT(Mount("whole", "b", Option()), ExitsSaying(0, Target("b").str() + ": "));
 }
 
 TEST_F(FsGroup, AWalkKilledHalfWayIsFinishedAndThenSkipped) {

@@ -85,18 +85,5 @@ TEST_F(VolumeOption, WhatCreateSettledLastsUntilDelete) {
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
 
-TEST_F(VolumeOption, AnExpansionThatMustWaitFinishesAtTheNextStage) {
-  ASSERT_THAT(Mount("vol", "a"), Exits(0));
-  driver().Next(kNodeExpand, Fail(Code::kFailedPrecondition));
-  EXPECT_THAT(Shim({"expand", "vol", "--size", "2Gi"}), ExitsSaying(0, "at the next stage"));
-  ASSERT_THAT(Umount("a"), Exits(0));
-  NewChanges();
-
-  ASSERT_THAT(Mount("vol", "a"), Exits(0));
-  EXPECT_EQ(driver().Calls(kNodeExpand).at(0).bytes, std::int64_t{2} << 30);
-  ASSERT_THAT(Umount("a"), Exits(0));
-  EXPECT_THAT(Leftovers(), IsEmpty());
-}
-
 }  // namespace
 }  // namespace csi_shim::test

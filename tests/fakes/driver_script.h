@@ -82,6 +82,8 @@ struct DriverCall {
   StringMap secrets;
   StringMap parameters;
   std::int64_t bytes = 0;
+  StringMap requisite;  // The first topology of each kind.
+  StringMap preferred;
 };
 
 void PrintTo(const DriverCall& call, std::ostream* out);

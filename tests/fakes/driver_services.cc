@@ -1,5 +1,7 @@
 #include "fakes/driver_services.h"
 
+#include <utility>
+
 #include "csi.grpc.pb.h"
 #include "csi/socket_server.h"
 #include "registration.grpc.pb.h"
@@ -50,6 +52,11 @@ DriverCall ToCall(Rpc rpc, const auto& in) {
   if constexpr (requires { in.capacity_range(); }) {
     call.bytes = in.capacity_range().required_bytes();
   }
+  if constexpr (requires { in.accessibility_requirements(); }) {
+    const auto& asked = in.accessibility_requirements();
+    if (asked.requisite_size() > 0) call.requisite = Copy(asked.requisite(0).segments());
+    if (asked.preferred_size() > 0) call.preferred = Copy(asked.preferred(0).segments());
+  }
   return call;
 }
 
@@ -87,11 +94,22 @@ class IdentityService final : public v1::Identity::Service {
 
   SCRIPTED(GetPluginInfo, kPluginInfo, reply->set_name(backend_.driver.name()))
   SCRIPTED(GetPluginCapabilities, kPluginCapabilities, ListCapabilities(*reply))
-  SCRIPTED(Probe, kProbe, {})
+  SCRIPTED(Probe, kProbe,
+           reply->mutable_ready()->set_value(std::cmp_greater(
+               backend_.driver.Count(Rpc::kProbe), backend_.driver.setup().probes_until_ready)))
 
  private:
   void ListCapabilities(v1::GetPluginCapabilitiesResponse& reply) const {
-    if (!backend_.driver.setup().has_controller) return;
+    const DriverSetup& setup = backend_.driver.setup();
+    if (!setup.has_controller) return;
+    if (!setup.topology.empty()) {
+      reply.add_capabilities()->mutable_service()->set_type(
+          v1::PluginCapability::Service::VOLUME_ACCESSIBILITY_CONSTRAINTS);
+    }
+    if (setup.expands_only_offline) {
+      reply.add_capabilities()->mutable_volume_expansion()->set_type(
+          v1::PluginCapability::VolumeExpansion::OFFLINE);
+    }
     reply.add_capabilities()->mutable_service()->set_type(
         v1::PluginCapability::Service::CONTROLLER_SERVICE);
   }
@@ -149,6 +167,8 @@ class NodeService final : public v1::Node::Service {
   void Introduce(v1::NodeGetInfoResponse& reply) const {
     reply.set_node_id(setup_.node_id);
     reply.set_max_volumes_per_node(setup_.max_volumes);
+    reply.mutable_accessible_topology()->mutable_segments()->insert(setup_.topology.begin(),
+                                                                    setup_.topology.end());
   }
 
   const Backend& backend_;
@@ -166,7 +186,8 @@ class ControllerService final : public v1::Controller::Service {
            reply->mutable_publish_context()->insert(setup_.publish_context.begin(),
                                                     setup_.publish_context.end()))
   SCRIPTED(ControllerUnpublishVolume, kDetach, {})
-  SCRIPTED(ControllerExpandVolume, kControllerExpand, reply->set_node_expansion_required(true))
+  SCRIPTED(ControllerExpandVolume, kControllerExpand,
+           reply->set_node_expansion_required(setup_.asks_for_node_expansion))
   SCRIPTED(ControllerGetCapabilities, kControllerCapabilities, ListCapabilities(*reply))
   SCRIPTED(ListVolumes, kListVolumes, ListPage(*request, *reply))
   SCRIPTED(ControllerGetVolume, kGetVolume,
@@ -175,7 +196,8 @@ class ControllerService final : public v1::Controller::Service {
 
  private:
   void DescribeNew(const v1::CreateVolumeRequest& request, v1::Volume& volume) const {
-    volume.set_volume_id(request.name());
+    volume.set_volume_id(setup_.handle_prefix + request.name());
+    *volume.mutable_accessible_topology() = request.accessibility_requirements().preferred();
     volume.set_capacity_bytes(request.capacity_range().required_bytes());
     volume.mutable_volume_context()->insert(setup_.volume_context.begin(),
                                             setup_.volume_context.end());
@@ -211,6 +233,7 @@ class ControllerService final : public v1::Controller::Service {
     add(setup_.lists_volumes, Type::LIST_VOLUMES);
     add(setup_.gets_volumes, Type::GET_VOLUME);
     add(setup_.lists_published_nodes, Type::LIST_VOLUMES_PUBLISHED_NODES);
+    add(setup_.controller_has_multi_writer, Type::SINGLE_NODE_MULTI_WRITER);
     add(setup_.expands, Type::EXPAND_VOLUME);
   }
 

@@ -182,13 +182,16 @@ Reply ScriptedDriver::Perform(const DriverCall& call) {
   if (!setup_.stages && (call.rpc == Rpc::kStage || call.rpc == Rpc::kUnstage)) {
     return {Code::kUnimplemented, "this driver does not stage"};
   }
+  if (call.rpc == Rpc::kCreate && !setup_.topology.empty() && call.preferred.empty()) {
+    return {Code::kInvalidArgument, "no preferred topology"};
+  }
   if (call.rpc == Rpc::kAttach || call.rpc == Rpc::kDetach) {
     if (!setup_.attaches) return {Code::kUnimplemented, "this driver does not attach"};
     SetAttached(call.volume, call.rpc == Rpc::kAttach);
   }
   if (setup_.mounts) PerformMounts(call);
   const std::lock_guard lock(mutex_);
-  if (call.rpc == Rpc::kCreate) attachments_.emplace(call.volume, false);
+  if (call.rpc == Rpc::kCreate) attachments_.emplace(setup_.handle_prefix + call.volume, false);
   if (call.rpc == Rpc::kDelete) attachments_.erase(call.volume);
   return {};
 }

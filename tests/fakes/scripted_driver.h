@@ -45,6 +45,13 @@ struct DriverSetup {
   std::string ailment;         // If set, every volume is reported abnormal, with this message.
   StringMap volume_context;    // What CreateVolume answers.
   StringMap publish_context = {{"slot", "seven"}};  // What ControllerPublishVolume answers.
+
+  StringMap topology;  // This node's. With one, the driver demands a topology to create in.
+  bool controller_has_multi_writer = false;
+  bool expands_only_offline = false;
+  bool asks_for_node_expansion = true;
+  int probes_until_ready = 0;
+  std::string handle_prefix;  // Stands before the name in a new volume's handle.
 };
 
 class DriverServer;

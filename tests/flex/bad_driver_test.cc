@@ -100,6 +100,31 @@ TEST_F(FlexBadInput, SuccessWithNothingMountedIsCaught) {
   ExpectNothingLeft();
 }
 
+TEST_F(FlexBadInput, AReplyOnStderrCountsAsKubeletCountsIt) {
+  Install("d", R"(mount) echo '{"status": "Failure", "message": "no share"}' >&2; exit 1 ;;
+                  unmount) echo '{"status": "Not supported"}' >&2; exit 1 ;;)");
+  EXPECT_THAT(Mount("d"), ExitsSaying(1, "no share"));
+  ExpectNothingLeft();
+}
+
+TEST_F(FlexBadInput, APodsDetailsCanBeGiven) {
+  Install("d", "", Otherwise::kExampleDriver);
+  ASSERT_THAT(Mount("d", example_base + Words{"--context", "kubernetes.io/pod.namespace=shop",
+                                              "--target-context", "kubernetes.io/pod.name=web"}),
+              Exits(0));
+  EXPECT_THAT(Calls("d").back(),
+              HasSubstr(R"("kubernetes.io/pod.name":"web","kubernetes.io/pod.namespace":"shop")"));
+}
+
+TEST_F(FlexBadInput, ADriverGetsNeitherOurRaisedLimitNorTheServiceManagersSocket) {
+  Install(
+      "d",
+      R"(mount) echo "{\"status\": \"Failure\", \"message\": \"<$(ulimit -Sn)$NOTIFY_SOCKET$WATCHDOG_USEC>\"}"; exit 1 ;;)");
+  EXPECT_THAT(RunToEnd(Words{"prlimit", "--nofile=321:"} + ShimWith(MountWords("d")),
+                       {"NOTIFY_SOCKET=/nowhere", "WATCHDOG_USEC=5"}),
+              ExitsSaying(1, "<321>"));
+}
+
 TEST_F(FlexBadInput, WhatTheProtocolCannotCarryIsRefusedBeforeAnyCall) {
   Install("d", "init) ok ;;");
   for (const char* forged : {"kubernetes.io/readwrite=rw", "Kubernetes.IO/secret/key=x", "k8s.io=x",

@@ -102,9 +102,9 @@ Result<std::vector<ProbeAnswer>> SimKernel::Probe(const std::vector<AbsolutePath
   return answers;
 }
 
-Result<void> SimKernel::GiveToGroup(const AbsolutePath& /*mount_point*/, gid_t /*group*/,
-                                    const Call& /*call*/) {
-  return {};  // Volumes here have no files.
+Result<std::string> SimKernel::GiveToGroup(const AbsolutePath& /*mount_point*/, gid_t /*group*/,
+                                           const Call& /*call*/) {
+  return "";  // Volumes here have no files.
 }
 
 }  // namespace csi_shim::test

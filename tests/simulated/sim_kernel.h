@@ -70,7 +70,8 @@ class SimKernel final : public MountTable, public Host {
   bool SharesOurNamespace(std::string_view /*endpoint*/) const override { return true; }
   Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call) const override;
-  Result<void> GiveToGroup(const AbsolutePath& mount_point, gid_t group, const Call& call) override;
+  Result<std::string> GiveToGroup(const AbsolutePath& mount_point, gid_t group,
+                                  const Call& call) override;
 
  private:
   Result<void> OpenTable() const;

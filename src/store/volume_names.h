@@ -1,0 +1,28 @@
+// The names that volumes have beside their handles: the one that `create` was given, and those by
+// which Docker or Podman know them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "store/state_root.h"
+#include "volume/state.h"
+
+namespace csi_shim {
+
+// What both engines allow for a local volume. Such a name is safe as a file's.
+Result<void> CheckPluginVolumeName(std::string_view name);
+
+// These three take a name that has passed that check. Only the root's daemon writes, and what it
+// has written or removed is durable.
+Stored<PluginVolume> ReadPluginVolume(const StateRoot& root, std::string_view name);
+Result<void> SavePluginVolume(StateRoot& root, std::string_view name, const PluginVolume& record);
+Result<void> RemovePluginVolume(StateRoot& root, std::string_view name);
+
+Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const StateRoot& root);
+
+// Every name of either kind, with the engines' first. It reads a record of each volume.
+Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& root);
+
+}  // namespace csi_shim
