@@ -10,7 +10,7 @@ set(library_folders
   csi flex discovery
   node)
 set(command_folders
-  kube
+  kube volume_plugin
   daemon doctor conformance loop_driver
   cli launcher)
 

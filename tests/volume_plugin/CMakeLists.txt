@@ -1,0 +1,2 @@
+csi_shim_tests(test_daemon_rig)
+add_dependencies(volume_plugin_tests csi-shim)
