@@ -25,7 +25,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
-  # Remove this rule if no PersistentVolume names a stage or publish secret.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # Remove this rule if no PersistentVolume names a stage, publish or expand secret.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]

@@ -14,6 +14,7 @@ enum HttpStatus : int {
   kNotFound = 404,
   kConflict = 409,
   kGone = 410,
+  kInvalid = 422,
   kTooManyRequests = 429,
   kGatewayTimeout = 504,
 };

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "kube/cluster_secrets.h"
+#include "kube/daemon_sets.h"
 #include "kube/wire.h"
 
 namespace csi_shim::kube {
@@ -28,14 +29,20 @@ ClusterMember::ClusterMember(Membership membership, MemberParts parts)
                                 attacher_->Nudge();
                                 pods_.RetryWaitingPods();
                               }}),
-      reporter_(node_, {.read_disk = [this] { return ListVolumes(parts_.mounter); },
+      reporter_(node_, {.read_disk = [this] { return ListVolumes(parts_.mounter.parts()); },
                         .on_recovered = [this](const std::string& name) { Wake(name); },
                         .review_period = parts_.resync_period}),
       attacher_(std::make_shared<ClusterAttacher>(node_, reporter_, AttacherOptions())),
       events_(api_, node_.name()),
-      resolver_(node_, csi_drivers_, parts_.mounter.root.layout(), parts_.mounter.drivers),
-      pods_({node_, parts_.mounter.root, resolver_, events_, parts_.desired, parts_.feed,
-             [this] { attacher_->Nudge(); }}),
+      resolver_(node_, csi_drivers_, parts_.mounter.parts().root.layout(),
+                parts_.mounter.parts().drivers),
+      expander_(api_, parts_.mounter, events_),
+      pods_({node_, parts_.mounter.parts().root, resolver_, events_, expander_, parts_.desired,
+             parts_.feed, [this] { attacher_->Nudge(); }, [this] { claim_grower_.Trigger(); }}),
+      claim_grower_("expanding claims", parts_.resync_period,
+                    [this](const Call& call) { return pods_.ExpandClaims(call); }),
+      daemon_set_watcher_("looking for stuck DaemonSets", parts_.resync_period,
+                          [this](const Call& call) { return LookForDaemonSets(call); }),
       // A node may not watch its CSINode, so only the period can notice that someone changed it.
       driver_publisher_("publishing the drivers", parts_.resync_period,
                         [this](const Call& call) {
@@ -71,13 +78,18 @@ Result<void> ClusterMember::CheckNode(const Call& call) {
   return {};
 }
 
-void ClusterMember::Start() { node_keeper_.Start(); }
+void ClusterMember::Start() {
+  pods_.FollowMounts();
+  node_keeper_.Start();
+}
 
 void ClusterMember::Stop() {
   stopping_.request_stop();
   node_keeper_.Stop();  // First, since it starts the others.
   nodes_.Stop();
   csi_drivers_.Stop();
+  claim_grower_.Stop();
+  daemon_set_watcher_.Stop();
   pods_.Stop();
   reporter_.Stop();
   events_.Stop();
@@ -96,13 +108,31 @@ Result<void> ClusterMember::KeepNode(const Call& call) {
   events_.Start();
   pods_.Start();
   driver_publisher_.Start();
+  claim_grower_.Start();
   if (node_.registers()) lease_keeper_.Start();
+  if (node_.registers()) daemon_set_watcher_.Start();
   return {};
 }
 
 Result<void> ClusterMember::KeepLease(const Call& call) {
   const Call brief = AtMost(call, kLeasePeriod);
   return node_.RenewLease(CSI_TRY(node_.Read(brief)), brief);
+}
+
+Result<void> ClusterMember::LookForDaemonSets(const Call& call) {
+  if (!may_list_pods_) return {};
+  Result<void> looked = WarnOfUnboundDaemonSetPods(node_, events_, call);
+  may_list_pods_ = !FailedWith(looked, kForbidden);
+  return may_list_pods_ ? looked : Result<void>();
+}
+
+std::string ClusterMember::LinkProblem() const {
+  for (const std::string& problem :
+       {node_keeper_.problem(), pods_.problem(), nodes_.problem(), csi_drivers_.problem(),
+        reporter_.problem(), lease_keeper_.problem(), driver_publisher_.problem()}) {
+    if (!problem.empty()) return problem;
+  }
+  return "";
 }
 
 void ClusterMember::OnNodeChanged() {

@@ -13,7 +13,7 @@ namespace csi_shim::kube {
 
 // The daemon's side. All of them outlive the member.
 struct MemberParts {
-  const MounterParts& mounter;
+  const Mounter& mounter;
   DesiredState& desired;
   const ChangeFeed& feed;
   std::function<RegisteredDrivers(const Call&)> registered_drivers;
@@ -43,6 +43,11 @@ class ClusterMember {
 
   void OnDriversChanged();
 
+  // Of the mounts of the Node's pods.
+  const std::string& owner() const { return pods_.owner(); }
+  // Why the link to the cluster does not work. Empty if it does.
+  std::string LinkProblem() const;
+
  private:
   ClusterAttacherOptions AttacherOptions();
   void Wake(const std::string& unique_name) const;
@@ -50,12 +55,14 @@ class ClusterMember {
 
   Result<void> KeepNode(const Call& call);
   Result<void> KeepLease(const Call& call);
+  Result<void> LookForDaemonSets(const Call& call);
 
   const MemberParts parts_;
   std::stop_source stopping_;
   ApiClient api_;
   OwnNode node_;
   bool has_joined_ = false;    // node_keeper_'s own.
+  bool may_list_pods_ = true;  // daemon_set_watcher_'s own.
   std::string node_metadata_;  // The thread of nodes_ owns it.
 
   ObjectCache nodes_;
@@ -64,7 +71,10 @@ class ClusterMember {
   std::shared_ptr<ClusterAttacher> attacher_;
   EventRecorder events_;
   VolumeResolver resolver_;
+  ClaimExpander expander_;
   PodSource pods_;
+  Routine claim_grower_;
+  Routine daemon_set_watcher_;
   Routine driver_publisher_;
   Routine lease_keeper_;
   Routine node_keeper_;

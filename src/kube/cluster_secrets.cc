@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/encoding.h"
 #include "base/text.h"
 #include "kube/wire.h"
 #include "volume/cluster_marks.h"
@@ -15,15 +16,18 @@ std::optional<std::string> SecretsReferenceOf(const Json& csi) {
   };
   const std::string stage = spell("nodeStageSecretRef");
   const std::string publish = spell("nodePublishSecretRef");
-  if (stage.empty() && publish.empty()) return std::nullopt;
-  return fmt::format("{}{},{}", kClusterSecretsPrefix, stage, publish);
+  const std::string expand = spell("nodeExpandSecretRef");
+  if (stage.empty() && publish.empty() && expand.empty()) return std::nullopt;
+  return fmt::format("{}{},{}{}", kClusterSecretsPrefix, stage, publish,
+                     expand.empty() ? "" : "," + expand);
 }
 
 Result<Secrets> FetchSecrets(ApiClient& api, std::string_view reference, SecretsUse use,
                              const Call& call) {
-  if (use != SecretsUse::kStage && use != SecretsUse::kPublish) return Secrets();
-  const auto both = Split(reference.substr(kClusterSecretsPrefix.size()), ',');
-  const std::string_view name = use == SecretsUse::kStage ? both.front() : both.back();
+  // They are in the order of the uses.
+  const auto names = Split(reference.substr(kClusterSecretsPrefix.size()), ',');
+  const auto index = static_cast<std::size_t>(use);
+  const std::string_view name = index < names.size() ? names[index] : "";
   if (name.empty()) return Secrets();
   const auto parts = Split(name, '/');
   const auto secret = api.Get(PathOf(kCoreApi, "secrets", parts.back(), parts.front()), call);

@@ -17,6 +17,7 @@ Result<std::string> ExecInfo(const ClusterConfig& config, const ExecPlugin& plug
                        {"tls-server-name", config.tls_server_name},
                        {"proxy-url", config.proxy_url},
                        {"certificate-authority-data", Base64(authority)}};
+    if (!config.exec_config.empty()) spec["cluster"]["config"] = ParseOrNull(config.exec_config);
   }
   return Serialize(
       {{"apiVersion", plugin.api_version}, {"kind", "ExecCredential"}, {"spec", spec}});

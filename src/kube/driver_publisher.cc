@@ -1,5 +1,7 @@
 #include "kube/driver_publisher.h"
 
+#include <algorithm>
+#include <cctype>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
@@ -9,6 +11,24 @@ namespace csi_shim::kube {
 namespace {
 
 constexpr const char* kNodeIdAnnotation = "csi.volume.kubernetes.io/nodeid";
+
+// Letters and digits, with any of `inner` between them.
+bool IsLabelWord(std::string_view word, std::size_t longest, std::string_view inner) {
+  const auto is_alphanumeric = [](unsigned char letter) { return std::isalnum(letter) != 0; };
+  return !word.empty() && word.size() <= longest && is_alphanumeric(word.front()) &&
+         is_alphanumeric(word.back()) && std::ranges::all_of(word, [&](char letter) {
+           return is_alphanumeric(letter) || inner.find(letter) != std::string_view::npos;
+         });
+}
+
+bool IsLabel(std::string_view key, std::string_view value) {
+  const std::size_t slash = key.find('/');
+  const std::string_view prefix = key.substr(0, slash);
+  const bool has_good_prefix = slash == std::string_view::npos ||
+                               (IsLabelWord(prefix, 253, "-.") && ToLower(prefix) == prefix);
+  return has_good_prefix && IsLabelWord(key.substr(slash + 1), 63, "-_.") &&
+         (value.empty() || IsLabelWord(value, 63, "-_."));
+}
 
 // Adds each driver's topology to `labels`, or makes the driver an error.
 void MergeTopology(RegisteredDrivers& drivers, StringMap& labels) {
@@ -106,20 +126,50 @@ Result<void> UpdateCsiNode(const OwnNode& own, const Json& node, const Registere
   return write(entries);
 }
 
+// Leaves in `drivers` what the Node contradicts.
+Result<void> PublishTogether(const OwnNode& node, RegisteredDrivers& drivers, const Call& call) {
+  return RepeatOnConflict([&]() -> Result<void> {
+    const Json read = CSI_TRY(node.Read(call));
+    CSI_TRY(UpdateNode(node, read, drivers, call));
+    return UpdateCsiNode(node, read, drivers, call);
+  });
+}
+
+// The server does not say whose label or id it has rejected.
+Result<void> PublishOneByOne(const OwnNode& node, RegisteredDrivers& drivers, const Call& call) {
+  RegisteredDrivers none;
+  for (const auto& entry : drivers) none.emplace(entry.first, Retry("left as it is"));
+  CSI_TRY(PublishTogether(node, none, call));
+  for (auto& [name, info] : drivers) {
+    RegisteredDrivers one = none;
+    one.at(name) = info;
+    const Result<void> published = PublishTogether(node, one, call);
+    info = published ? one.at(name) : published.error();
+  }
+  return {};
+}
+
 }  // namespace
+
+Result<void> CheckTopologyLabels(const StringMap& topology) {
+  for (const auto& [key, value] : topology) {
+    if (!IsLabel(key, value))
+      return Refused("its topology gives {} as {}, which is no valid label of a Node", Quoted(key),
+                     Quoted(value));
+  }
+  return {};
+}
 
 Result<void> PublishDrivers(const OwnNode& node, const RegisteredDrivers& drivers,
                             const Call& call) {
-  return RepeatOnConflict([&]() -> Result<void> {
-    const Json read = CSI_TRY(node.Read(call));
-    RegisteredDrivers checked = drivers;
-    CSI_TRY(UpdateNode(node, read, checked, call));
-    CSI_TRY(UpdateCsiNode(node, read, checked, call));
-    for (const auto& [name, info] : checked) {
-      if (!info) return info.error().While("the driver " + name);
-    }
-    return {};
-  });
+  RegisteredDrivers checked = drivers;
+  const Result<void> published = PublishTogether(node, checked, call);
+  const bool is_rejected = FailedWith(published, kInvalid) || FailedWith(published, kForbidden);
+  CSI_TRY(is_rejected ? PublishOneByOne(node, checked, call) : published);
+  for (const auto& [name, info] : checked) {
+    if (!info) return info.error().While("the driver " + name).As(ErrorCode::kRefused);
+  }
+  return {};
 }
 
 }  // namespace csi_shim::kube

@@ -12,10 +12,13 @@ namespace csi_shim::kube {
 // By name. An error stands for a driver that is registered and does not answer.
 using RegisteredDrivers = std::map<std::string, Result<NodeInfo>>;
 
+// Refuses a topology that no Node can carry as labels.
+Result<void> CheckTopologyLabels(const StringMap& topology);
+
 // Makes the CSINode, the node id annotation and the topology labels say what `drivers` does, and
 // writes only what differs. It works from the whole present state, so no order of registrations can
-// lose a driver. One that does not answer, or whose topology the Node contradicts, is left as it is
-// and gives an error once the others are published. Labels are never removed.
+// lose a driver. One that does not answer, or that the Node or the server will not have, is left as
+// it is and gives kRefused once the others are published. Labels are never removed.
 Result<void> PublishDrivers(const OwnNode& node, const RegisteredDrivers& drivers,
                             const Call& call);
 

@@ -9,9 +9,9 @@
 
 namespace csi_shim::kube {
 
-// Puts warnings on pods, where kubectl describe shows them. They are sent from a thread of its own,
-// and wait while the server is away. One that repeats is counted in the same Event, at most once a
-// minute. Thread-safe.
+// Puts Events on pods and claims, where kubectl describe shows them. They are sent from a thread of
+// its own, and wait while the server is away. One that repeats is counted in the same Event, at
+// most once a minute. Thread-safe.
 class EventRecorder {
  public:
   EventRecorder(ApiClient& api, std::string node_name);
@@ -19,13 +19,21 @@ class EventRecorder {
   void Start() { routine_.Start(); }
   void Stop() { routine_.Stop(); }
 
-  void Warn(const Json& pod, std::string_view reason, std::string_view message);
+  // `object` is a pod, unless it has another kind in it.
+  void Warn(const Json& object, std::string_view reason, std::string_view message) {
+    Record(object, "Warning", reason, message);
+  }
+  void Tell(const Json& object, std::string_view reason, std::string_view message) {
+    Record(object, "Normal", reason, message);
+  }
 
  private:
-  struct Warning {
+  struct Event {
+    std::string kind;
     std::string space;
-    std::string pod_name;
-    std::string pod_uid;
+    std::string name;
+    std::string uid;
+    std::string type;
     std::string reason;
     std::string message;
     int count = 0;
@@ -33,14 +41,16 @@ class EventRecorder {
     bool is_unsent = false;
   };
 
+  void Record(const Json& object, std::string_view type, std::string_view reason,
+              std::string_view message);
   Result<void> Flush(const Call& call);
-  Result<void> Send(const std::string& name, const Warning& warning, const Call& call);
+  Result<void> Send(const std::string& name, const Event& event, const Call& call);
 
   ApiClient& api_;
   const std::string node_name_;
 
   Mutex mutex_;
-  std::map<std::string, Warning> warnings_ CSI_GUARDED_BY(mutex_);  // By the Event's name.
+  std::map<std::string, Event> events_ CSI_GUARDED_BY(mutex_);  // By the Event's name.
 
   Routine routine_;
 };

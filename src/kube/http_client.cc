@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "kube/libcurl.h"
+#include "kube/proxy.h"
 
 namespace csi_shim::kube {
 namespace {
@@ -80,10 +81,17 @@ Result<void> SetDestination(Transfer& transfer, const ClusterConfig& config) {
   if (Curl().url_set(url.get(), CURLUPART_URL, text.c_str(), CURLU_PATH_AS_IS) != CURLUE_OK) {
     return Retry("{} is not a URL", Quoted(config.server));
   }
+  const std::string host = PartOf(url.get(), CURLUPART_HOST);
+  const std::string port = PartOf(url.get(), CURLUPART_PORT);
+  const std::string proxy =
+      config.proxy_url.empty()
+          ? ProxyFromEnvironment(config.server.starts_with("https:"), host, port)
+          : config.proxy_url;
+  Curl().easy_setopt(easy, CURLOPT_PROXY, proxy.c_str());
+  Curl().easy_setopt(easy, CURLOPT_NOPROXY, "");
   if (!config.tls_server_name.empty()) {
     // libcurl verifies the name in the URL, so put that there and dial the real host.
-    Append(transfer.route, fmt::format("::{}:{}", PartOf(url.get(), CURLUPART_HOST),
-                                       PartOf(url.get(), CURLUPART_PORT)));
+    Append(transfer.route, fmt::format("::{}:{}", host, port));
     Curl().easy_setopt(easy, CURLOPT_CONNECT_TO, transfer.route.get());
     if (Curl().url_set(url.get(), CURLUPART_HOST, config.tls_server_name.c_str(), 0) != CURLUE_OK) {
       return Retry("{} is not a host name", Quoted(config.tls_server_name));
@@ -93,7 +101,6 @@ Result<void> SetDestination(Transfer& transfer, const ClusterConfig& config) {
   Curl().easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
   Curl().easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "https,http");
   Curl().easy_setopt(easy, CURLOPT_SSLVERSION, long{CURL_SSLVERSION_TLSv1_2});
-  if (!config.proxy_url.empty()) Curl().easy_setopt(easy, CURLOPT_PROXY, config.proxy_url.c_str());
   if (config.authority.empty()) return {};
   // Trust the cluster's authority alone.
   Curl().easy_setopt(easy, CURLOPT_CAINFO, nullptr);

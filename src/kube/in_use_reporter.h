@@ -30,6 +30,7 @@ class InUseReporter {
 
   void Start() { routine_.Start(); }
   void Stop() { routine_.Stop(); }
+  std::string problem() const { return routine_.problem(); }
 
   // Lists a volume that has its attachment record, and gives whether a Node at least as new as
   // that has it in volumesAttached. The controller takes the mirror order, so after true it will

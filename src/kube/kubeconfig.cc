@@ -1,9 +1,13 @@
 #include "kube/kubeconfig.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 
 #include "base/document.h"
+#include "base/encoding.h"
 #include "base/text.h"
+#include "kube/json.h"
 #include "kube/wire.h"
 #include "os/descriptor_io.h"
 #include "os/resolve_path.h"
@@ -17,6 +21,20 @@ using Kind = DocumentNode::Kind;
 
 Result<std::string> ReadNamedFile(const std::string& file) { return ReadFile(file, kLargestFile); }
 
+Json ToJson(const DocumentNode& node) {
+  if (node.kind == Kind::kNull) return {};
+  if (node.kind == Kind::kText) {
+    const Json typed = node.quoted ? Json() : ParseOrNull(node.text);
+    return typed.is_number() || typed.is_boolean() ? typed : Json(node.text);
+  }
+  Json json = node.kind == Kind::kList ? Json::array() : Json::object();
+  for (const DocumentNode& child : node.children) {
+    if (json.is_array()) json.push_back(ToJson(child));
+    if (json.is_object()) json[child.key] = ToJson(child);
+  }
+  return json;
+}
+
 // Where the files are that a kubeconfig names.
 struct Surroundings {
   const AbsolutePath& directory;
@@ -28,6 +46,8 @@ class Section {
  public:
   Section(const DocumentNode& node, const Surroundings& surroundings)
       : node_(&node), surroundings_(&surroundings) {}
+
+  const DocumentNode& node() const { return *node_; }
 
   Error Problem(std::string_view key, std::string_view what) const {
     const DocumentNode* value = node_->Find(key);
@@ -50,9 +70,8 @@ class Section {
   }
 
   Result<bool> Flag(std::string_view key) const {
-    const std::string text = ToLower(CSI_TRY(Text(key)));
-    if (text == "true" || text == "yes" || text == "on") return true;
-    if (text.empty() || text == "false" || text == "no" || text == "off") return false;
+    if (!Has(key)) return false;
+    if (const auto value = ParseBoolean(CSI_TRY(Text(key)))) return *value;
     return Problem(key, "must be true or false");
   }
 
@@ -146,6 +165,11 @@ Result<void> ReadCluster(const Section& cluster, ClusterConfig& config) {
   config.authority = CSI_TRY(cluster.Pem("certificate-authority"));
   config.tls_server_name = CSI_TRY(cluster.Text("tls-server-name"));
   config.proxy_url = CSI_TRY(cluster.Text("proxy-url"));
+  for (const Section& item : CSI_TRY(cluster.List("extensions"))) {
+    if (CSI_TRY(item.Text("name")) != "client.authentication.k8s.io/exec" || !item.Has("extension"))
+      continue;
+    config.exec_config = Serialize(ToJson(*item.node().Find("extension")));
+  }
   return {};
 }
 
@@ -171,6 +195,22 @@ Result<ExecPlugin> ReadExecPlugin(const Section& exec) {
   return plugin;
 }
 
+// For a user that has no credentials. With none of its keys known, it cannot mean to be anonymous.
+Result<void> CheckIsMeantAnonymous(const Section& user) {
+  const std::vector<std::string_view> known = {
+      "token",           "tokenFile", "client-certificate", "client-certificate-data", "client-key",
+      "client-key-data", "exec",      "extensions"};
+  for (const DocumentNode& field : user.node().children) {
+    if (std::ranges::count(known, field.key) > 0) continue;
+    // The key is not quoted, since "token:secret" is all key.
+    const auto nearest = Nearest(field.key, known);
+    return Usage("line {}: the user has an unknown key, and no credentials", field.line)
+        .WithHint(nearest ? fmt::format("did you mean {}?", *nearest)
+                          : "use a client certificate, token, tokenFile or exec");
+  }
+  return {};
+}
+
 Result<void> ReadUser(const Section& user, ClusterConfig& config) {
   for (const char* key : {"auth-provider", "username", "password", "as", "as-uid", "as-groups"}) {
     if (!user.Has(key)) continue;
@@ -187,7 +227,8 @@ Result<void> ReadUser(const Section& user, ClusterConfig& config) {
   CSI_TRY(user.Read(config.token));
   if (user.Has("exec")) config.exec = CSI_TRY(ReadExecPlugin(CSI_TRY(user.Map("exec"))));
   const bool has_credentials = config.exec || !config.token.empty() || !config.key.empty();
-  if (has_credentials && !config.server.starts_with("https://")) {
+  if (!has_credentials) return CheckIsMeantAnonymous(user);
+  if (!config.server.starts_with("https://")) {
     return Usage("the server is not https, and credentials are never sent in the clear");
   }
   return {};
@@ -217,7 +258,7 @@ Result<ClusterConfig> ParseKubeconfig(std::string_view bytes, const AbsolutePath
 
 Result<std::string> Material::Read() const {
   if (file.empty()) return content;
-  return ReadNamedFile(file);
+  return DecodeTextFile(CSI_TRY(ReadNamedFile(file)));
 }
 
 Result<ClusterConfig> LoadKubeconfig(const std::string& file) {

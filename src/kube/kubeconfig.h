@@ -33,6 +33,7 @@ struct ClusterConfig {
   Material authority;           // Empty: the system's.
   std::string tls_server_name;  // Empty: the server's host.
   std::string proxy_url;        // Empty: what the environment says.
+  std::string exec_config;      // JSON for an exec plugin, from the cluster's extensions. Or empty.
 
   Material certificate;
   Material key;

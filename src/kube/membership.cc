@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 namespace csi_shim::kube {
-namespace {
 
 Result<void> CheckNodeName(std::string_view name) {
   constexpr std::size_t kLongest = 253;
@@ -18,11 +17,8 @@ Result<void> CheckNodeName(std::string_view name) {
       .WithHint("a name is lower-case letters, digits, dashes and dots");
 }
 
-}  // namespace
-
 Result<Membership> LoadMembership(const std::optional<std::string>& kubeconfig,
                                   const std::string& node_name, bool registers_node) {
-  CSI_TRY(CheckNodeName(node_name));
   ClusterConfig config = CSI_TRY(kubeconfig ? LoadKubeconfig(*kubeconfig) : LoadInClusterConfig());
   return Membership{std::move(config), node_name, registers_node};
 }

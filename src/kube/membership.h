@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "kube/kubeconfig.h"
 
@@ -13,6 +14,8 @@ struct Membership {
   std::string node_name;
   bool registers_node = false;
 };
+
+Result<void> CheckNodeName(std::string_view name);
 
 // With no kubeconfig, as the pod that this process runs in. Dials nothing, and fails with kUsage.
 Result<Membership> LoadMembership(const std::optional<std::string>& kubeconfig,

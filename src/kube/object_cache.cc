@@ -54,8 +54,9 @@ ObjectCache::Object ObjectCache::Keep(Json object) const {
 
 Result<void> ObjectCache::Follow(const Call& call) {
   if (version_.empty()) CSI_TRY(List(call));
-  // At random, so that the nodes of a cluster do not all come back together.
-  const std::chrono::seconds length(300 + std::random_device()() % 300);
+  // At random, so that the nodes of a cluster do not all come back together. After a failure it is
+  // brief, since only its end tells that it works again.
+  const std::chrono::seconds length(problem().empty() ? 300 + std::random_device()() % 300 : 1);
   const std::string path =
       Query(fmt::format("watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
                         length.count(), PercentEncoded(version_)));

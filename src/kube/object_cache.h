@@ -33,6 +33,7 @@ class ObjectCache {
 
   void Start() { routine_.Start(); }
   void Stop() { routine_.Stop(); }
+  std::string problem() const { return routine_.problem(); }
 
   // Until it has, that an object is absent says nothing.
   bool HasListed() const;

@@ -14,6 +14,22 @@ constexpr const char* kCreatedAnnotation = "csi-shim/registered";
 constexpr const char* kTaint = "csi-shim/volumes-only";
 constexpr int kLeaseSeconds = 40;
 
+// What the labels of our own Node lack, as a patch. They keep the cluster's controllers from taking
+// it for a host that runs containers.
+Json MissingLabels(const Json& node) {
+  const StringMap labels = MapAt(node, "metadata.labels");
+  Json patch = Json::object();
+  for (const char* key : {kTaint, "node.kubernetes.io/exclude-from-external-load-balancers",
+                          "node.kubernetes.io/exclude-disruption"}) {
+    if (!labels.contains(key)) patch[key] = "true";
+  }
+  // Most DaemonSets select on it. Version 0.1.0 set the first, and a controller copies it.
+  for (const char* key : {"kubernetes.io/os", "beta.kubernetes.io/os"}) {
+    if (labels.contains(key)) patch[key] = nullptr;
+  }
+  return patch;
+}
+
 bool HasAnnotation(const Json& node, const char* key) {
   return At(node, "metadata.annotations").contains(key);
 }
@@ -72,7 +88,7 @@ Result<Json> OwnNode::Create(const Call& call) const {
   Json node = {{"apiVersion", "v1"}, {"kind", "Node"}, {"status", ReadyStatus()}};
   node["metadata"] = {{"name", name_},
                       {"annotations", {{kManagedAnnotation, "true"}, {kCreatedAnnotation, "true"}}},
-                      {"labels", {{"kubernetes.io/os", "linux"}}}};
+                      {"labels", MissingLabels(Json())}};
   constexpr std::size_t kLongestLabel = 63;
   if (name_.size() <= kLongestLabel) node["metadata"]["labels"]["kubernetes.io/hostname"] = name_;
   node["spec"]["taints"].push_back({{"key", kTaint}, {"effect", "NoSchedule"}});
@@ -83,7 +99,8 @@ Result<Json> OwnNode::Create(const Call& call) const {
 
 bool OwnNode::IsEstablished(const Json& node) const {
   return HasAnnotation(node, kManagedAnnotation) &&
-         (!registers_ || (HasAnnotation(node, kCreatedAnnotation) && IsReady(node)));
+         (!registers_ || (HasAnnotation(node, kCreatedAnnotation) && IsReady(node) &&
+                          MissingLabels(node).empty()));
 }
 
 Result<void> OwnNode::Establish(const Call& call) const {
@@ -98,6 +115,9 @@ Result<void> OwnNode::Establish(const Call& call) const {
       Json patch;
       patch["metadata"]["annotations"][kManagedAnnotation] = "true";
       node = CSI_TRY(Patch(node, patch, call));
+    }
+    if (registers_ && !MissingLabels(node).empty()) {
+      node = CSI_TRY(Patch(node, {{"metadata", {{"labels", MissingLabels(node)}}}}, call));
     }
     if (registers_ && !IsReady(node)) CSI_TRY(PatchStatus(node, {{"status", ReadyStatus()}}, call));
     return {};

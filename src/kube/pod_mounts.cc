@@ -131,7 +131,12 @@ Result<std::string> BoundVolumeOf(const Json& pod, const Json& volume, const Jso
   }
   std::string bound = TextAt(claim, "spec.volumeName");
   if (TextAt(claim, "status.phase") != "Bound" || bound.empty()) {
-    return Retry("the claim {} is not bound", name);
+    const Error unbound = Retry("the claim {} is not bound", name);
+    if (!bound.empty()) return unbound;
+    return unbound.WithHint(
+        fmt::format("if it waits for its first consumer, annotate it with "
+                    "volume.kubernetes.io/selected-node={}",
+                    TextAt(pod, "spec.nodeName")));
   }
   return bound;
 }
@@ -143,6 +148,14 @@ Result<AbsolutePath> TargetOf(const Layout& layout, const Json& pod, const Json&
   CSI_TRY(CheckPathElement("volume name", name));
   return IsBlock(claim) ? BlockUse(layout, uid, name).block_link.value()
                         : FilesystemUse(layout, uid, name).target;
+}
+
+Result<PodClaim> NamesOf(const Json& pod, const Json& claim) {
+  const std::string space = TextAt(pod, "metadata.namespace");
+  const std::string name = TextAt(claim, "metadata.name");
+  CSI_TRY(CheckPathElement("namespace", space));
+  CSI_TRY(CheckPathElement("claim", name));
+  return PodClaim{space + "/" + TextAt(pod, "metadata.name"), space + "/" + name};
 }
 
 std::optional<std::uint32_t> GroupOf(const Json& pod) {
@@ -163,6 +176,7 @@ Result<DesiredMount> MountFor(const Layout& layout, const PodVolume& volume) {
   if (FlagAt(volume.csi_driver, "spec.podInfoOnMount")) {
     request.target_options.context = PodInfo(volume.pod);
   }
+  mount.pod_claim = CSI_TRY(NamesOf(volume.pod, volume.claim));
   if (*request.options.attach) mount.endpoints.controller = kClusterEndpoint;
   return mount;
 }

@@ -26,6 +26,8 @@ Result<std::string> BoundVolumeOf(const Json& pod, const Json& volume, const Jso
 // Where kubelet would put it.
 Result<AbsolutePath> TargetOf(const Layout& layout, const Json& pod, const Json& claim);
 
+Result<PodClaim> NamesOf(const Json& pod, const Json& claim);
+
 struct PodVolume {
   const Json& pod;
   const Json& claim;

@@ -5,6 +5,8 @@
 
 #include "base/encoding.h"
 #include "base/log.h"
+#include "kube/claim_links.h"
+#include "kube/daemon_sets.h"
 #include "kube/in_use_rules.h"
 #include "kube/pod_mounts.h"
 #include "kube/wire.h"
@@ -53,8 +55,9 @@ PodSource::PodSource(PodSourceParts parts)
       queue_([this](const std::string& uid, std::stop_token stop) { return Sync(uid, stop); },
              {.scheduling = {.max_running_per_group = 8, .backoff = kPodBackoff}}) {}
 
-void PodSource::Start() {
-  pods_.Start();
+void PodSource::Start() { pods_.Start(); }
+
+void PodSource::FollowMounts() {
   feed_follower_ = std::jthread([this](std::stop_token stop) { FollowFeed(stop); });
 }
 
@@ -82,7 +85,9 @@ void PodSource::MarkPodsOnDisk() {
 void PodSource::FollowFeed(std::stop_token stop) {
   std::optional<std::uint64_t> revision;
   while (!stop.stop_requested()) {
-    for (const FeedEvent& event : parts_.feed.After(revision, {.stop = stop})) {
+    const std::vector<FeedEvent> events = parts_.feed.After(revision, {.stop = stop});
+    if (!events.empty()) UpdateLinks();
+    for (const FeedEvent& event : events) {
       revision = event.revision;
       if (!event.volume) continue;
       for (const TargetReport& target : event.volume->targets) {
@@ -116,6 +121,7 @@ RunOutcome PodSource::Sync(const std::string& uid, std::stop_token stop) {
   const ObjectCache::Object pod = pods_.Find(uid);
   const std::vector<DesiredEntry> entries = parts_.desired.Under(owner_, *directory);
   if (pod) ReportTrouble(*pod, entries);
+  if (pod && parts_.node.registers()) WarnIfOfDaemonSet(*pod, parts_.node, parts_.events);
   if (pod && NeedsVolumes(*pod)) {
     return WantVolumes(*pod, entries, call) ? RunOutcome::kDone : RunOutcome::kFailed;
   }
@@ -140,7 +146,7 @@ bool PodSource::WantVolumes(const Json& pod, const std::vector<DesiredEntry>& en
   for (const Json& volume : ListAt(pod, "spec.volumes")) {
     const std::string name = TextAt(volume, "name");
     if (progress.finished.contains(name)) continue;
-    const Result<void> wanted = WantVolume(pod, volume, entries, call);
+    const Result<void> wanted = WantVolume(pod, volume, entries, progress, call);
     if (call.stop.stop_requested()) return false;
     // A pod's own spec cannot change, but the objects behind a claim can.
     if (wanted || !ClaimNameOf(pod, volume)) progress.finished.insert(name);
@@ -152,26 +158,39 @@ bool PodSource::WantVolumes(const Json& pod, const std::vector<DesiredEntry>& en
                          Describe(wanted.error().While("volume " + name)));
     }
   }
+  Announce(pod, entries, progress);
   return is_done;
 }
 
 Result<void> PodSource::WantVolume(const Json& pod, const Json& volume,
-                                   const std::vector<DesiredEntry>& entries, const Call& call) {
+                                   const std::vector<DesiredEntry>& entries, Progress& progress,
+                                   const Call& call) {
   const Json claim = CSI_TRY(parts_.resolver.ReadClaim(pod, volume, call));
   // What was desired before a restart stays as it is, whatever has become of its objects.
   const auto target = TargetOf(parts_.root.layout(), pod, claim);
   for (const DesiredEntry& entry : entries) {
-    if (target && entry.kind == DesiredEntry::Kind::kDesired &&
-        entry.mount.request.target == *target)
-      return {};
+    if (!target || entry.kind != DesiredEntry::Kind::kDesired ||
+        entry.mount.request.target != *target)
+      continue;
+    if (entry.mount.pod_claim) return {};
+    DesiredMount named = entry.mount;  // Version 0.1.0 kept no names.
+    named.pod_claim = CSI_TRY(NamesOf(pod, claim));
+    CSI_TRY(parts_.desired.Add(named));
+    Mark(TextAt(pod, "metadata.uid"));
+    return {};
   }
-  ResolvedVolume resolved = CSI_TRY(parts_.resolver.Resolve(pod, volume, claim, call));
+  const Json stored = CSI_TRY(parts_.resolver.ReadBoundVolume(pod, volume, claim, call));
+  ResolvedVolume resolved = CSI_TRY(parts_.resolver.Resolve(pod, claim, stored, call));
   if (!resolved.caveat.empty()) {
     parts_.events.Warn(pod, "UnsupportedVolume",
                        fmt::format("volume {}: {}", TextAt(volume, "name"), resolved.caveat));
   }
   CSI_TRY(CheckNotAttachedOtherwise(resolved.mount));
   resolved.mount.owner = owner_;
+  // The volume works at its old size, so no failure to grow it holds up the mount.
+  if (!resolved.mount.request.target_options.read_only)
+    std::ignore = parts_.expander.Expand(pod, claim, stored, call);
+  progress.has_resized_claim |= At(claim, "status.capacity") != At(stored, "spec.capacity");
   CSI_TRY(parts_.desired.Add(resolved.mount));
   return {};
 }
@@ -186,6 +205,70 @@ Result<void> PodSource::CheckNotAttachedOtherwise(const DesiredMount& mount) con
       .WithHint("unmount and detach it there first");
 }
 
+bool PodSource::IsPublished(const DesiredEntry& entry) const {
+  const MountRequest& request = entry.mount.request;
+  const auto report = parts_.feed.Find(*VolumeKey::Of(request.volume));
+  return report && std::ranges::any_of(report->targets, [&](const TargetReport& target) {
+           return target.path == request.target.str() && target.state == ListedState::kPublished;
+         });
+}
+
+void PodSource::UpdateLinks(const std::optional<AbsolutePath>& leaving) {
+  const MutexLock lock(linking_);
+  std::vector<DesiredMount> published;
+  for (DesiredEntry& entry : parts_.desired.Under(owner_, parts_.root.layout().Pods())) {
+    const bool stays = entry.kind == DesiredEntry::Kind::kDesired &&
+                       !(leaving && entry.mount.request.target.IsAtOrUnder(*leaving));
+    if (stays && IsPublished(entry)) published.push_back(std::move(entry.mount));
+  }
+  const Result<void> linked = LinkClaims(parts_.root, published);
+  if (!linked) Log(LogLevel::kWarning, "linking the claims: {}", Describe(linked.error()));
+}
+
+void PodSource::Announce(const Json& pod, const std::vector<DesiredEntry>& entries,
+                         Progress& progress) {
+  for (const DesiredEntry& entry : entries) {
+    const auto& names = entry.mount.pod_claim;
+    if (!names || entry.kind != DesiredEntry::Kind::kDesired || !IsPublished(entry) ||
+        !progress.announced.insert(names->claim).second)
+      continue;
+    UpdateLinks();
+    parts_.events.Tell(
+        pod, "Mounted",
+        fmt::format("the claim {} is at {}, which leads to {}", names->claim,
+                    LinkOfClaim(parts_.root.layout(), *names), entry.mount.request.target));
+    if (progress.has_resized_claim) parts_.on_growth_due();
+  }
+}
+
+Result<void> PodSource::ExpandClaims(const Call& call) {
+  Result<void> result;
+  for (const DesiredEntry& entry : parts_.desired.Under(owner_, parts_.root.layout().Pods())) {
+    const MountRequest& request = entry.mount.request;
+    const auto pod = pods_.Find(PodOfPath(parts_.root.layout(), request.target.str()).value_or(""));
+    if (!pod || entry.kind != DesiredEntry::Kind::kDesired || request.target_options.read_only ||
+        !IsPublished(entry))
+      continue;
+    // Only a conflict is worth trying again before the next period.
+    if (auto expanded = ExpandClaim(*pod, entry.mount, call); FailedWith(expanded, kConflict))
+      result = expanded;
+  }
+  return result;
+}
+
+Result<void> PodSource::ExpandClaim(const Json& pod, const DesiredMount& mount, const Call& call) {
+  for (const Json& volume : ListAt(pod, "spec.volumes")) {
+    const auto name = ClaimNameOf(pod, volume);
+    if (!name || !mount.pod_claim || !mount.pod_claim->claim.ends_with("/" + *name)) continue;
+    const Json claim = CSI_TRY(parts_.resolver.ReadClaim(pod, volume, call));
+    const Json stored = CSI_TRY(parts_.resolver.ReadBoundVolume(pod, volume, claim, call));
+    // The claim may have been made anew, for another volume.
+    if (TextAt(stored, "spec.csi.volumeHandle") != mount.request.volume.handle) return {};
+    return parts_.expander.Expand(pod, claim, stored, call);
+  }
+  return {};
+}
+
 void PodSource::ReportTrouble(const Json& pod, const std::vector<DesiredEntry>& entries) {
   for (const DesiredEntry& entry : entries) {
     const MountRequest& request = entry.mount.request;
@@ -197,13 +280,9 @@ void PodSource::ReportTrouble(const Json& pod, const std::vector<DesiredEntry>& 
     }
     const std::string error = report->ErrorAt(request.target);
     if (error.empty()) continue;
-    const auto target =
-        std::ranges::find(report->targets, request.target.str(), &TargetReport::path);
-    const bool is_published =
-        target != report->targets.end() && target->state == ListedState::kPublished;
     if (entry.kind == DesiredEntry::Kind::kWithdrawn) {
       parts_.events.Warn(pod, "FailedUnmount", error);
-    } else if (!is_published) {
+    } else if (!IsPublished(entry)) {
       parts_.events.Warn(pod, "FailedMount", error);
     }
   }
@@ -216,7 +295,9 @@ Result<bool> PodSource::Release(const Json* pod, const AbsolutePath& directory, 
       is_unpublished &= CSI_TRY(IsUnpublished(entry));
       continue;
     }
+    UpdateLinks(directory);
     CSI_TRY(parts_.desired.Withdraw(owner_, entry.mount.request.target));
+    parts_.expander.Forget(entry.mount.request.volume);
     parts_.on_withdrawn();
     is_unpublished = false;
   }

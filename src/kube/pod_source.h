@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/mutex.h"
+#include "kube/claim_expander.h"
 #include "kube/event_recorder.h"
 #include "kube/object_cache.h"
 #include "kube/volume_resolver.h"
@@ -22,9 +23,11 @@ struct PodSourceParts {
   const StateRoot& root;
   const VolumeResolver& resolver;
   EventRecorder& events;
+  ClaimExpander& expander;
   DesiredState& desired;
   const ChangeFeed& feed;
   std::function<void()> on_withdrawn;
+  std::function<void()> on_growth_due;  // Has ExpandClaims called soon.
 };
 
 // Turns the pods that are bound to this node into desired mounts, and tells each pod how its mounts
@@ -35,19 +38,27 @@ class PodSource {
  public:
   explicit PodSource(PodSourceParts parts);
 
+  // The first needs no server, so that the claims' links are true while that is away.
+  void FollowMounts();
   void Start();
   void Stop();
+  const std::string& owner() const { return owner_; }
+  std::string problem() const { return pods_.problem(); }
 
   // On each pod that wants the volume.
   void WarnUsersOf(const VolumeId& volume, std::string_view reason, std::string_view message);
   // Something that resolving depends on has changed.
   void RetryWaitingPods();
+  // Grows the mounted claims that have been resized. A node may not watch claims, so it asks.
+  Result<void> ExpandClaims(const Call& call);
 
  private:
   // How far the entries of a pod's spec.volumes have come. Lost with the process, and rebuilt.
   struct Progress {
     TimePoint first_seen = std::chrono::steady_clock::now();
     std::set<std::string> finished;
+    std::set<std::string> announced;  // The claims whose mount the pod has been told of.
+    bool has_resized_claim = false;
   };
 
   void Mark(const std::string& uid);
@@ -58,8 +69,14 @@ class PodSource {
   bool NeedsVolumes(const Json& pod) const;
   bool WantVolumes(const Json& pod, const std::vector<DesiredEntry>& entries, const Call& call);
   Result<void> WantVolume(const Json& pod, const Json& volume,
-                          const std::vector<DesiredEntry>& entries, const Call& call);
+                          const std::vector<DesiredEntry>& entries, Progress& progress,
+                          const Call& call);
   Result<void> CheckNotAttachedOtherwise(const DesiredMount& mount) const;
+  bool IsPublished(const DesiredEntry& entry) const;
+  // Leaves out the mounts under `leaving`.
+  void UpdateLinks(const std::optional<AbsolutePath>& leaving = std::nullopt);
+  void Announce(const Json& pod, const std::vector<DesiredEntry>& entries, Progress& progress);
+  Result<void> ExpandClaim(const Json& pod, const DesiredMount& mount, const Call& call);
   void ReportTrouble(const Json& pod, const std::vector<DesiredEntry>& entries);
 
   // False while there is more to wait for.
@@ -71,6 +88,7 @@ class PodSource {
   // Has the node's name in it, so a daemon that is started under another name withdraws nothing.
   const std::string owner_;
 
+  Mutex linking_;
   Mutex mutex_;
   std::map<std::string, Progress> progress_ CSI_GUARDED_BY(mutex_);  // By uid.
 

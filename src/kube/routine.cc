@@ -17,6 +17,11 @@ void Routine::Trigger() {
   wake_.notify_one();
 }
 
+std::string Routine::problem() const {
+  const MutexLock lock(mutex_);
+  return problem_;
+}
+
 void Routine::Run(std::stop_token stop) {
   Backoff backoff({.first = Duration(100), .longest = std::chrono::seconds(7)},
                   std::random_device()());
@@ -33,6 +38,9 @@ void Routine::Run(std::stop_token stop) {
       last_problem = problem;
     }
     MutexLock lock(mutex_);
+    problem_ = result || result.error().code != ErrorCode::kRetry
+                   ? ""
+                   : fmt::format("{}: {}", action_, problem);
     wake_.wait_for(lock, stop, result ? period_ : backoff.After(failures),
                    [&]() CSI_REQUIRES(mutex_) { return triggered_; });
     triggered_ = false;

@@ -26,6 +26,8 @@ class Routine {
   void Trigger();
   // Cancels the job and waits for it. One thread alone starts and stops.
   void Stop() { thread_ = {}; }
+  // Why its last run failed, if that may pass by itself, as the server's errors do. Else empty.
+  std::string problem() const;
 
  private:
   void Run(std::stop_token stop);
@@ -34,9 +36,10 @@ class Routine {
   const Duration period_;
   const Job job_;
 
-  Mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable_any wake_;
   bool triggered_ CSI_GUARDED_BY(mutex_) = false;
+  std::string problem_ CSI_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 

@@ -27,17 +27,23 @@ Result<Json> VolumeResolver::ReadCsiDriver(const std::string& name, const Call& 
   return stored;
 }
 
-Result<ResolvedVolume> VolumeResolver::Resolve(const Json& pod, const Json& volume,
-                                               const Json& claim, const Call& call) const {
+Result<Json> VolumeResolver::ReadBoundVolume(const Json& pod, const Json& volume, const Json& claim,
+                                             const Call& call) const {
   const std::string name = CSI_TRY(BoundVolumeOf(pod, volume, claim));
-  const auto stored = node_.api().Get(PathOf(kCoreApi, "persistentvolumes", name), call);
+  auto stored = node_.api().Get(PathOf(kCoreApi, "persistentvolumes", name), call);
   if (!stored) return stored.error().While("reading the PersistentVolume " + name);
-  const Json csi_driver = CSI_TRY(ReadCsiDriver(TextAt(*stored, "spec.csi.driver"), call));
+  return stored;
+}
+
+Result<ResolvedVolume> VolumeResolver::Resolve(const Json& pod, const Json& claim,
+                                               const Json& stored, const Call& call) const {
+  const Json csi_driver = CSI_TRY(ReadCsiDriver(TextAt(stored, "spec.csi.driver"), call));
   ResolvedVolume resolved;
-  resolved.mount = CSI_TRY(MountFor(layout_, {pod, claim, *stored, csi_driver}));
-  if (!At(*stored, "spec.nodeAffinity").is_null() &&
-      !IsReachableFrom(*stored, CSI_TRY(node_.Read(call)))) {
-    return Refused("the node affinity of the PersistentVolume {} rules out {}", name, node_.name());
+  resolved.mount = CSI_TRY(MountFor(layout_, {pod, claim, stored, csi_driver}));
+  if (!At(stored, "spec.nodeAffinity").is_null() &&
+      !IsReachableFrom(stored, CSI_TRY(node_.Read(call)))) {
+    return Refused("the node affinity of the PersistentVolume {} rules out {}",
+                   TextAt(stored, "metadata.name"), node_.name());
   }
   MountRequest& request = resolved.mount.request;
   if (GroupOf(pod) && !request.options.fs_group && request.options.block == false) {

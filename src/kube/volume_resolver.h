@@ -24,7 +24,9 @@ class VolumeResolver {
       : node_(node), csi_drivers_(csi_drivers), layout_(layout), drivers_(drivers) {}
 
   Result<Json> ReadClaim(const Json& pod, const Json& volume, const Call& call) const;
-  Result<ResolvedVolume> Resolve(const Json& pod, const Json& volume, const Json& claim,
+  Result<Json> ReadBoundVolume(const Json& pod, const Json& volume, const Json& claim,
+                               const Call& call) const;
+  Result<ResolvedVolume> Resolve(const Json& pod, const Json& claim, const Json& stored,
                                  const Call& call) const;
 
  private:

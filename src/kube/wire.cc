@@ -1,7 +1,6 @@
 #include "kube/wire.h"
 
 #include <fmt/chrono.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <cctype>
@@ -10,25 +9,6 @@
 #include "base/encoding.h"
 
 namespace csi_shim::kube {
-
-std::optional<std::string> DecodeBase64(std::string_view text) {
-  std::string digits(text);
-  std::erase_if(digits, [](unsigned char letter) { return std::isspace(letter) != 0; });
-  // OpenSSL would take "AA=A", and skip dashes at the end.
-  const auto is_digit = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || letter == '+' || letter == '/';
-  };
-  const std::string_view rest(std::ranges::find_if_not(digits, is_digit), digits.end());
-  if (digits.size() % 4 != 0 || (!rest.empty() && rest != "=" && rest != "==")) return std::nullopt;
-  std::string bytes(digits.size() / 4 * 3, '\0');
-  if (EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                      reinterpret_cast<const unsigned char*>(digits.data()),
-                      static_cast<int>(digits.size())) < 0) {
-    return std::nullopt;
-  }
-  bytes.resize(bytes.size() - rest.size());
-  return bytes;
-}
 
 std::string Timestamp() {
   const WallTime now = std::chrono::system_clock::now();

@@ -1,4 +1,4 @@
-// How the API spells bytes, times and the places of objects.
+// How the API spells times and the places of objects.
 #pragma once
 
 #include <chrono>
@@ -11,9 +11,6 @@
 namespace csi_shim::kube {
 
 using WallTime = std::chrono::system_clock::time_point;
-
-// White space is skipped.
-std::optional<std::string> DecodeBase64(std::string_view text);
 
 // The present in RFC 3339, with the six digits of fraction that a Lease insists on.
 std::string Timestamp();

@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "kube/proxy.h"
 #include "kube/rig/control_plane.h"
 #include "support/sandbox.h"
 
@@ -49,6 +50,50 @@ class Credentials : public testing::Test {
     EXPECT_THAT(Who(config), HasSubstr("SSL certificate problem"));
   }
 
+  // Nothing listens at the proxy's address. The address 0.0.0.0 reaches this host, and is no
+  // loopback.
+  void CheckProxyIsChosenAsKubectlDoes() {
+    kube::ClusterConfig config = base;
+    config.token.content = TokenOf("direct");
+    setenv("HTTPS_PROXY", "http://127.0.0.1:1", 1);
+    EXPECT_EQ(Who(config), "direct");
+    config.server = fmt::format("https://0.0.0.0:{}", ControlPlane::kPort);
+    config.tls_server_name = ControlPlane::kServerName;
+    for (const auto& [rules, is_direct] : std::map<std::string, bool>{{"a.test, 0.0.0.0", true},
+                                                                      {"0.0.0.0/8", true},
+                                                                      {"0.0.0.0:6443", true},
+                                                                      {"*", true},
+                                                                      {"0.0.0.0:443", false},
+                                                                      {"api.test", false},
+                                                                      {"1.0.0.0/8", false}}) {
+      setenv("NO_PROXY", rules.c_str(), 1);
+      EXPECT_EQ(Who(config) == "direct", is_direct) << rules;
+    }
+    setenv("NO_PROXY", ".a.test,B.test", 1);
+    for (const char* host : {"x.a.test", "b.test", "x.b.test", "[::1]"})
+      EXPECT_EQ(kube::ProxyFromEnvironment(true, host, "443"), "") << host;
+    for (const char* host : {"a.test", "xb.test"})
+      EXPECT_NE(kube::ProxyFromEnvironment(true, host, "443"), "") << host;
+    unsetenv("HTTPS_PROXY");
+  }
+
+  void CheckExecPluginGetsItsExtension() {
+    WriteText(sandbox / "plugin", R"sh(echo "$KUBERNETES_EXEC_INFO" >"$0.info"; cat "$0.out")sh");
+    WriteText(
+        sandbox / "plugin.out",
+        kube::Serialize({{"apiVersion", "v1"}, {"status", {{"token", TokenOf("extended")}}}}));
+    WriteText(sandbox / "extended", fmt::format(R"(current-context: a
+contexts: [{{name: a, context: {{cluster: c, user: u}}}}]
+clusters: [{{name: c, cluster: {{server: "{}", certificate-authority: ca.crt, extensions: [
+  {{name: client.authentication.k8s.io/exec, extension: {{audience: db, id: "7", retries: [3, true]}}}}]}}}}]
+users: [{{name: u, user: {{exec: {{apiVersion: v1, command: sh, args: [{}], provideClusterInfo: true}}}}}}]
+)",
+                                                ControlPlane::Url(), sandbox / "plugin"));
+    EXPECT_EQ(Who(Must(kube::LoadKubeconfig((sandbox / "extended").str()))), "extended");
+    EXPECT_THAT(ReadText(sandbox / "plugin.info"),
+                HasSubstr(R"("config":{"audience":"db","id":"7","retries":[3,true]})"));
+  }
+
   void CheckCertificateRotates() {
     kube::ApiClient api(
         Must(kube::LoadKubeconfig(plane->IssueKubeconfig("user", "/CN=old").str())));
@@ -65,7 +110,7 @@ class Credentials : public testing::Test {
     WriteText(sandbox / "token", TokenOf("first") + "\n");
     kube::ApiClient api(Must(kube::LoadInClusterConfig(sandbox.path().str())));
     EXPECT_EQ(Who(api), "first");
-    WriteText(sandbox / "token", TokenOf("second"));
+    WriteText(sandbox / "token", "\xEF\xBB\xBF" + TokenOf("second") + "\r\n");
     EXPECT_EQ(Who(api), "second");
     WriteText(sandbox / "token", "two\nlines");
     EXPECT_THAT(Who(api), HasSubstr("not one line"));
@@ -107,6 +152,8 @@ TEST_F(Credentials, EveryKindWorksWithARealServerAndIsRenewed) {
   CheckCertificateRotates();
   CheckPodsTokenRotates();
   CheckExecPlugin();
+  CheckExecPluginGetsItsExtension();
+  CheckProxyIsChosenAsKubectlDoes();
 }
 
 }  // namespace

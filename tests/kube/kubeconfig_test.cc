@@ -71,6 +71,8 @@ TEST_F(Kubeconfig, SaysWhatIsWrongAndWhereWithoutQuotingCredentials) {
       {With(server, "client-key-data: " + Base64("hunter2")), "is not in PEM form"},
       {With(server, "client-key-data: " + Base64(kPem)), "client-certificate is missing"},
       {With(server, "username: a, password: hunter2"), "username is not supported"},
+      {With(server, "tokn: hunter2"), "did you mean token?"},
+      {With(server, "token:hunter2"), "line 8: the user has an unknown key"},
       {With(server, "as: someone"), "as is not supported"},
       {With(server, "token: [hunter2]"), "token must be text"},
       {With(server, "exec: {command: a, interactiveMode: Always}"), "no terminal"},

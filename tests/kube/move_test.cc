@@ -55,5 +55,29 @@ TEST_F(Move, FiftyTimesBetweenTwoHostsWithDaemonsKilledAtRandom) {
   cluster().AwaitDetached("disk");
 }
 
+// The manual's procedure.
+TEST_F(ClusterTest, ADeadHostsVolumeMovesOnceItsNodeIsTaintedAndItsPodIsGone) {
+  cluster().StartAttaching();
+  ClusterHost& dead = cluster().Join("dead");
+  const ClusterHost& next = cluster().Join("next");
+  cluster().AddVolume("disk");
+  const Json pod =
+      cluster().AddPodWith("postgres", dead, "{name: a, persistentVolumeClaim: {claimName: disk}}",
+                           "tolerations: [{operator: Exists}],");
+  cluster().AwaitPublished(dead, pod, "disk");
+  dead.Kill();
+  for (const std::string& path : dead.MountsOf("disk")) Unmount(Must(AbsolutePath::Parse(path)));
+
+  const std::string taint = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute";
+  ASSERT_THAT(cluster().Kubectl({"taint", "node", "dead", taint}), Exits(0));
+  ASSERT_THAT(cluster().Kubectl({"delete", "pod", "postgres", "--force"}), Exits(0));
+  cluster().AwaitPublished(next, cluster().AddPod("postgres", next, "disk"), "disk");
+
+  dead.Restart();
+  EXPECT_TRUE(IsGivenBack(dead, "disk"));
+  EXPECT_FALSE(Exists(dead.layout().ClaimLinks() / "default/disk"));
+  EXPECT_THAT(cluster().Kubectl({"taint", "node", "dead", taint + "-"}), Exits(0));
+}
+
 }  // namespace
 }  // namespace csi_shim::test

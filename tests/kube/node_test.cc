@@ -110,10 +110,14 @@ TEST_F(Nodes, OurOwnIsKeptReadyWithItsDriversOnTheRightsOfTheManifest) {
   }));
 
   cluster().AddVolume("disk");
+  const std::string claim = "/api/v1/namespaces/default/persistentvolumeclaims/disk";
+  cluster().Patch(claim + "/status", R"({"status": {"capacity": {"storage": "1Mi"}}})");
   const Json pod = cluster().AddPodWith(
       "web", host, "{name: a, persistentVolumeClaim: {claimName: disk}}, {name: b, emptyDir: {}}");
   cluster().AwaitPublished(host, pod, "disk");
   EXPECT_TRUE(cluster().GetsEvent(pod, "UnsupportedVolume"));
+  EXPECT_TRUE(
+      Eventually([&] { return TextAt(cluster().Get(claim), "status.capacity.storage") == "1Gi"; }));
   cluster().Delete(PodPath("web"), /*grace_seconds=*/3600);
   EXPECT_TRUE(PodGoes("web"));
   cluster().AwaitDetached("disk");

@@ -109,11 +109,16 @@ void ControlPlane::StartApiServer() {
   }
 }
 
-void ControlPlane::StartController() {
+ProgramResult ControlPlane::Kubectl(const Words& words) const {
+  return RunToEnd(Words{Asset("kubectl"), "--kubeconfig=" + AdminKubeconfig().str(),
+                        "--cache-dir=" + (directory_ / "cache").str()} +
+                  words);
+}
+
+void ControlPlane::StartController(const std::string& names) {
   controller_.emplace(Words{Asset("kube-controller-manager"),
                             "--kubeconfig=" + AdminKubeconfig().str(), "--leader-elect=false",
-                            "--secure-port=0",
-                            "--controllers=persistentvolume-attach-detach-controller",
+                            "--secure-port=0", "--controllers=" + names,
                             "--flex-volume-plugin-dir=" + (directory_ / "flex").str()});
 }
 

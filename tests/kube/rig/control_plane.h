@@ -34,8 +34,10 @@ class ControlPlane {
   explicit ControlPlane(AbsolutePath directory);
   ~ControlPlane();
 
-  // kube-controller-manager, with the attach/detach controller alone.
-  void StartController();
+  // kube-controller-manager, with those controllers alone.
+  void StartController(const std::string& names = "persistentvolume-attach-detach-controller");
+  // As the administrator.
+  ProgramResult Kubectl(const Words& words) const;
   // The first kills it. etcd keeps running.
   void StopApiServer() { api_server_.reset(); }
   void StartApiServer();
