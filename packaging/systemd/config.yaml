@@ -15,6 +15,9 @@
 # Prometheus metrics, served with no authentication.
 #metrics-address: 127.0.0.1:9808
 
+# To serve volumes to Docker and Podman, both of which look for this socket.
+#volume-plugin: /run/docker/plugins/csi-shim.sock
+
 # To let a Kubernetes cluster decide what is attached to this host.
 #node-name: db-1
 #kubeconfig: /etc/csi-shim/kubeconfig

@@ -45,6 +45,7 @@ Command UmountCommand();
 Command UnpublishCommand();
 Command UnstageCommand();
 Command WatchCommand();
+Command WithdrawCommand();
 
 // In the order of the help.
 inline std::vector<Command> AllCommands() {
@@ -55,7 +56,7 @@ inline std::vector<Command> AllCommands() {
       ListCommand(), InspectCommand(), InUseCommand(), StatsCommand(), DriversCommand(),
       DoctorCommand(), FixCommand(),
 
-      ServeCommand(), ApplyCommand(), WatchCommand(),
+      ServeCommand(), ApplyCommand(), WithdrawCommand(), WatchCommand(),
 
       AttachCommand(), StageCommand(), PublishCommand(),
       UnpublishCommand(), UnstageCommand(), DetachCommand(),

@@ -38,6 +38,15 @@ std::string ApplyDocument(const std::string& owner, std::size_t mounts, std::siz
   return Dump({{"owner", owner}, {"mounts", mounts}, {"pending", pending}});
 }
 
+std::string PreviewDocument(const std::vector<PlannedChange>& changes) {
+  Json list = Json::array();
+  for (const PlannedChange& change : changes) {
+    list.push_back(AboutVolume(change.volume));
+    list.back().update({{"target", change.target}, {"action", change.action}});
+  }
+  return Dump({{"changes", list}, {"dryRun", true}});
+}
+
 std::string EventDocument(const FeedEvent& event) {
   Json document = {{"revision", event.revision},
                    {"type", NameOf(event.type)},
@@ -79,13 +88,15 @@ std::string ExpansionDocument(const VolumeId& volume, const ExpandOutcome& expan
   return Dump(document);
 }
 
-std::string StatsDocument(const VolumeId& volume, const VolumeStats& stats) {
+std::string StatsDocument(const VolumeId& volume, const VolumeStats& stats,
+                          std::optional<std::int64_t> pending_bytes) {
   Json document = AboutVolume(volume);
   document["bytes"] = AmountsJson(stats.bytes);
   document["inodes"] = AmountsJson(stats.inodes);
   document["condition"] = stats.condition ? Json{{"abnormal", stats.condition->abnormal},
                                                  {"message", stats.condition->message}}
                                           : Json();
+  document["pendingBytes"] = OrNull(pending_bytes);
   return Dump(document);
 }
 

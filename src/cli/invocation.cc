@@ -40,6 +40,7 @@ Result<void> Invocation::Start() {
     call_.timeout = CSI_TRY(ReadOption(arguments_, kTimeout, ParseDuration));
   if (arguments_.Has(kDriver)) CSI_TRY(ReadOption(arguments_, kDriver, CheckDriverName));
   endpoints_.node = CSI_TRY(OptionOrEnvironment(arguments_, kEndpoint, "CSI_ENDPOINT", ""));
+  if (arguments_.Has(kEndpoint)) CSI_TRY(ReadOption(arguments_, kEndpoint, SocketOfEndpoint));
   // CSI_ENDPOINT stands for a CSI driver, so it is no mistake beside a FlexVolume driver's name.
   if (IsFlexDriver(arguments_.Get(kDriver)) && !arguments_.Has(kEndpoint)) endpoints_.node.clear();
   endpoints_.controller = arguments_.Get(kControllerEndpoint);
@@ -50,7 +51,9 @@ Result<void> Invocation::Start() {
   if (arguments_.Has(kPodLogs)) pod_logs_ = CSI_TRY(ReadOption(arguments_, kPodLogs, MakeAbsolute));
   const std::string root =
       CSI_TRY(OptionOrEnvironment(arguments_, kRoot, "CSI_SHIM_ROOT", NodeOptions().root));
-  engine_ = CSI_TRY(Engine::Open(root, DefaultEngineOptions()));
+  auto engine = Engine::Open(root, DefaultEngineOptions());
+  if (!engine && arguments_.Has(kRoot)) return engine.error().While(arguments_.OriginOf(kRoot));
+  engine_ = CSI_TRY(std::move(engine));
   root_as_given_ = CSI_TRY(MakeAbsolute(root));
   return {};
 }
@@ -110,29 +113,36 @@ Result<Operation> Invocation::BeginTeardown() const {
 
 Result<std::optional<std::string>> Invocation::NamedDriver() {
   if (const auto driver = arguments_.Find(kDriver)) return FullDriverName(*driver);
-  if (endpoints_.node.empty()) return std::nullopt;
-  return CSI_TRY(engine_->drivers().Connect(endpoints_.node, call_)).name();
+  const std::string& socket = endpoints_.node.empty() ? endpoints_.controller : endpoints_.node;
+  if (socket.empty()) return std::nullopt;
+  return CSI_TRY(engine_->drivers().Connect(socket, call_)).name();
 }
 
-Result<VolumeId> Invocation::FindVolume(const std::string& handle) {
-  CSI_TRY(CheckHandle(handle));
-  auto driver = CSI_TRY(NamedDriver());
-  if (!driver) driver = CSI_TRY(DriverOfHandle(engine_->parts(), handle));
-  if (driver) return VolumeId{*driver, handle};
-  return Usage("the driver of the volume {} is not known here", Quoted(handle))
+Result<VolumeId> Invocation::FindVolume(const std::string& text) {
+  CSI_TRY(CheckHandle(text));
+  // A controller's socket may be down, so it is asked only if no record knows.
+  auto driver =
+      arguments_.Has(kDriver) || !endpoints_.node.empty() ? CSI_TRY(NamedDriver()) : std::nullopt;
+  if (auto named = CSI_TRY(VolumeOfName(engine_->parts(), text, driver))) return *named;
+  if (!driver) driver = CSI_TRY(DriverOfHandle(engine_->parts(), text));
+  if (!driver) driver = CSI_TRY(NamedDriver());
+  if (driver) return VolumeId{*driver, text};
+  return Usage("the driver of the volume {} is not known here", Quoted(text))
       .WithHint("name it with --driver or --endpoint; --driver loop is the built-in one");
 }
 
-Result<std::optional<VolumeId>> Invocation::FindVolumeToUndo(const std::string& handle) {
-  CSI_TRY(CheckHandle(handle));
+Result<std::optional<VolumeId>> Invocation::FindVolumeToUndo(const std::string& text) {
+  CSI_TRY(CheckHandle(text));
   if (!arguments_.Has(kDriver)) {
     // The record decides, so that a socket of another driver is refused, not taken for "no record".
-    const auto recorded = DriverOfHandle(engine_->parts(), handle);
+    const auto named = VolumeOfName(engine_->parts(), text, std::nullopt);
+    if (named && *named) return *named;
+    const auto recorded = named ? DriverOfHandle(engine_->parts(), text) : named.error();
     if (recorded && !*recorded) return std::nullopt;
-    if (recorded) return VolumeId{**recorded, handle};
+    if (recorded) return VolumeId{**recorded, text};
     if (endpoints_.node.empty()) return recorded.error();
   }
-  return CSI_TRY(FindVolume(handle));
+  return CSI_TRY(FindVolume(text));
 }
 
 int Invocation::Print(std::string_view json, std::string_view text) {

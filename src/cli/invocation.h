@@ -42,13 +42,14 @@ class Invocation {
   // The same for one that may detach, with the secrets that the options name.
   Result<Operation> BeginTeardown() const;
 
-  // The driver that --driver or --endpoint names, if either does.
+  // The driver that --driver or an endpoint names, if any does.
   Result<std::optional<std::string>> NamedDriver();
-  // The volume with this handle: of the named driver, or else the only one that a record names.
-  Result<VolumeId> FindVolume(const std::string& handle);
+  // The volume with this handle or name: of the named driver, or else the only one that a record
+  // names.
+  Result<VolumeId> FindVolume(const std::string& text);
   // The same for undoing, which dials no socket that it does not need. Nothing if no record names
   // it.
-  Result<std::optional<VolumeId>> FindVolumeToUndo(const std::string& handle);
+  Result<std::optional<VolumeId>> FindVolumeToUndo(const std::string& text);
 
   // Prints `json` or `text`, as --json chooses, and gives exit code 0.
   int Print(std::string_view json, std::string_view text);

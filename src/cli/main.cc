@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstdio>
 
@@ -12,6 +10,8 @@
 #include "cli/interrupt.h"
 #include "cli/invocation.h"
 #include "cli/options.h"
+#include "cli/shortage.h"
+#include "os/process.h"
 #include "os/processes.h"
 
 namespace csi_shim::cli {
@@ -28,14 +28,6 @@ int PrintError(const Error& error, bool as_json) {
   return static_cast<int>(error.code);
 }
 
-// Each volume that is being worked on holds a descriptor for its lock.
-void RaiseDescriptorLimit() {
-  rlimit limit = {};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 Result<void> Enter(const std::string& text) {
   const auto pid = ParseInteger<pid_t>(text);
   if (pid.value_or(0) <= 0) return Usage("{} is not a process id", Quoted(text));
@@ -45,7 +37,8 @@ Result<void> Enter(const std::string& text) {
 }
 
 int Run(std::span<const char* const> words) {
-  RaiseDescriptorLimit();
+  ExitOnShortage();
+  RaiseDescriptorLimit();  // Each volume that is being worked on holds one for its lock.
   const std::vector<Command> commands = AllCommands();
   auto line = ParseCommandLine(commands, words);
   if (!line)

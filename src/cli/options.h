@@ -34,7 +34,7 @@ inline constexpr Option kReveal = {"--reveal", "",
 inline constexpr Option kVerbose = {"-v,--verbose", "", "Log more"};
 inline constexpr Option kQuiet = {"-q,--quiet", "", "Log errors only"};
 
-inline constexpr Option kVolume = {"VOLUME", "", "The volume's handle", kRequired};
+inline constexpr Option kVolume = {"VOLUME", "", "The volume's handle, or its name", kRequired};
 inline constexpr Option kTarget = {"TARGET", "", "The path where a workload finds it", kRequired};
 
 inline constexpr Option kControllerEndpoint = {"--controller-endpoint", "SOCKET",

@@ -4,6 +4,8 @@
 #include <string>
 
 #include "discovery/kubelet_pods.h"
+#include "node/engine.h"
+#include "store/desired_mounts.h"
 #include "store/kubelet_layout.h"
 
 namespace csi_shim::cli {
@@ -12,6 +14,20 @@ namespace csi_shim::cli {
 struct PodNamer {
   const Layout& layout;
   PodNames names;
+  std::map<std::string, std::string> volume_of_claim;  // Only for the pods that our daemon serves.
+
+  static Result<PodNamer> Read(Engine& engine) {
+    PodNamer namer = {engine.layout(), engine.kubelet().ReadNames()};
+    const auto entries = CSI_TRY(ReadDesired(engine.root()));
+    for (const StoredDesired& entry : entries) {
+      if (!entry.record || !entry.record->pod_claim) continue;
+      const auto use = PodUseAround(namer.layout, entry.record->request.target);
+      if (!use) continue;
+      namer.names[use->pod_uid] = entry.record->pod_claim->pod;
+      namer.volume_of_claim[entry.record->pod_claim->claim] = use->name;
+    }
+    return namer;
+  }
 
   std::optional<PodUse> UseOf(const Target& target) const {
     return target.pod || !target.record ? target.pod : PodUseAround(layout, target.record->path);

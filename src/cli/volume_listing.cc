@@ -3,12 +3,14 @@
 #include <fmt/chrono.h>
 
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/json.h"
 #include "cli/options.h"
 #include "cli/report_json.h"
 #include "cli/table.h"
 #include "daemon/api_client.h"
 #include "doctor/wording.h"
+#include "store/volume_names.h"
 #include "volume/options.h"
 
 namespace csi_shim::cli {
@@ -33,10 +35,18 @@ std::string NextAttemptOf(const VolumeStatus& status) {
   return fmt::format("{:%FT%TZ}", fmt::gmtime(std::chrono::system_clock::to_time_t(when)));
 }
 
+std::optional<std::int64_t> SizeOf(const VolumeStatus& status) {
+  const auto& creation = status.state.creation.record;
+  return creation ? creation->bytes : std::nullopt;
+}
+
 Json VolumeJson(const VolumeStatus& status, const PodNamer& pods) {
   Json document = ReportJson(ReportOf(status));
   document["driver"] = OrNull(DriverOf(status));
   document["nextAttempt"] = OrNull(NextAttemptOf(status));
+  document["name"] = OrNull(status.name);
+  document["bytes"] = OrNull(SizeOf(status));
+  document["pendingBytes"] = OrNull(status.state.pending_size);
   if (!status.HasStagingPath()) document["stagingPath"] = nullptr;
   for (std::size_t i = 0; i < status.targets.size(); ++i) {
     const auto& [target, summary, mount] = status.targets[i];
@@ -109,11 +119,50 @@ std::string DescribeAttachment(const VolumeState& state) {
   return state.attach == Phase::kDone ? "yes" : "uncertain";
 }
 
+// A volume that a container engine knows goes by that name.
+Result<void> AddNames(const StateRoot& root, std::vector<VolumeStatus>& volumes) {
+  std::map<VolumeId, std::string> of_engines;
+  const auto records = CSI_TRY(ReadPluginVolumes(root));
+  for (const auto& [name, stored] : records) {
+    if (stored.record) of_engines.emplace(stored.record->volume, name);
+  }
+  for (VolumeStatus& status : volumes) {
+    if (const auto& creation = status.state.creation.record)
+      status.name = creation->name.value_or("");
+    if (status.volume && of_engines.contains(*status.volume))
+      status.name = of_engines.at(*status.volume);
+  }
+  return {};
+}
+
+// What stands below the table, each on a new line.
+std::string RemarksOn(const VolumeStatus& status) {
+  const std::string name = status.volume ? DisplayName(*status.volume) : status.Where().str();
+  std::vector<std::string> remarks;
+  if (!status.problem.empty()) remarks.push_back(fmt::format("{}: {}", name, status.problem));
+  if (const auto bytes = status.state.pending_size)
+    remarks.push_back(fmt::format("{}: {}", name, DescribePendingGrowth(*bytes)));
+  if (!status.last_error.empty())
+    remarks.push_back(
+        fmt::format("{}; next attempt at {}", status.last_error, NextAttemptOf(status)));
+  std::string text;
+  for (const std::string& remark : remarks) text += "\n" + Printable(remark);
+  return text;
+}
+
 }  // namespace
 
-Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation) {
+std::string DescribePendingGrowth(std::int64_t bytes) {
+  return "its filesystem has yet to grow to " + FormatSize(bytes);
+}
+
+Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation, bool all) {
   std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(invocation.engine().parts()));
+  if (all)
+    std::ranges::move(CSI_TRY(ListAbsentVolumes(invocation.engine().parts())),
+                      std::back_inserter(volumes));
   CSI_TRY(AddAllDesired(invocation.engine().root(), volumes));
+  CSI_TRY(AddNames(invocation.engine().root(), volumes));
   AddDaemonRemarks(invocation, volumes);
   if (const auto driver = invocation.arguments().Find(kDriver)) {
     std::erase_if(volumes, [name = FullDriverName(*driver)](const VolumeStatus& status) {
@@ -129,27 +178,34 @@ std::string ListDocument(const std::vector<VolumeStatus>& volumes, const PodName
   return Dump({{"volumes", list}});
 }
 
-std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& pods) {
-  if (volumes.empty()) return "no volume is attached, staged or mounted";
-  std::vector<Row> rows = {{"DRIVER", "VOLUME", "STATE", "ATTACHED", "IN USE", "TARGETS"}};
-  std::string problems;
+std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& pods, bool all) {
+  if (volumes.empty())
+    return all ? "no volume is known here" : "no volume is attached, staged or mounted";
+  const bool shows_names = std::ranges::any_of(volumes, [](const VolumeStatus& status) {
+    return !status.name.empty() && status.volume && status.name != status.volume->handle;
+  });
+  std::vector<Row> rows;
+  const auto add = [&](Row row, const std::string& name, const std::string& size) {
+    if (all) row.insert(row.begin() + 2, size);
+    if (shows_names) row.insert(row.begin() + 2, name.empty() ? "-" : name);
+    rows.push_back(std::move(row));
+  };
+  add({"DRIVER", "VOLUME", "STATE", "ATTACHED", "IN USE", "TARGETS"}, "NAME", "SIZE");
+  std::string remarks;
   for (const VolumeStatus& status : volumes) {
     const std::string driver = DriverOf(status);
-    rows.push_back({driver.empty() ? "?" : driver, status.volume ? status.volume->handle : "?",
-                    std::string(NameOf(status.summary)), DescribeAttachment(status.state),
-                    status.in_use ? "yes" : "no", "-"});
+    const auto bytes = SizeOf(status);
+    add({driver.empty() ? "?" : driver, status.volume ? status.volume->handle : "?",
+         std::string(NameOf(status.summary)), DescribeAttachment(status.state),
+         status.in_use ? "yes" : "no", "-"},
+        status.name, bytes ? FormatSize(*bytes) : "-");
     for (const TargetStatus& target : status.targets) {
       if (&target != &status.targets.front()) rows.emplace_back(rows.front().size());
       rows.back().back() = DescribeTarget(target, pods);
     }
-    const std::string name = status.volume ? DisplayName(*status.volume) : status.Where().str();
-    if (!status.problem.empty())
-      problems += "\n" + Printable(fmt::format("{}: {}", name, status.problem));
-    if (status.last_error.empty()) continue;
-    problems += "\n" + Printable(fmt::format("{}; next attempt at {}", status.last_error,
-                                             NextAttemptOf(status)));
+    remarks += RemarksOn(status);
   }
-  return FormatTable(std::move(rows)) + problems;
+  return FormatTable(std::move(rows)) + remarks;
 }
 
 std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
@@ -192,10 +248,13 @@ std::string InspectText(const VolumeStatus& volume, bool reveals) {
     if (!value.empty()) rows.push_back({std::move(label), std::string(value)});
   };
   add("Volume", volume.volume ? volume.volume->handle : "unknown");
+  if (volume.volume && volume.name != volume.volume->handle) add("Name", volume.name);
   add("Driver", DriverOf(volume));
   add("Endpoint", settings.endpoints.node);
   add("Controller", settings.endpoints.controller);
   add("State", volume.IsPresent() || !volume.targets.empty() ? NameOf(volume.summary) : "created");
+  if (const auto bytes = SizeOf(volume)) add("Size", FormatSize(*bytes));
+  if (state.pending_size) add("Growth", DescribePendingGrowth(*state.pending_size));
   add("Problem", volume.problem);
   add("Last error", volume.last_error);
   add("Next attempt", NextAttemptOf(volume));

@@ -10,11 +10,14 @@
 
 namespace csi_shim::cli {
 
-// Every volume on the root, or those of the driver that --driver names.
-Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation);
+// Every volume on the root, or those of the driver that --driver names. With `all`, also those
+// that are only created.
+Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation, bool all);
 
 std::string ListDocument(const std::vector<VolumeStatus>& volumes, const PodNamer& pods);
-std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& pods);
+std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& pods, bool all);
+
+std::string DescribePendingGrowth(std::int64_t bytes);
 
 // `mounts` are those at and under the staging path.
 std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,

@@ -10,5 +10,6 @@ csi_shim_module(
   csi_shim_kube
   csi_shim_node
   csi_shim_reconcile
+  csi_shim_volume_plugin
   PkgConfig::libsystemd
   prometheus-cpp::pull)

@@ -80,6 +80,27 @@ Result<std::vector<PendingChange>> ApiClient::Apply(const std::string& owner,
   return link_->Change(&api::Shim::Stub::Apply, request, owner, wait, call);
 }
 
+Result<std::vector<PlannedChange>> ApiClient::Preview(const std::string& owner,
+                                                      const std::vector<DesiredMount>& mounts,
+                                                      bool prune, const Call& call) const {
+  api::ApplyRequest request;
+  request.set_owner(owner);
+  for (const DesiredMount& mount : mounts) ToMessage(mount, *request.add_mounts());
+  request.set_prune(prune);
+  const auto response = CSI_TRY(link_->Ask(&api::Shim::Stub::Preview, request, call));
+  std::vector<PlannedChange> plan;
+  plan.reserve(response.changes_size());
+  for (const auto& change : response.changes())
+    plan.push_back({change.action(), {change.driver(), change.volume()}, change.target()});
+  return plan;
+}
+
+Result<std::string> ApiClient::ClusterProblem(const Call& call) const {
+  const auto response =
+      CSI_TRY(link_->Ask(&api::Shim::Stub::GetStatus, api::GetStatusRequest(), call));
+  return response.cluster_problem();
+}
+
 Result<std::vector<ListedVolume>> ApiClient::List(const Call& call) const {
   const auto response = CSI_TRY(link_->Ask(&api::Shim::Stub::List, api::ListRequest(), call));
   std::vector<ListedVolume> volumes;

@@ -10,6 +10,7 @@
 
 #include "node/driver_survey.h"
 #include "reconcile/change_feed.h"
+#include "reconcile/desired_state.h"
 
 namespace csi_shim {
 
@@ -38,7 +39,12 @@ class ApiClient {
   Result<std::vector<PendingChange>> Apply(const std::string& owner,
                                            const std::vector<DesiredMount>& mounts, bool prune,
                                            Duration wait, const Call& call) const;
+  Result<std::vector<PlannedChange>> Preview(const std::string& owner,
+                                             const std::vector<DesiredMount>& mounts, bool prune,
+                                             const Call& call) const;
 
+  // Empty if there is none.
+  Result<std::string> ClusterProblem(const Call& call) const;
   Result<std::vector<ListedVolume>> List(const Call& call) const;
   Result<InUseReport> VolumesInUse(const Call& call) const;
   Result<std::vector<DriverReport>> ListDrivers(const Call& call) const;

@@ -1,6 +1,7 @@
 #include "daemon/api_operations.h"
 
 #include "base/log.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim {
 namespace {
@@ -86,11 +87,12 @@ grpc::Status ApiOperations::Unstage(grpc::ServerContext* context,
 grpc::Status ApiOperations::Create(grpc::ServerContext* context, const api::CreateRequest* request,
                                    api::CreateResponse* response) {
   const auto create = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
-    const auto bytes =
-        request->size_bytes() == 0 ? std::nullopt : std::optional(request->size_bytes());
-    const StringMap parameters(request->parameters().begin(), request->parameters().end());
-    const NewVolume made = CSI_TRY(mounter().Create({asked.volume.driver, request->name()}, bytes,
-                                                    parameters, asked.options, operation));
+    StorageRequest storage = {
+        .parameters = {request->parameters().begin(), request->parameters().end()},
+        .topology = {request->topology().begin(), request->topology().end()}};
+    if (request->size_bytes() != 0) storage.bytes = request->size_bytes();
+    const NewVolume made = CSI_TRY(mounter().Create({asked.volume.driver, request->name()}, storage,
+                                                    asked.options, operation));
     response->set_volume(made.handle);
     response->set_size_bytes(made.bytes);
     return {};
@@ -122,6 +124,9 @@ grpc::Status ApiOperations::Stats(grpc::ServerContext* context, const api::Stats
                                   api::StatsResponse* response) {
   const auto measure = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
     ToMessage(CSI_TRY(mounter().Stats(asked.volume, operation)), *response);
+    const VolumeKey key = CSI_TRY(VolumeKey::Of(asked.volume));
+    response->set_pending_bytes(
+        CSI_TRY(ReadVolume(sources_.engine.root(), key)).pending_size.value_or(0));
     return {};
   };
   return Run(*context, Naming(request->driver(), request->volume()), measure);

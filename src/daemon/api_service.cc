@@ -18,8 +18,6 @@ namespace {
 // gRPC's blocking API tells of a caller that has left only when it is asked.
 constexpr Duration kCallerCheckPeriod{1000};
 
-std::string OwnerOrDefault(const std::string& owner) { return owner.empty() ? "default" : owner; }
-
 class ShimService final : public ApiOperations {
  public:
   explicit ShimService(const ApiSources& sources) : ApiOperations(sources) {}
@@ -27,8 +25,8 @@ class ShimService final : public ApiOperations {
   grpc::Status Mount(grpc::ServerContext* context, const api::MountRequest* request,
                      api::ChangeResponse* response) override {
     return ToStatus(*context, [&]() -> Result<void> {
-      const DesiredMount mount =
-          CSI_TRY(Resolve(request->mount(), OwnerOrDefault(request->owner())));
+      const std::string owner = CSI_TRY(OwnerOf(*request));
+      const DesiredMount mount = CSI_TRY(Resolve(request->mount(), owner));
       DesiredChange change = CSI_TRY(desired().Add(mount));
       change.fails_fast = request->fail_fast();
       return Await(*context, change, request->wait_millis(), *response);
@@ -40,8 +38,8 @@ class ShimService final : public ApiOperations {
     return ToStatus(*context, [&]() -> Result<void> {
       CSI_TRY(AbsolutePath::Parse(request->target()));
       const AbsolutePath target = CSI_TRY(ResolveTarget(node().root, request->target()));
-      const DesiredChange change =
-          CSI_TRY(desired().Withdraw(OwnerOrDefault(request->owner()), target));
+      const std::string owner = CSI_TRY(OwnerOf(*request));
+      const DesiredChange change = CSI_TRY(desired().Withdraw(owner, target));
       return Await(*context, change, request->wait_millis(), *response);
     }());
   }
@@ -49,15 +47,35 @@ class ShimService final : public ApiOperations {
   grpc::Status Apply(grpc::ServerContext* context, const api::ApplyRequest* request,
                      api::ChangeResponse* response) override {
     return ToStatus(*context, [&]() -> Result<void> {
-      const std::string owner = OwnerOrDefault(request->owner());
-      std::vector<DesiredMount> mounts;
-      mounts.reserve(request->mounts_size());
-      for (const api::MountSpec& spec : request->mounts())
-        mounts.push_back(CSI_TRY(Resolve(spec, owner)));
+      const std::string owner = CSI_TRY(OwnerOf(*request));
+      const std::vector<DesiredMount> mounts = CSI_TRY(Resolve(*request, owner));
       DesiredChange change = CSI_TRY(desired().Apply(owner, mounts, request->prune()));
       change.fails_fast = request->fail_fast();
       return Await(*context, change, request->wait_millis(), *response);
     }());
+  }
+
+  grpc::Status Preview(grpc::ServerContext* context, const api::ApplyRequest* request,
+                       api::PreviewResponse* response) override {
+    return ToStatus(*context, [&]() -> Result<void> {
+      const std::string owner = CSI_TRY(OwnerOf(*request));
+      const std::vector<DesiredMount> mounts = CSI_TRY(Resolve(*request, owner));
+      const auto plan = CSI_TRY(desired().Preview(owner, mounts, request->prune()));
+      for (const PlannedChange& change : plan) {
+        auto& added = *response->add_changes();
+        added.set_action(change.action);
+        added.set_driver(change.volume.driver);
+        added.set_volume(change.volume.handle);
+        added.set_target(change.target);
+      }
+      return {};
+    }());
+  }
+
+  grpc::Status GetStatus(grpc::ServerContext* /*context*/, const api::GetStatusRequest* /*request*/,
+                         api::GetStatusResponse* response) override {
+    response->set_cluster_problem(Printable(sources().cluster_problem()));
+    return grpc::Status::OK;
   }
 
   grpc::Status List(grpc::ServerContext* context, const api::ListRequest* /*request*/,
@@ -116,6 +134,26 @@ class ShimService final : public ApiOperations {
  private:
   DesiredState& desired() const { return sources().parts.desired; }
   const MounterParts& node() const { return sources().parts.mounter; }
+
+  Result<std::string> OwnerOf(const auto& request) const {
+    const std::string owner = request.owner().empty() ? "default" : request.owner();
+    const auto served = sources().served_owners.find(owner);
+    if (served == sources().served_owners.end()) return owner;
+    return Refused(
+               "the daemon itself keeps the mounts of owner {}, for workloads that may be using "
+               "them",
+               Quoted(owner))
+        .WithHint(served->second);
+  }
+
+  Result<std::vector<DesiredMount>> Resolve(const api::ApplyRequest& request,
+                                            const std::string& owner) const {
+    std::vector<DesiredMount> mounts;
+    mounts.reserve(request.mounts_size());
+    for (const api::MountSpec& spec : request.mounts())
+      mounts.push_back(CSI_TRY(Resolve(spec, owner)));
+    return mounts;
+  }
 
   Result<DesiredMount> Resolve(const api::MountSpec& spec, const std::string& owner) const {
     auto mount = FromMessage(spec);

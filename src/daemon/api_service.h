@@ -19,6 +19,9 @@ struct ApiSources {
   std::function<void(const VolumeKey&)> enqueue;
   std::function<std::optional<TimePoint>(const VolumeKey&)> next_attempt;
   std::function<std::vector<DriverReport>(const Call&)> drivers;
+  std::function<std::string()> cluster_problem;
+  // The owners that the daemon speaks for, each with the way to give up its mounts.
+  StringMap served_owners;
   std::stop_token stop;  // Ends the calls that wait.
 };
 

@@ -9,15 +9,18 @@
 #include <tuple>
 
 #include "base/log.h"
+#include "daemon/api_client.h"
 #include "daemon/service_manager.h"
 #include "flex/prober.h"
 #include "kube/cluster_member.h"
 #include "mounts/mount_index.h"
 #include "mounts/namespaces.h"
 #include "os/system_clock.h"
+#include "os/unix_socket.h"
 #include "reconcile/attachment_check.h"
 #include "reconcile/resync.h"
 #include "store/kubelet_tree.h"
+#include "volume_plugin/protocol.h"
 
 namespace csi_shim {
 namespace {
@@ -125,7 +128,7 @@ Result<void> Daemon::CheckRegistration(const Registration& registration, const C
   constexpr int kUnimplemented = 12;
   const auto node = plugin.ThisNode(call);
   if (!node && node.error().grpc_status != kUnimplemented) return node.error();
-  return {};
+  return node && cluster_ ? kube::CheckTopologyLabels(node->topology) : Result<void>();
 }
 
 void Daemon::StartRegistry() {
@@ -143,19 +146,42 @@ void Daemon::StartRegistry() {
   registry_->AwaitFirstScan({.timeout = Duration(200)});
 }
 
-Result<void> Daemon::StartServing() {
-  if (options_.metrics_address) {
-    metrics_ = CSI_TRY(Metrics::Serve(*options_.metrics_address, [this] { return ReadGauges(); }));
-  }
+Result<void> Daemon::StartApi() {
   ApiSources sources = {
       .engine = *engine_,
       .parts = *parts_,
       .enqueue = [this](const VolumeKey& key) { Enqueue(key, OnBackoff::kReset); },
       .next_attempt = [this](const VolumeKey& key) { return volumes_.NextAttempt(key.str()); },
       .drivers = std::bind_front(&Daemon::SurveyRegistry, this),
+      .cluster_problem = [this] { return cluster_ ? cluster_->LinkProblem() : ""; },
       .stop = stopping_.get_token()};
-  api_ = CSI_TRY(ApiServer::Start(std::move(sources), options_.socket_group));
+  if (cluster_)
+    sources.served_owners[cluster_->owner()] =
+        "delete their pods; or restart the daemon without --node-name, and repeat this";
+  if (options_.plugin_socket) {
+    sources.served_owners[std::string(plugin::kOwner)] =
+        "stop their containers; or restart the daemon without --volume-plugin, and repeat this";
+  }
+  auto server = CSI_TRY(ApiServer::Start(std::move(sources), options_.socket_group));
+  api_servers_.push_back(std::move(server));
   return {};
+}
+
+Result<void> Daemon::StartServing() {
+  // Requests wait in its backlog until nothing can fail any more, since its server never stops.
+  UniqueFd plugin_listener;
+  if (options_.plugin_socket) {
+    plugin_listener = CSI_TRY(ListenAt(*options_.plugin_socket));
+    plugin_volumes_ =
+        std::make_shared<plugin::Volumes>(engine_->mounter(), *parts_, stopping_.get_token());
+    CSI_TRY(plugin_volumes_->Recover());
+  }
+  if (options_.metrics_address) {
+    metrics_ = CSI_TRY(Metrics::Serve(*options_.metrics_address, [this] { return ReadGauges(); }));
+  }
+  CSI_TRY(StartApi());
+  if (!plugin_listener) return {};
+  return plugin::ServeHttp(std::move(plugin_listener), plugin::HandlerFor(*plugin_volumes_));
 }
 
 void Daemon::StartTimers() {
@@ -180,28 +206,43 @@ void Daemon::StartTimers() {
       volumes_.Mark(std::string(kHealthOf) + driver, driver, OnBackoff::kReset);
     }
   });
-  if (const auto period = WatchdogPeriod()) {
-    Every(*period, [this] {
-      // It takes the locks that all work shares, so a deadlock ends the signs of life.
-      ReadGauges();
-      NotifyAlive();
-    });
-  }
+  const Duration period = std::clamp<Duration>(options_.resync_period, std::chrono::seconds(1),
+                                               std::chrono::seconds(20));
+  const auto watchdog = WatchdogPeriod();
+  Every(std::min(period, watchdog.value_or(period)), [this, watchdog] {
+    if (!KeepApiAnswering() || !watchdog) return;
+    ReadGauges();  // It takes the locks that all work shares, so a deadlock ends the signs of life.
+    NotifyAlive();
+  });
 }
 
-// Pausing many times as long as a look takes keeps a storm of mounts from making us busy.
+// gRPC stops accepting for good once it has run out of descriptors, and anyone can delete a socket.
+bool Daemon::KeepApiAnswering() {
+  const Call call = {.timeout = std::chrono::seconds(10), .stop = stopping_.get_token()};
+  const auto client = ApiClient::Connect(engine_->layout());
+  const auto answer = client ? client->ClusterProblem(call) : client.error();
+  if (answer || stopping_.stop_requested()) return true;
+  Log(LogLevel::kWarning, "the API does not answer, so it gets a new socket: {}",
+      answer.error().message);
+  // Calls that are under way go on in the earlier server.
+  Result<void> started = engine_->root().disk().Unlink(engine_->layout().ApiSocket());
+  if (started) started = StartApi();
+  if (!started) Log(LogLevel::kError, "{}", Describe(started.error()));
+  return false;
+}
+
+// Each look that finds nothing doubles the pause, so a storm of mounts cannot make us busy.
 void Daemon::FollowMounts(MountMonitor& monitor) {
-  constexpr int kPausesPerLook = 100;
-  constexpr Duration kShortestPause{50};
+  constexpr Duration kShortestPause{10};
   constexpr Duration kLongestPause{180};
   const std::stop_token stop = stopping_.get_token();
-  for (monitor.AwaitChange(stop); !stop.stop_requested(); monitor.AwaitChange(stop)) {
-    const TimePoint start = SystemClock().Now();
-    for (const VolumeKey& key : observations_.follower().FindChanged(engine_->parts().mounts)) {
-      Enqueue(key, OnBackoff::kReset);
-    }
-    const auto pause = std::chrono::ceil<Duration>((SystemClock().Now() - start) * kPausesPerLook);
-    SystemClock().Sleep(std::clamp(pause, kShortestPause, kLongestPause), stop);
+  for (Duration pause = kShortestPause; !stop.stop_requested(); SystemClock().Sleep(pause, stop)) {
+    const TimePoint idle_since = SystemClock().Now();
+    monitor.AwaitChange(stop);
+    const bool was_quiet = SystemClock().Now() - idle_since > kLongestPause;
+    const auto changed = observations_.follower().FindChanged(engine_->parts().mounts);
+    for (const VolumeKey& key : changed) Enqueue(key, OnBackoff::kReset);
+    pause = was_quiet || !changed.empty() ? kShortestPause : std::min(2 * pause, kLongestPause);
   }
 }
 
@@ -250,6 +291,7 @@ Gauges Daemon::ReadGauges() {
   std::set<std::string> names;
   for (const Registration& registration : registry_->List()) names.insert(registration.name);
   gauges.registered_drivers = names.size();
+  if (cluster_) gauges.reaches_cluster = cluster_->LinkProblem().empty();
   return gauges;
 }
 

@@ -24,6 +24,9 @@ namespace csi_shim {
 namespace kube {
 class ClusterMember;
 }
+namespace plugin {
+class Volumes;
+}
 
 struct DaemonOptions {
   Duration call_timeout = std::chrono::minutes(2);
@@ -34,6 +37,7 @@ struct DaemonOptions {
   AbsolutePath flex_directory = flex::KubeletsDirectory();
   std::optional<kube::Membership> cluster;
   std::optional<gid_t> socket_group;
+  std::optional<AbsolutePath> plugin_socket;
 };
 
 // Wires the engine, the desired state, the driver registry and the API together, and gives them
@@ -53,6 +57,9 @@ class Daemon {
 
   Result<void> OpenRoot(const AbsolutePath& root, EngineOptions wiring);
   Result<void> StartServing();
+  Result<void> StartApi();
+  // Whether it did answer.
+  bool KeepApiAnswering();
   void StartRegistry();
   void StartTimers();
   void FollowMounts(MountMonitor& monitor);
@@ -83,11 +90,12 @@ class Daemon {
   std::optional<DesiredState> desired_;
   std::optional<ReconcileParts> parts_;
   std::optional<Reconciler> reconciler_;
-  std::shared_ptr<kube::ClusterMember> cluster_;  // Null outside a cluster.
+  std::shared_ptr<kube::ClusterMember> cluster_;     // Null outside a cluster.
+  std::shared_ptr<plugin::Volumes> plugin_volumes_;  // Null unless the plugin is served.
   std::optional<DriverRegistry> registry_;
   std::unique_ptr<Metrics> metrics_;
-  std::atomic<bool> has_worked_ = false;  // Since memory was last given back.
-  std::unique_ptr<ApiServer> api_;
+  std::atomic<bool> has_worked_ = false;                 // Since memory was last given back.
+  std::vector<std::unique_ptr<ApiServer>> api_servers_;  // The last one has the socket.
   std::vector<std::thread> timers_;
 };
 

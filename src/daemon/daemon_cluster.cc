@@ -35,7 +35,7 @@ void Daemon::RouteToCluster(EngineOptions& wiring) {
 
 Result<void> Daemon::PrepareCluster(const kube::Membership& membership) {
   kube::MemberParts parts = {
-      .mounter = engine_->parts(),
+      .mounter = engine_->mounter(),
       .desired = *desired_,
       .feed = feed_,
       .registered_drivers =

@@ -32,6 +32,10 @@ class GaugeCollector final : public prometheus::Collectable {
         gauges.troubled_volumes);
     set("csi_shim_registered_drivers", "CSI drivers with a live registration.", {},
         gauges.registered_drivers);
+    if (gauges.reaches_cluster) {
+      set("csi_shim_cluster_up", "Whether the API server answers, and allows what the daemon asks.",
+          {}, *gauges.reaches_cluster ? 1 : 0);
+    }
     return registry.Collect();
   }
 
@@ -39,8 +43,10 @@ class GaugeCollector final : public prometheus::Collectable {
   std::function<Gauges()> read_;
 };
 
+}  // namespace
+
 // The web server would take a list, or a bare port for every interface.
-Result<std::string> ListenAddress(const std::string& address) {
+Result<std::string> ParseMetricsAddress(const std::string& address) {
   const std::size_t colon = address.rfind(':');
   if (colon == std::string::npos || address.find(',') != std::string::npos ||
       ParseInteger<std::uint16_t>(std::string_view(address).substr(colon + 1)).value_or(0) == 0) {
@@ -48,8 +54,6 @@ Result<std::string> ListenAddress(const std::string& address) {
   }
   return colon == 0 ? "0.0.0.0" + address : address;
 }
-
-}  // namespace
 
 struct Metrics::Parts {
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
@@ -67,11 +71,10 @@ Metrics::~Metrics() = default;
 
 Result<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address,
                                                 std::function<Gauges()> read_gauges) {
-  const std::string listen_on = CSI_TRY(ListenAddress(address));
   auto parts = std::make_unique<Parts>();
   parts->gauges = std::make_shared<GaugeCollector>(std::move(read_gauges));
   try {
-    parts->exposer.emplace(listen_on);
+    parts->exposer.emplace(address);
   } catch (const std::exception&) {
     return Usage("cannot serve metrics on {}: the port is taken, or the host is not this machine",
                  Quoted(address));

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/error.h"
@@ -17,12 +18,16 @@ struct Gauges {
   std::map<std::string, std::size_t> volumes_by_state;
   std::size_t troubled_volumes = 0;
   std::size_t registered_drivers = 0;
+  std::optional<bool> reaches_cluster;  // Unset outside one.
 };
+
+// From HOST:PORT, where no host means every interface.
+Result<std::string> ParseMetricsAddress(const std::string& address);
 
 // Serves /metrics in Prometheus' format. Thread-safe.
 class Metrics {
  public:
-  // `address` is HOST:PORT.
+  // `address` is from ParseMetricsAddress.
   static Result<std::unique_ptr<Metrics>> Serve(const std::string& address,
                                                 std::function<Gauges()> read_gauges);
   // Takes about two seconds.

@@ -10,7 +10,8 @@ namespace csi_shim::doctor {
 struct Clues {
   Endpoints endpoints;  // Where else a driver may be.
   ClusterObjects objects;
-  std::string node_name;  // Empty to work it out from the objects.
+  std::string node_name;        // Empty to work it out from the objects.
+  std::string cluster_problem;  // As the root's daemon reports it.
   // How a suggested command begins, so that it sees what this one does.
   std::string program = "csi-shim";
 };

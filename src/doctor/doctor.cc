@@ -10,6 +10,7 @@
 #include "os/system_clock.h"
 #include "os/system_host.h"
 #include "store/locked_volume.h"
+#include "store/volume_names.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -23,6 +24,30 @@ Finding PartialView(const Survey& survey) {
           "what looks unmounted here may be in use, so no leftover is reported and --repair "
           "removes nothing; run it on the host, or in a container with the host's PID namespace",
           LookWith(survey, "look from the host", fmt::format("--enter {} doctor", host))};
+}
+
+Finding ClusterUnreachable(const Survey& survey) {
+  return {Kind::kClusterUnreachable,
+          Severity::kError,
+          survey.layout().root(),
+          "the daemon's link to the cluster does not work: " + survey.clues.cluster_problem,
+          "mounts stay as they are, and no pod gets or gives back a volume; a Node that is not "
+          "Ready can have its volumes detached by force",
+          LookWith(survey,
+                   "mend the network, the credentials or the rights; the daemon keeps trying, so "
+                   "then look again",
+                   "doctor")};
+}
+
+void AddVolumeNames(const Survey& survey, Findings& findings) {
+  if (findings.empty()) return;
+  const auto names = ReadVolumeNames(survey.parts.root);
+  for (Finding& finding : findings) {
+    if (!names || !finding.volume || !names->contains(*finding.volume)) continue;
+    const std::string& name = names->lower_bound(*finding.volume)->second;
+    if (name != finding.volume->handle)
+      finding.evidence = fmt::format("volume {}: {}", name, finding.evidence);
+  }
 }
 
 // Says whose each finding is. Drops those about the records of a volume that one of our commands
@@ -100,6 +125,7 @@ class Examination {
 
     Findings findings;
     if (survey->IsBlind()) findings.push_back(PartialView(*survey));
+    if (!clues_.cluster_problem.empty()) findings.push_back(ClusterUnreachable(*survey));
     CheckRecords(*survey, findings);
     CheckLeftovers(*survey, CheckMounts(*survey, *health_, findings), findings);
     CheckHolders(*survey, findings);
@@ -110,6 +136,7 @@ class Examination {
     if (call_.stop.stop_requested())
       return Retry("examining {}: cancelled", survey->layout().root());
     Attribute(*survey, findings);
+    AddVolumeNames(*survey, findings);
     PutInOrder(findings);
     const auto volumes = std::ranges::count_if(survey->sites, [](const Site& site) {
       return site.IsStaging() && (site.volume->HasRecords() || !site.mounts.empty());

@@ -34,9 +34,10 @@ enum class Kind {
   kAttachmentMissing,
   kAttachmentUnused,
   kAttachedElsewhere,
+  kClusterUnreachable,
 };
 
-inline constexpr Kind kLastKind = Kind::kAttachedElsewhere;
+inline constexpr Kind kLastKind = Kind::kClusterUnreachable;
 
 enum class Severity { kError, kWarning, kInfo };
 

@@ -159,12 +159,32 @@ TEST_F(Serving, TakesAConfigFileThatFlagsOverride) {
   EXPECT_THAT(Shim({"serve", "--config", config.str()}), ExitsSaying(2, "not a duration"));
 }
 
+TEST_F(Serving, TakesAConfigFileAsPeopleWriteIt) {
+  const AbsolutePath config = sandbox() / "config.yaml";
+  for (const auto& [text, cause] : StringMap{{"root: ~/state", "only a shell"},
+                                             {"flex-dir: $HOME/drivers", "only a shell"},
+                                             {"root: /srv/state\n  verbose", "more than one line"},
+                                             {"verbose: perhaps", "true or false"}}) {
+    WriteText(config, text);
+    EXPECT_THAT(Shim({"serve", "--config", config.str()}),
+                AllOf(ExitsSaying(2, "line 1"), ExitsSaying(2, cause)));
+  }
+  WriteText(config,
+            "x-period: &period 30s\nresync-period: *period\nverbose: yes\npod-logs: logs\n");
+  StartDaemon({"--config", config.str()});
+  EXPECT_THAT(daemon().err(), HasSubstr("line 4: pod-logs is a relative path"));
+}
+
 TEST_F(Serving, SaysWhereABadValueWasGiven) {
   const AbsolutePath config = sandbox() / "config.yaml";
   for (const auto& [key, value] : StringMap{{"resync-period", "soon"},
                                             {"timeout", "soon"},
                                             {"max-calls-per-driver", "0"},
                                             {"log-format", "xml"},
+                                            {"metrics-address", "9808"},
+                                            {"node-name", "A,b"},
+                                            {"endpoint", "tcp://a"},
+                                            {"volume-plugin", "tcp://a"},
                                             {"driver", "no such"},
                                             {"kubeconfig", "without-a-node-name"}}) {
     WriteText(config, fmt::format("# A comment.\n{}: {}\n", key, value));

@@ -180,7 +180,8 @@ Result<void> ConsultRecords(Invocation& invocation, conformance::Options& option
   const VolumeState state = CSI_TRY(ReadVolume(parts.root, key));
   if (!state.creation.record) return {};
   VolumeOptions& settled = options.volume_options;
-  settled = CSI_TRY(Inherit(state.creation.record->options, Commitment::kCreated, settled, true));
+  settled = CSI_TRY(
+      Inherit(state.creation.record->settings.options, Commitment::kCreated, settled, true));
   if (settled.context)
     settled.context = CSI_TRY(Unseal(*settled.context, options.controller_secrets));
   return {};

@@ -10,6 +10,7 @@
 #include "cli/json.h"
 #include "cli/likely_slips.h"
 #include "cli/options.h"
+#include "daemon/api_client.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -41,6 +42,10 @@ Result<int> RunDoctor(Invocation& invocation) {
                          .program = invocation.Program()};
   if (arguments.Has(kObjects))
     clues.objects = CSI_TRY(doctor::ReadClusterObjects(arguments.Get(kObjects)));
+  if (const auto daemon = ApiClient::Connect(engine.layout())) {
+    const auto problem = daemon->ClusterProblem(AtMost(invocation.call(), std::chrono::seconds(2)));
+    if (problem) clues.cluster_problem = *problem;
+  }
   DoctorReport report = {.is_dry_run = arguments.Has(kDryRun)};
   if (report.is_dry_run || arguments.Has(kRepair)) {
     const Operation operation = CSI_TRY(invocation.BeginChange());

@@ -7,7 +7,6 @@
 #include "cli/volume_listing.h"
 #include "cli/volume_tree.h"
 #include "doctor/lookup.h"
-#include "store/volume_reader.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -15,12 +14,12 @@ namespace {
 constexpr Option kClue = {
     "VOLUME", "", "A handle, NAMESPACE/POD, claim, PV, uid, hash, path or device", kRequired};
 
-// A handle comes first, and also finds a volume that is only created.
+// A handle comes first, and then a name.
 Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const std::string& clue,
                                                 const PodNames& pods,
                                                 const doctor::ClusterObjects& objects) {
   const MounterParts& parts = invocation.engine().parts();
-  std::vector<VolumeStatus> listed = CSI_TRY(GatherVolumes(invocation));
+  std::vector<VolumeStatus> listed = CSI_TRY(GatherVolumes(invocation, /*all=*/true));
   const auto has_handle = [&](const VolumeStatus& one) {
     return one.volume && one.volume->handle == clue;
   };
@@ -28,9 +27,11 @@ Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const st
     return std::vector{*std::ranges::find_if(listed, has_handle)};
   if (const auto volume = CSI_TRY(invocation.FindVolumeToUndo(clue))) {
     const VolumeKey key = CSI_TRY(VolumeKey::Of(*volume));
-    VolumeStatus status = StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)));
-    status.volume = volume;
-    if (status.IsPresent() || status.state.creation.Exists()) return std::vector{status};
+    for (VolumeStatus& status : listed) {
+      if (status.state.key != key) continue;
+      status.volume = volume;
+      return std::vector{status};
+    }
   }
   return doctor::LookUp(parts, pods, objects, std::move(listed), clue);
 }
@@ -41,7 +42,8 @@ Result<int> RunInspect(Invocation& invocation) {
   doctor::ClusterObjects objects;
   if (const auto file = invocation.arguments().Find(kObjects))
     objects = CSI_TRY(doctor::ReadClusterObjects(*file));
-  PodNamer pods = {invocation.engine().layout(), invocation.engine().kubelet().ReadNames()};
+  PodNamer pods = CSI_TRY(PodNamer::Read(invocation.engine()));
+  objects.volume_of_claim.insert(pods.volume_of_claim.begin(), pods.volume_of_claim.end());
   for (const auto& [uid, pod] : objects.pods) pods.names[uid] = pod.name;
   const std::vector<VolumeStatus> volumes =
       CSI_TRY(FindInspected(invocation, clue, pods.names, objects));

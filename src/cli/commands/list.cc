@@ -7,12 +7,15 @@
 namespace csi_shim::cli {
 namespace {
 
+constexpr Option kAlsoCreated = {"--all", "", "Also the volumes that are only created, and sizes"};
+
 Result<int> RunList(Invocation& invocation) {
   WarnOfMissingRoot(invocation);
-  const auto volumes = CSI_TRY(GatherVolumes(invocation));
-  const PodNamer pods = {invocation.engine().layout(), invocation.engine().kubelet().ReadNames()};
+  const bool all = invocation.arguments().Has(kAlsoCreated);
+  const auto volumes = CSI_TRY(GatherVolumes(invocation, all));
+  const PodNamer pods = CSI_TRY(PodNamer::Read(invocation.engine()));
   return invocation.wants_json() ? invocation.Print(ListDocument(volumes, pods), "")
-                                 : invocation.Print("", ListTable(volumes, pods));
+                                 : invocation.Print("", ListTable(volumes, pods, all));
 }
 
 }  // namespace
@@ -21,8 +24,8 @@ Command ListCommand() {
   return {"list",
           kLookingGroup,
           "Show the volumes on this node and their targets",
-          {},
-          {"list", "list --root /var/lib/kubelet --json"},
+          {kAlsoCreated},
+          {"list", "list --all", "list --root /var/lib/kubelet --json"},
           RunList};
 }
 

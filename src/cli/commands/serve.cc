@@ -13,6 +13,7 @@
 #include "cli/likely_slips.h"
 #include "cli/options.h"
 #include "daemon/daemon.h"
+#include "node/user_input.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -27,6 +28,8 @@ constexpr Option kMetricsAddress = {"--metrics-address", "HOST:PORT",
                                     "Serve Prometheus metrics there [off]"};
 constexpr Option kSocketGroup = {"--socket-group", "GROUP",
                                  "Let this group use the API, which is as good as root"};
+constexpr Option kVolumePlugin = {"--volume-plugin", "SOCKET",
+                                  "Serve volumes to Docker and Podman there [off]"};
 constexpr Option kLogFormat = {"--log-format", "FORMAT", "text or json [text, or json with --json]",
                                kOptional, "text json"};
 constexpr Option kNodeName = {"--node-name", "NAME",
@@ -38,6 +41,7 @@ constexpr Option kRegisterNode = {
 
 Result<std::optional<kube::Membership>> ReadMembership(const Arguments& arguments) {
   if (arguments.Has(kNodeName)) {
+    CSI_TRY(ReadOption(arguments, kNodeName, kube::CheckNodeName));
     return CSI_TRY(kube::LoadMembership(arguments.Find(kKubeconfig), arguments.Get(kNodeName),
                                         arguments.Has(kRegisterNode)));
   }
@@ -56,8 +60,9 @@ Result<gid_t> FindGroup(const std::string& text) {
 
 Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
-  DaemonOptions options = {.call_timeout = invocation.call().timeout,
-                           .metrics_address = arguments.Find(kMetricsAddress)};
+  DaemonOptions options = {.call_timeout = invocation.call().timeout};
+  if (arguments.Has(kMetricsAddress))
+    options.metrics_address = CSI_TRY(ReadOption(arguments, kMetricsAddress, ParseMetricsAddress));
   if (invocation.flex_directory()) options.flex_directory = *invocation.flex_directory();
   for (const auto& [option, period] : {std::pair(&kVerifyPeriod, &options.verify_period),
                                        std::pair(&kResyncPeriod, &options.resync_period)}) {
@@ -71,6 +76,8 @@ Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
   }
   if (arguments.Has(kSocketGroup))
     options.socket_group = CSI_TRY(ReadOption(arguments, kSocketGroup, FindGroup));
+  if (arguments.Has(kVolumePlugin))
+    options.plugin_socket = CSI_TRY(ReadOption(arguments, kVolumePlugin, SocketOfEndpoint));
   options.cluster = CSI_TRY(ReadMembership(arguments));
   return options;
 }
@@ -84,9 +91,22 @@ Result<void> ConfigureDaemonLogging(const Invocation& invocation) {
   return {};
 }
 
+// Such a path starts where the daemon does, which under systemd is not where the file was written.
+void WarnOfRelativePaths(const Arguments& arguments) {
+  for (const Option& option : GlobalOptions() + ServeCommand().options) {
+    const std::string value = arguments.Get(option);
+    if (!option.TakesPath() || arguments.OriginOf(option) == option.name ||
+        value.starts_with('/') || value.starts_with("unix:/"))
+      continue;
+    Log(LogLevel::kWarning, "{} is a relative path, which starts at the working directory",
+        arguments.OriginOf(option));
+  }
+}
+
 Result<int> RunServe(Invocation& invocation) {
   const DaemonOptions options = CSI_TRY(ReadDaemonOptions(invocation));
   CSI_TRY(ConfigureDaemonLogging(invocation));
+  WarnOfRelativePaths(invocation.arguments());
   std::signal(SIGPIPE, SIG_IGN);  // Losing the reader of its log must not end it.
   EngineOptions wiring = invocation.DefaultEngineOptions();
   if (invocation.arguments().Has(kEndpoint)) {
@@ -112,8 +132,9 @@ Command ServeCommand() {
           kDaemonGroup,
           "Run the daemon, which keeps volumes as they are declared",
           {kConfig, kVerifyPeriod, kResyncPeriod, kMaxCalls, kMetricsAddress, kSocketGroup,
-           kLogFormat, kNodeName, kKubeconfig, kRegisterNode},
+           kVolumePlugin, kLogFormat, kNodeName, kKubeconfig, kRegisterNode},
           {"serve", "serve --config /etc/csi-shim/config.yaml --metrics-address 127.0.0.1:9808",
+           "serve --volume-plugin /run/docker/plugins/csi-shim.sock",
            "serve --kubeconfig db-1.kubeconfig --node-name db-1 --register-node"},
           RunServe};
 }

@@ -7,7 +7,7 @@
 namespace csi_shim::cli {
 namespace {
 
-constexpr Option kVolumeToUnstage = {"VOLUME", "", "The volume's handle"};
+constexpr Option kVolumeToUnstage = {"VOLUME", "", "The volume's handle, or its name"};
 constexpr Option kStagingPath = {"--path", "STAGING_PATH",
                                  "Undo whatever is staged there, in place of VOLUME"};
 

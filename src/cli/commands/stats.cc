@@ -5,6 +5,8 @@
 #include "cli/invocation.h"
 #include "cli/options.h"
 #include "cli/table.h"
+#include "cli/volume_listing.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -27,8 +29,11 @@ Result<int> RunStats(Invocation& invocation) {
     condition = stats.condition->abnormal ? "abnormal" : "normal";
     if (!stats.condition->message.empty()) condition += ": " + Printable(stats.condition->message);
   }
-  return invocation.Print(StatsDocument(volume, stats),
-                          fmt::format("{}condition: {}", FormatTable(std::move(rows)), condition));
+  const VolumeKey key = CSI_TRY(VolumeKey::Of(volume));
+  const auto pending = CSI_TRY(ReadVolume(invocation.engine().root(), key)).pending_size;
+  return invocation.Print(StatsDocument(volume, stats, pending),
+                          fmt::format("{}condition: {}{}", FormatTable(std::move(rows)), condition,
+                                      pending ? "\n" + DescribePendingGrowth(*pending) : ""));
 }
 
 }  // namespace

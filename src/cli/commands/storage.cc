@@ -12,18 +12,24 @@ namespace {
 constexpr Option kNewName = {"NAME", "", "A name of your choice; repeating it creates nothing new",
                              kRequired};
 constexpr Option kFirstSize = {"--size", "SIZE", "At least this large, such as 1Gi"};
+constexpr Option kTopology = {"--topology", "K=V",
+                              "Where it must be accessible (repeats) [this node]", kRepeated};
 constexpr Option kNewSize = {"--size", "SIZE", "At least this large, such as 2Gi", kRequired};
 
 Result<int> RunCreate(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   const VolumeOptions options = CSI_TRY(ReadVolumeOptions(arguments));
-  const StringMap parameters = CSI_TRY(ReadPairs(arguments, kParameter)).value_or(StringMap());
-  std::optional<std::int64_t> bytes;
-  if (const auto size = arguments.Find(kFirstSize)) bytes = CSI_TRY(ParseSize(*size));
+  StorageRequest storage;
+  storage.parameters = CSI_TRY(ReadPairs(arguments, kParameter)).value_or(StringMap());
+  storage.topology = CSI_TRY(ReadPairs(arguments, kTopology)).value_or(StringMap());
+  if (const auto size = arguments.Find(kFirstSize)) storage.bytes = CSI_TRY(ParseSize(*size));
   const Operation operation = CSI_TRY(invocation.BeginChange());
-  const VolumeId named = CSI_TRY(invocation.FindVolume(arguments.Get(kNewName)));
-  const NewVolume volume =
-      CSI_TRY(invocation.mounter().Create(named, bytes, parameters, options, operation));
+  const std::string name = arguments.Get(kNewName);
+  CSI_TRY(CheckHandle(name));
+  auto driver = CSI_TRY(invocation.NamedDriver());
+  if (!driver) driver = CSI_TRY(invocation.FindVolume(name)).driver;
+  const VolumeId named = {*driver, name};
+  const NewVolume volume = CSI_TRY(invocation.mounter().Create(named, storage, options, operation));
   if (operation.dry_run) {
     return invocation.Print(OutcomeDocument({named}, std::nullopt, true),
                             "would create " + DisplayName(named));
@@ -37,7 +43,7 @@ Result<int> RunDelete(Invocation& invocation) {
   const Operation operation = CSI_TRY(invocation.BeginChange());
   // A named driver is asked even with no record, since the volume may have been made elsewhere.
   std::optional<VolumeId> volume;
-  if (invocation.endpoints().node.empty()) {
+  if (invocation.endpoints() == Endpoints()) {
     volume = CSI_TRY(invocation.FindVolumeToUndo(handle));
   } else {
     volume = CSI_TRY(invocation.FindVolume(handle));
@@ -77,7 +83,7 @@ Command CreateCommand() {
   return {"create",
           kEverydayGroup,
           "Create a volume and print its handle",
-          Options{kNewName, kFirstSize, kParameter} + VolumeUseOptions(),
+          Options{kNewName, kFirstSize, kParameter, kTopology} + VolumeUseOptions(),
           {"create data --driver loop --size 1Gi",
            "create db --endpoint /run/ebs/csi.sock --size 100Gi --parameter type=gp3"},
           RunCreate};
