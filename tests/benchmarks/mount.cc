@@ -22,7 +22,7 @@ TEST(Benchmark, mount) {
       floor.Unmount(mount);
     });
   }
-  PrintRatio("mount and unmount through the API", ours, "floor", bare, 2);
+  PrintRatio("mount and unmount through the API", ours, "floor", bare, 1.5);
   EXPECT_THAT(Must(daemon.api().List({})), IsEmpty());
 }
 

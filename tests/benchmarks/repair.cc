@@ -30,6 +30,7 @@ TEST(Benchmark, repair) {
       slowest = std::max(slowest, taken.count());
     }
     PrintFigure(fmt::format("a lost mount is back, {}", when), samples);
+    PrintAgainst("  median", samples.Median(), 0.1, "s");
     PrintAgainst("  slowest", slowest, 0.25, "s");
   };
   time_repairs("straight after the last one");

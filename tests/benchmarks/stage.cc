@@ -38,14 +38,14 @@ TEST(Benchmark, stage) {
     ours.Time([&] { by_library(number); });
     bare.Time([&] { by_floor(number); });
   }
-  PrintRatio("stage and unstage, one at a time", ours, "floor", bare, 1.25);
+  PrintRatio("stage and unstage, one at a time", ours, "floor", bare, 1.2);
 
   ours = bare = {};
   for (int round = 0; round < 21; ++round) {
     ours.Time([&] { InParallel(kAtOnce, kAtOnce, by_library); });
     bare.Time([&] { InParallel(kAtOnce, kAtOnce, by_floor); });
   }
-  PrintRatio("stage and unstage, 1,000 at once", ours, "floor", bare, 1.25);
+  PrintRatio("stage and unstage, 1,000 at once", ours, "floor", bare, 1.2);
   EXPECT_THAT(Must(node.VolumesInUse()).volumes, IsEmpty());
 }
 

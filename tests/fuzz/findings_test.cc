@@ -1,13 +1,14 @@
 // Inputs that were once misread, or refused without a cause, with what they must give.
+#include "base/encoding.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "daemon/mounts_file.h"
 #include "flex/reply.h"
 #include "fuzz/properties.h"
 #include "fuzz/watch_replay.h"
 #include "fuzz/writers.h"
 #include "kube/kubeconfig.h"
 #include "kube/wire.h"
+#include "node/mounts_file.h"
 #include "store/record_codec.h"
 #include "store/secrets_file.h"
 #include "support/expect.h"
@@ -35,7 +36,9 @@ Result<kube::ClusterConfig> KubeconfigWith(std::string_view cluster, std::string
 }
 
 TEST(Finding, AnErrorAtTheEndOfYamlNamesItsLastLine) {
-  EXPECT_THAT(ParseYamlOrJson("\n\na: \"open\n\n"), IsRefusedWith("line 3: a quote"));
+  EXPECT_THAT(ParseYamlOrJson("\n\na: \"open\n\n"),
+              IsRefusedWith("line 3: it is not valid YAML or JSON: found unexpected end of stream "
+                            "while scanning a quoted"));
   EXPECT_THAT(ParseYamlOrJson("a: 1\nb: [2"), IsRefusedWith("line 2:"));
 }
 
@@ -99,11 +102,11 @@ TEST(Finding, AServerCannotCarryAPassword) {
 
 TEST(Finding, AFieldOfAnotherTypeDamagesARecord) {
   const auto with = [](std::string_view options) {
-    return DecodeRecord<Settings>(fmt::format(
+    return DecodeRecord<CreationRecord>(fmt::format(
         R"({{"volume":{{"driver":"d","handle":"h"}},"endpoint":"","controllerEndpoint":"","options":{}}})",
         options));
   };
-  EXPECT_EQ(Must(with(R"({"fsGroup":7})")).options.fs_group, 7);
+  EXPECT_EQ(Must(with(R"({"fsGroup":7})")).settings.options.fs_group, 7);
   for (const char* options : {"null", "[]", R"({"fsGroup":-1})", R"({"fsGroup":4294967296})",
                               R"({"fsGroup":1e99})", R"({"fsGroup":true})"}) {
     EXPECT_THAT(with(options), IsRefusedWith("invalid")) << options;
@@ -123,7 +126,7 @@ TEST(Finding, TheShortestDurationCanBeGivenInSeconds) {
 
 TEST(Finding, Base64EndsWithPaddingOrNothing) {
   for (const char* text : {"AA=A", "AAAA----", "A==="}) {
-    EXPECT_EQ(kube::DecodeBase64(text), std::nullopt) << text;
+    EXPECT_EQ(DecodeBase64(text), std::nullopt) << text;
   }
 }
 

@@ -1,10 +1,10 @@
 #include <set>
 
 #include "base/document.h"
-#include "daemon/mounts_file.h"
 #include "fuzz/properties.h"
 #include "fuzz/targets.h"
 #include "fuzz/writers.h"
+#include "node/mounts_file.h"
 #include "store/record_codec.h"
 #include "volume/options.h"
 

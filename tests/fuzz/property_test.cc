@@ -1,10 +1,10 @@
 // Generated values, written out and read back. The fuzz targets start from bytes, so they cannot
 // notice a parser that refuses too much; these can.
 #include "base/units.h"
-#include "daemon/mounts_file.h"
 #include "fuzz/seeded.h"
 #include "fuzz/watch_replay.h"
 #include "fuzz/writers.h"
+#include "node/mounts_file.h"
 #include "store/record_codec.h"
 #include "store/secrets_file.h"
 #include "store/staging_record.h"
@@ -87,7 +87,11 @@ TEST(Property, ARecordIsReadWholeOrNotAtAll) {
     const AttachmentRecord attachment = {settings, ownership, AwkwardText(dice), dice.OneIn(2),
                                          AwkwardMap(dice)};
     ExpectWholeOrNothing(mount, dice);
-    ExpectWholeOrNothing(settings, dice);
+    CreationRecord creation = {settings};
+    if (dice.OneIn(2)) creation.name = AwkwardText(dice);
+    if (dice.OneIn(2)) creation.bytes = static_cast<std::int64_t>(dice.Below(INT64_MAX));
+    if (dice.OneIn(2)) creation.topology = std::vector{AwkwardMap(dice), AwkwardMap(dice)};
+    ExpectWholeOrNothing(creation, dice);
     ExpectWholeOrNothing(VolumeRecord{settings, ownership, look}, dice);
     ExpectWholeOrNothing(attachment, dice);
 

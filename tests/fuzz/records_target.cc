@@ -47,7 +47,8 @@ void CheckStagingRecord(std::string_view input) {
 
 void CheckRecords(std::string_view input) {
   CheckStagingRecord(input);
-  CheckOwnRecord<Settings>(input);
+  CheckOwnRecord<CreationRecord>(input);
+  CheckOwnRecord<PluginVolume>(input);
   CheckOwnRecord<VolumeRecord>(input);
   CheckOwnRecord<AttachmentRecord>(input);
   CheckOwnRecord<TargetRecord>(input);

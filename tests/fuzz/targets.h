@@ -11,6 +11,8 @@ void CheckDocument(std::string_view input);
 void CheckFlexReply(std::string_view input);
 void CheckKubeconfig(std::string_view input);
 void CheckMountsFile(std::string_view input);
+void CheckObjects(std::string_view input);
+void CheckPluginRequest(std::string_view input);
 void CheckRecords(std::string_view input);
 void CheckSecrets(std::string_view input);
 void CheckUnits(std::string_view input);
@@ -27,6 +29,8 @@ inline constexpr auto kFuzzTargets = std::to_array<FuzzTarget>({
     {"flex_reply", CheckFlexReply},
     {"kubeconfig", CheckKubeconfig},
     {"mounts_file", CheckMountsFile},
+    {"objects", CheckObjects},
+    {"plugin_request", CheckPluginRequest},
     {"records", CheckRecords},
     {"secrets", CheckSecrets},
     {"units", CheckUnits},

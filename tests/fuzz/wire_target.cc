@@ -11,8 +11,8 @@ namespace csi_shim::test {
 namespace {
 
 void CheckBase64(std::string_view input) {
-  Require(kube::DecodeBase64(Base64(input)) == input, "bytes survive base64");
-  const auto bytes = kube::DecodeBase64(input);
+  Require(DecodeBase64(Base64(input)) == input, "bytes survive base64");
+  const auto bytes = DecodeBase64(input);
   if (!bytes) return;
   std::string given(input);
   std::erase_if(given, [](unsigned char letter) { return std::isspace(letter) != 0; });

@@ -34,7 +34,7 @@ std::string WriteAssignments(const StringMap& secrets) {
 
 std::string WriteMountsFile(const std::vector<DesiredMount>& mounts) {
   nlohmann::json list = nlohmann::json::array();
-  for (const auto& [request, endpoints, owner, only_in_boot] : mounts) {
+  for (const auto& [request, endpoints, owner, only_in_boot, pod_claim] : mounts) {
     nlohmann::json entry;
     entry["driver"] = request.volume.driver;
     entry["volume"] = request.volume.handle;

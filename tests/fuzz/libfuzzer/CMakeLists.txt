@@ -12,13 +12,14 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 include_directories(
-  ${csi_shim_SOURCE_DIR}/include ${csi_shim_SOURCE_DIR}/src ${csi_shim_SOURCE_DIR}/tests)
+  ${csi_shim_SOURCE_DIR}/include ${csi_shim_SOURCE_DIR}/src ${csi_shim_SOURCE_DIR}/tests
+  ${utfcpp_INCLUDE_DIR})
 add_compile_definitions(_GLIBCXX_ASSERTIONS OPENSSL_SUPPRESS_DEPRECATED CSI_SHIM_VERSION="fuzz")
 # clang finds libstdc++ 12 itself at fault for deprecated calls.
 add_compile_options(-O1 -gline-tables-only -Wno-deprecated-declarations
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 link_libraries(fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
-  PkgConfig::libblkid PkgConfig::libmount spdlog::spdlog Threads::Threads yaml-cpp)
+  PkgConfig::libblkid PkgConfig::libmount spdlog::spdlog Threads::Threads PkgConfig::libyaml)
 
 add_executable(fuzzer ../libfuzzer_entry.cc)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer,address,undefined)
@@ -39,7 +40,8 @@ fuzzer_needs(src/store record_codec secrets_file staging_record)
 fuzzer_needs(src/reconcile backoff)
 fuzzer_needs(src/flex reply)
 fuzzer_needs(src/kube api_client credentials http_client json kubeconfig libcurl object_cache
-  routine wire)
-fuzzer_needs(src/node user_input)
-fuzzer_needs(src/daemon mounts_file)
+  proxy routine wire)
+fuzzer_needs(src/node mounts_file user_input)
+fuzzer_needs(src/volume_plugin options request)
+fuzzer_needs(src/doctor objects)
 fuzzer_needs(tests/fuzz *_target properties watch_replay writers)
