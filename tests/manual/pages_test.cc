@@ -9,28 +9,35 @@
 namespace csi_shim::test {
 namespace {
 
-using Manual = DaemonTest;
+class Manual : public DaemonTest {
+ protected:
+  // The reader's root and /srv are ours in the sandbox.
+  void ExpectRunsAsPrinted(std::string_view page) {
+    const std::string readers_root = "/var/lib/csi-shim";
+    const std::string top = sandbox().path().str();
+    const auto exchanges = ExchangesIn(CodeIn(ReadText(InCheckout(page)), "console"));
+    ASSERT_THAT(exchanges, Not(IsEmpty()));
+    for (const Exchange& exchange : exchanges) {
+      const std::string command = ReplaceAll(ReplaceAll(exchange.command, "/srv/", top + "/srv/"),
+                                             readers_root, root().str());
+      const ProgramResult ran = RunToEnd(
+          {"bash", "-c", R"(cd "$TMPDIR"; PATH=$0:$PATH; exec 2>&1; )" + command, BuiltProgram("")},
+          {"CSI_SHIM_ROOT=" + root().str(), "TMPDIR=" + top});
+      const std::string printed =
+          ReplaceAll(ReplaceAll(Trim(ran.out), root().str(), readers_root), top, "");
+      ASSERT_PRED2(IsAsShown, printed, exchange.output) << exchange.command;
+      ASSERT_EQ(ran.exit_code, exchange.exit_code) << exchange.command;
+    }
+    EXPECT_THAT(Leftovers(), IsEmpty());
+  }
+};
 
 TEST_F(Manual, TheTutorialRunsAsPrinted) {
-  // The reader's root and /srv are ours in the sandbox.
-  const std::string readers_root = "/var/lib/csi-shim";
-  const std::string top = sandbox().path().str();
-  const auto exchanges = ExchangesIn(CodeIn(ReadText(InCheckout("docs/tutorial.md")), "console"));
-  ASSERT_THAT(exchanges, Not(IsEmpty()));
   StartDaemon();
-  for (const Exchange& exchange : exchanges) {
-    const std::string command = ReplaceAll(ReplaceAll(exchange.command, "/srv/", top + "/srv/"),
-                                           readers_root, root().str());
-    const ProgramResult ran = RunToEnd(
-        {"bash", "-c", R"(cd "$TMPDIR"; PATH=$0:$PATH; exec 2>&1; )" + command, BuiltProgram("")},
-        {"CSI_SHIM_ROOT=" + root().str(), "TMPDIR=" + top});
-    const std::string printed =
-        ReplaceAll(ReplaceAll(Trim(ran.out), root().str(), readers_root), top, "");
-    ASSERT_PRED2(IsAsShown, printed, exchange.output) << exchange.command;
-    ASSERT_EQ(ran.exit_code, exchange.exit_code) << exchange.command;
-  }
-  EXPECT_THAT(Leftovers(), IsEmpty());
+  ExpectRunsAsPrinted("docs/tutorial.md");
 }
+
+TEST_F(Manual, TheUpkeepPageRunsAsPrinted) { ExpectRunsAsPrinted("docs/upkeep.md"); }
 
 TEST_F(Manual, TheDemoPrintsWhatTheReadmeShows) {
   const ProgramResult demo = RunToEnd({InCheckout("packaging/dev/demo").str(), BuiltProgram("")},
