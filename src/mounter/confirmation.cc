@@ -46,20 +46,17 @@ bool WillBeBoundAgain(const VolumeState& state, const MountIdentity& noted) {
 
 Result<void> ExpectingNewMount(Job& job, const AbsolutePath& path,
                                const std::function<Result<void>()>& forward_call) {
-  const auto is_vacant = [&] {
-    const auto occupant = OccupantOf(job.parts().kernel(), path);
-    return occupant && !*occupant;
-  };
+  const MounterParts& parts = job.parts();
   const MountIdentity* noted = job.state().IdentityAt(path);
-  if (noted == nullptr || WillBeBoundAgain(job.state(), *noted) || !is_vacant())
-    return forward_call();
+  if (noted == nullptr || WillBeBoundAgain(job.state(), *noted)) return forward_call();
+  if (CSI_TRY(OccupantOf(parts.kernel(), path))) return forward_call();
   const MountIdentity earlier = *noted;
   job.records().NoteIdentity(path, std::nullopt);
   Result<void> answer = forward_call();
-  const bool may_yet_mount = !answer && answer.error().code == ErrorCode::kRetry;
+  if (!answer && answer.error().code == ErrorCode::kRetry) return answer;  // It may yet mount.
+  const auto occupant = OccupantOf(parts.kernel(), path);
   // From the wrong namespace we do not see what the driver has mounted.
-  const MounterParts& parts = job.parts();
-  if (!may_yet_mount && is_vacant() &&
+  if (occupant && !*occupant &&
       (earlier.seen_from == parts.mounts.OwnNamespace() ||
        CheckUnmountedEverywhere(parts.mounts, parts.root.disk(), path))) {
     job.records().NoteIdentity(path, earlier);

@@ -25,7 +25,7 @@ Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes);
 // Forgets a withdrawal that has been carried out.
 Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount);
 
-// Removes the temporary files that a crash in SaveDesired left.
+// Removes what a crash left: SaveDesired's temporary files, and empty directories of claims.
 Result<void> RemoveUnfinishedWrites(StateRoot& root);
 
 struct StoredDesired : Stored<DesiredMount> {

@@ -24,7 +24,8 @@ void CompareTargets(std::string_view kind, BenchDriver::Mode mode) {
     small.Add(cpu_for(100));
     large.Add(cpu_for(1000));
   }
-  PrintRatio(fmt::format("CPU to mount and release 1000 {} of one volume", kind), large, "100", small, 12);
+  PrintRatio(fmt::format("CPU to mount and release 1000 {} of one volume", kind), large, "100",
+             small, 12);
 }
 
 TEST(Benchmark, targets) {

@@ -67,14 +67,23 @@ class ClaimExpansion : public ClusterTest {
 
   // Another node has finished the claim already.
   void CheckShared(ClusterHost& host) {
-    const Json claim = cluster().Create(ClaimPath(""), "{metadata: {name: shared}, spec: {volumeName: shared, accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}}");
-    cluster().Create("/api/v1/persistentvolumes",
-                     fmt::format("{{metadata: {{name: shared}}, spec: {{accessModes: [ReadWriteMany], capacity: {{storage: 1Gi}}, csi: {{driver: {}, volumeHandle: shared}}, "
-                                 "claimRef: {{namespace: default, name: shared, uid: '{}'}}}}}}", kClusterDriver, kube::TextAt(claim, "metadata.uid")));
-    cluster().Patch(ClaimPath("shared") + "/status", R"({"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}})");
+    const Json claim =
+        cluster().Create(ClaimPath(""),
+                         "{metadata: {name: shared}, spec: {volumeName: shared, accessModes: "
+                         "[ReadWriteMany], resources: {requests: {storage: 1Gi}}}}");
+    cluster().Create(
+        "/api/v1/persistentvolumes",
+        fmt::format("{{metadata: {{name: shared}}, spec: {{accessModes: [ReadWriteMany], capacity: "
+                    "{{storage: 1Gi}}, csi: {{driver: {}, volumeHandle: shared}}, "
+                    "claimRef: {{namespace: default, name: shared, uid: '{}'}}}}}}",
+                    kClusterDriver, kube::TextAt(claim, "metadata.uid")));
+    cluster().Patch(ClaimPath("shared") + "/status",
+                    R"({"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}})");
     cluster().AwaitPublished(host, cluster().AddPod("shared", host, "shared"), "shared");
-    cluster().Patch(ClaimPath("shared") + "/status", R"({"status": {"capacity": {"storage": "2Gi"}}})");
-    EXPECT_TRUE(Eventually([&] { return host.driver().Changes("shared").back() == Rpc::kNodeExpand; }));
+    cluster().Patch(ClaimPath("shared") + "/status",
+                    R"({"status": {"capacity": {"storage": "2Gi"}}})");
+    EXPECT_TRUE(
+        Eventually([&] { return host.driver().Changes("shared").back() == Rpc::kNodeExpand; }));
   }
 
   void CheckAtMount(ClusterHost& host) {

@@ -18,7 +18,8 @@ class PodMounts : public testing::Test {
   Result<std::string> Bound() { return kube::BoundVolumeOf(pod, pod["spec"]["volumes"][0], claim); }
 
   Layout layout{AbsolutePath() / "root"};
-  Json pod = Json::parse(R"({"metadata": {"namespace": "shop", "name": "web", "uid": "u1"}, "spec": {
+  Json pod =
+      Json::parse(R"({"metadata": {"namespace": "shop", "name": "web", "uid": "u1"}, "spec": {
       "securityContext": {"fsGroup": 7},
       "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c", "readOnly": true}}]}})");
   Json claim = Json::parse(R"({"metadata": {"name": "c", "uid": "u2"},

@@ -1,4 +1,6 @@
 // Faults that only a simulated machine can have.
+#include <tuple>
+
 #include "mounter/inventory.h"
 #include "simulated/promises.h"
 #include "support/expect.h"
@@ -24,6 +26,51 @@ TEST(UnreadableMountTable, ReleasesNothing) {
   const InUseReport report = ReportInUse(Must(ListVolumes(mounter.parts())));
   EXPECT_THAT(report.volumes, Contains(UniqueName(SimMachine::IdOf("recorded"))));
   EXPECT_THAT(report.unidentified, ElementsAre(machine.StagingOf("forgotten").str()));
+}
+
+// One look fails, each in its turn, while a mount that was taken away is made again and undone.
+void FailEachLookAfter(const std::function<void(SimMachine&, const AbsolutePath&)>& loss,
+                       std::uint64_t seed = 1) {
+  const MountRequest request = {SimMachine::IdOf("v"), AbsolutePath() / "srv/a"};
+  for (int moment = 0, failures = 1; failures > 0; ++moment) {
+    SCOPED_TRACE(moment);
+    SimMachine machine(seed);
+    Must(SimProcess(machine).mounter().Mount(request, {}));
+    loss(machine, request.target);
+    failures = 0;
+    const auto fail_and_repeat = [&](const std::function<Result<Outcome>(const Mounter&)>& run) {
+      int looks = 0;
+      machine.kernel.table_is_unreadable = [&] { return looks++ == moment; };
+      std::ignore = run(SimProcess(machine).mounter());
+      failures += looks > moment ? 1 : 0;
+      machine.kernel.table_is_unreadable = [] { return false; };
+      return run(SimProcess(machine).mounter());
+    };
+    ASSERT_THAT(fail_and_repeat([&](const Mounter& m) { return m.Mount(request, {}); }),
+                Succeeds());
+    ASSERT_THAT(fail_and_repeat([&](const Mounter& m) { return m.Unmount(request.target, {}); }),
+                Succeeds());
+    ASSERT_THAT(LeftoversOf(machine), IsEmpty());
+  }
+}
+
+TEST(UnreadableMountTable, LeavesNoMisjudgementAfterAReboot) {
+  // The seed decides which of the notes that were not synced outlast the power cut.
+  for (std::uint64_t seed = 1; seed <= 4; ++seed) {
+    FailEachLookAfter([](SimMachine& machine, const AbsolutePath&) { machine.Reboot(); }, seed);
+  }
+}
+
+TEST(UnreadableMountTable, LeavesNoMisjudgementAfterALostTarget) {
+  FailEachLookAfter(
+      [](SimMachine& machine, const AbsolutePath& target) { machine.kernel.Unmount(target); });
+}
+
+TEST(UnreadableMountTable, LeavesNoMisjudgementAfterALostStage) {
+  FailEachLookAfter([](SimMachine& machine, const AbsolutePath& target) {
+    machine.kernel.Unmount(target);
+    machine.kernel.Unmount(machine.StagingOf("v"));
+  });
 }
 
 // Crashes a mount and then an unmount at each change of the disk. Another process then carries on
