@@ -231,7 +231,11 @@ void DesiredState::NoteRecords(const VolumeState& state) {
   const auto [added, gone] = differences();
   for (const Slot& slot : gone) Erase(slot);
   for (const DesiredMount& mount : added) {
-    if (Holder(mount.request.target) != nullptr) continue;
+    if (Holder(mount.request.target) != nullptr) {
+      // Its successor would wait for ever on a withdrawal whose file is damaged.
+      if (HasWithdrawnFile(root_, mount)) Insert(mount, DesiredEntry::Kind::kWithdrawn);
+      continue;
+    }
     Log(LogLevel::kWarning,
         "{} is mounted for owner {}, whose entry is lost; it stays until withdrawn",
         mount.request.target, mount.owner);

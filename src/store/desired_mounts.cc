@@ -81,6 +81,11 @@ Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount) {
   return root.disk().Unlink(WithdrawnFile(root, mount));
 }
 
+bool HasWithdrawnFile(const StateRoot& root, const DesiredMount& mount) {
+  const auto kind = root.disk().KindOf(WithdrawnFile(root, mount));
+  return kind && *kind == FileKind::kFile;
+}
+
 Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root) {
   std::vector<StoredDesired> entries;
   const auto names = CSI_TRY(root.disk().List(root.layout().Wanted()));

@@ -25,6 +25,9 @@ Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes);
 // Forgets a withdrawal that has been carried out.
 Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount);
 
+// Readable or not: its name alone tells the target and the volume.
+bool HasWithdrawnFile(const StateRoot& root, const DesiredMount& mount);
+
 // Removes what a crash left: SaveDesired's temporary files, and empty directories of claims.
 Result<void> RemoveUnfinishedWrites(StateRoot& root);
 
