@@ -1,3 +1,4 @@
+#include <utf8.h>
 #include <yaml.h>
 
 #include <algorithm>
@@ -71,11 +72,29 @@ std::string_view DoubtAbout(std::string_view plain) {
   return "";
 }
 
+// libyaml keeps to YAML 1.1, which refuses some of these characters and takes the others for line
+// breaks. They are text in YAML 1.2 and JSON, so they pass the parser in a plane for private use.
+constexpr char32_t kPrivatePlane = 0xF0000;
+
+std::string WithPlaneChanged(std::string_view text, char32_t from, char32_t to) {
+  std::u32string codes;
+  utf8::utf8to32(text.begin(), text.end(), std::back_inserter(codes));
+  for (char32_t& code : codes) {
+    const char32_t low = code - from;
+    if ((low >= 0x7F && low <= 0x9F) || low == 0x2028 || low == 0x2029) code = to + low;
+  }
+  std::string changed;
+  utf8::utf32to8(codes.begin(), codes.end(), std::back_inserter(changed));
+  return changed;
+}
+
 // Turns libyaml's events into a document.
 class YamlReader {
  public:
   explicit YamlReader(const std::string& text)
-      : text_(text), last_line_(LineAt(text.find_last_not_of(" \t\n") + 1)) {}
+      : text_(WithPlaneChanged(text, 0, kPrivatePlane)),
+        has_stand_ins_(text_ != text),
+        last_line_(LineAt(text_.find_last_not_of(" \t\n") + 1)) {}
 
   Result<DocumentNode> Read() && {
     yaml_parser_t parser;
@@ -105,7 +124,8 @@ class YamlReader {
 
  private:
   int LineAt(std::size_t offset) const {
-    return static_cast<int>(std::ranges::count(text_.substr(0, offset), '\n')) + 1;
+    return static_cast<int>(std::ranges::count(std::string_view(text_).substr(0, offset), '\n')) +
+           1;
   }
   int LineOf(const yaml_mark_t& mark) const {
     return std::min(static_cast<int>(mark.line) + 1, last_line_);
@@ -138,6 +158,7 @@ class YamlReader {
         .text = std::string(reinterpret_cast<const char*>(scalar.value), scalar.length),
         .quoted = scalar.style != YAML_PLAIN_SCALAR_STYLE || !tag.empty(),
         .is_folded = event.end_mark.line > event.start_mark.line};
+    if (has_stand_ins_) node.text = WithPlaneChanged(node.text, kPrivatePlane, 0);
     if (!tag.empty() && tag != YAML_STR_TAG)
       builder_.Fail(node.line, "a value that starts with ! must be in quotes");
     if (!node.quoted && !DoubtAbout(node.text).empty())
@@ -201,7 +222,8 @@ class YamlReader {
     return builder_.ok();
   }
 
-  std::string_view text_;
+  std::string text_;
+  bool has_stand_ins_;
   int last_line_;
   DocumentBuilder builder_;
   std::vector<std::string> open_anchors_;
