@@ -1,0 +1,34 @@
+// The syncs of a `csi-shim mount` and its `umount` with attach, on a root that is in use.
+#include <algorithm>
+
+#include "benchmarks/rig/figures.h"
+#include "benchmarks/rig/programs.h"
+#include "fakes/scripted_driver.h"
+#include "support/expect.h"
+
+namespace csi_shim::test {
+namespace {
+
+TEST(Benchmark, syncs) {
+  SKIP_UNLESS(RunToEnd({"sh", "-c", "command -v strace"}).exit_code == 0,
+              "it needs strace on PATH");
+  const Sandbox sandbox;
+  const ScriptedDriver driver(sandbox / "csi.sock", sandbox / "storage", {.attaches = true});
+  const auto syncs_of = [&](const Words& arguments) {
+    Words words = {"strace", "-fqqz", "--signal=none", "--trace=/sync"};
+    std::ranges::copy(ShimWords(sandbox / "root", arguments), std::back_inserter(words));
+    const ProgramResult traced = RunToEnd(words);
+    EXPECT_THAT(traced, Exits(0));
+    return static_cast<double>(std::ranges::count(traced.err, '\n'));
+  };
+  const auto mount = [&](const std::string& volume) {
+    return syncs_of({"mount", volume, (sandbox / volume).str(), "--endpoint", driver.endpoint()});
+  };
+  mount("neighbour");
+  const double up = mount("volume");
+  const double down = syncs_of({"umount", (sandbox / "volume").str()});
+  PrintAgainst("mount and umount with attach", up + down, 16, "syncs");
+}
+
+}  // namespace
+}  // namespace csi_shim::test
