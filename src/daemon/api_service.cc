@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/text.h"
 #include "daemon/api_operations.h"
@@ -232,7 +233,8 @@ Result<std::unique_ptr<ApiServer>> ApiServer::Start(ApiSources sources,
                                                     std::optional<gid_t> group) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::health::v1::HealthCheckRequest::descriptor();  // gRPC brings none for reflection to give.
+  // gRPC brings none for reflection to give.
+  std::ignore = grpc::health::v1::HealthCheckRequest::descriptor();
   std::unique_ptr<ApiServer> self(new ApiServer(std::move(sources)));
   const Layout& layout = self->sources_.engine.layout();
   const auto prepare = [&](grpc::Server& server, const AbsolutePath& socket) {
