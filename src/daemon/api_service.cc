@@ -137,7 +137,7 @@ class ShimService final : public ApiOperations {
   const MounterParts& node() const { return sources().parts.mounter; }
 
   Result<std::string> OwnerOf(const auto& request) const {
-    const std::string owner = request.owner().empty() ? "default" : request.owner();
+    std::string owner = request.owner().empty() ? "default" : request.owner();
     const auto served = sources().served_owners.find(owner);
     if (served == sources().served_owners.end()) return owner;
     return Refused(

@@ -139,7 +139,8 @@ Result<bool> ClaimExpander::Grow(const Json& persistent_volume, std::int64_t byt
   if (known.awaited == bytes && !state.pending_size) known.bytes = bytes;
   // The specification forbids asking again while a volume that was refused stays in use.
   Result<ExpandOutcome> outcome = ExpandOutcome{.waits_for_stage = known.bytes < bytes};
-  if (known.bytes < bytes && !(known.awaited == bytes && known.is_refused)) {
+  const bool was_refused = known.awaited == bytes && known.is_refused;
+  if (known.bytes < bytes && !was_refused) {
     const VolumeOptions options = {.secrets_path =
                                        SecretsReferenceOf(At(persistent_volume, "spec.csi"))};
     outcome = mounter_.ExpandOnNode(volume, bytes, options, {call});
