@@ -35,6 +35,7 @@ endfunction()
 
 fuzzer_needs(src/base *)
 fuzzer_needs(src/volume *)
+fuzzer_needs(src/mounts *)
 fuzzer_needs(src/os *)
 fuzzer_needs(src/store record_codec secrets_file staging_record)
 fuzzer_needs(src/reconcile backoff)
