@@ -88,12 +88,30 @@ std::string WithPlaneChanged(std::string_view text, char32_t from, char32_t to) 
   return changed;
 }
 
+// libyaml refuses a tab on a blank line or before a comment, which YAML allows. This makes spaces
+// of those, and gives their lines, counted from 0.
+std::set<std::size_t> ReplaceIdleTabs(std::string& text) {
+  std::set<std::size_t> lines;
+  std::size_t number = 0;
+  for (const std::string_view line : Split(text, '\n')) {
+    const std::string_view indent = line.substr(0, line.find_first_not_of(" \t"));
+    if (indent.find('\t') != std::string_view::npos &&
+        (indent == line || line[indent.size()] == '#')) {
+      std::fill_n(text.begin() + (line.data() - text.data()), indent.size(), ' ');
+      lines.insert(number);
+    }
+    ++number;
+  }
+  return lines;
+}
+
 // Turns libyaml's events into a document.
 class YamlReader {
  public:
-  explicit YamlReader(const std::string& text)
+  explicit YamlReader(const std::string& text, std::set<std::size_t> lines_that_lost_tabs = {})
       : text_(WithPlaneChanged(text, 0, kPrivatePlane)),
         has_stand_ins_(text_ != text),
+        lines_that_lost_tabs_(std::move(lines_that_lost_tabs)),
         last_line_(LineAt(text_.find_last_not_of(" \t\n") + 1)) {}
 
   Result<DocumentNode> Read() && {
@@ -159,6 +177,13 @@ class YamlReader {
         .quoted = scalar.style != YAML_PLAIN_SCALAR_STYLE || !tag.empty(),
         .is_folded = event.end_mark.line > event.start_mark.line};
     if (has_stand_ins_) node.text = WithPlaneChanged(node.text, kPrivatePlane, 0);
+    // In a block of text the tab was content.
+    const auto lost = lines_that_lost_tabs_.upper_bound(event.start_mark.line);
+    if ((scalar.style == YAML_LITERAL_SCALAR_STYLE || scalar.style == YAML_FOLDED_SCALAR_STYLE) &&
+        lost != lines_that_lost_tabs_.end() &&
+        *lost < event.end_mark.line + (event.end_mark.column > 0 ? 1 : 0)) {
+      builder_.Fail(node.line, "remove the tabs of blank lines and comments around this text");
+    }
     if (!tag.empty() && tag != YAML_STR_TAG)
       builder_.Fail(node.line, "a value that starts with ! must be in quotes");
     if (!node.quoted && !DoubtAbout(node.text).empty())
@@ -224,6 +249,7 @@ class YamlReader {
 
   std::string text_;
   bool has_stand_ins_;
+  std::set<std::size_t> lines_that_lost_tabs_;
   int last_line_;
   DocumentBuilder builder_;
   std::vector<std::string> open_anchors_;
@@ -260,9 +286,12 @@ std::string LikelyCause(std::string_view text) {
 }  // namespace
 
 Result<DocumentNode> ParseYamlOrJson(std::string_view bytes) {
-  const std::string text = CSI_TRY(DecodeTextFile(bytes));
+  std::string text = CSI_TRY(DecodeTextFile(bytes));
   if (nlohmann::json::accept(text)) return ParseJson(text);
   auto document = YamlReader(text).Read();
+  if (document) return document;
+  if (auto lines = ReplaceIdleTabs(text); !lines.empty())
+    document = YamlReader(text, std::move(lines)).Read();
   if (!document) return document.error().WithHint(LikelyCause(text));
   return document;
 }

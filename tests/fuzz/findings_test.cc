@@ -78,6 +78,22 @@ TEST(Finding, WhatAnEditorOrAWebPageAddedIsNamed) {
   }
 }
 
+TEST(Finding, ATabOnABlankLineOrBeforeACommentMeansNothing) {
+  EXPECT_EQ(Must(ParseYamlOrJson("   \t")).kind, DocumentNode::Kind::kNull);
+  for (const char* text : {"\t# note\na:\n  b: c\n", "a:\n\t\n  b: c\n", "a:\n  b: c\n \t",
+                           "a:\n  b: 'c'\n  \t# note\n", "\t\na:\n  b: |-\n    c\n"}) {
+    EXPECT_EQ(YamlAsJson(text), R"({"a":{"b":"c"}})") << text;
+  }
+}
+
+TEST(Finding, ATabInABlockOfTextIsKeptOrRefused) {
+  for (const std::string block :
+       {"a: |\n  b\n  \t# c\n", "a: |\n  b\n  \t# c", "a: >\n  b\n  \t\n"}) {
+    EXPECT_THAT(Must(ParseYamlOrJson(block)).children.at(0).text, HasSubstr("\t"));
+    EXPECT_THAT(ParseYamlOrJson("\t\n" + block), IsRefusedWith("line 2: remove the tabs"));
+  }
+}
+
 TEST(Finding, AContextValueThatBecameAKeyIsNotQuoted) {
   const auto mounts =
       ParseMountsFile("mounts:\n- {driver: d, volume: v, target: /a, context: {key:hunter2}}", {});
