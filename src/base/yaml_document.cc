@@ -180,8 +180,7 @@ class YamlReader {
     // In a block of text the tab was content.
     const auto lost = lines_that_lost_tabs_.upper_bound(event.start_mark.line);
     if ((scalar.style == YAML_LITERAL_SCALAR_STYLE || scalar.style == YAML_FOLDED_SCALAR_STYLE) &&
-        lost != lines_that_lost_tabs_.end() &&
-        *lost < event.end_mark.line + (event.end_mark.column > 0 ? 1 : 0)) {
+        lost != lines_that_lost_tabs_.end() && *lost < event.end_mark.line) {
       builder_.Fail(node.line, "remove the tabs of blank lines and comments around this text");
     }
     if (!tag.empty() && tag != YAML_STR_TAG)
@@ -288,6 +287,7 @@ std::string LikelyCause(std::string_view text) {
 Result<DocumentNode> ParseYamlOrJson(std::string_view bytes) {
   std::string text = CSI_TRY(DecodeTextFile(bytes));
   if (nlohmann::json::accept(text)) return ParseJson(text);
+  if (!text.ends_with('\n')) text += '\n';  // Or a block of text at the end would lose its own.
   auto document = YamlReader(text).Read();
   if (document) return document;
   if (auto lines = ReplaceIdleTabs(text); !lines.empty())

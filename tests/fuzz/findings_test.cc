@@ -94,6 +94,12 @@ TEST(Finding, ATabInABlockOfTextIsKeptOrRefused) {
   }
 }
 
+TEST(Finding, AMissingFinalNewlineChangesNoBlockOfText) {
+  for (const std::string text : {"a: |\n  b", "a: >\n  b", "a: |+\n  b", "a: |-\n  b"}) {
+    EXPECT_EQ(YamlAsJson(text), YamlAsJson(text + "\n"));
+  }
+}
+
 TEST(Finding, AContextValueThatBecameAKeyIsNotQuoted) {
   const auto mounts =
       ParseMountsFile("mounts:\n- {driver: d, volume: v, target: /a, context: {key:hunter2}}", {});
