@@ -15,11 +15,10 @@ TEST(Benchmark, syncs) {
   const Sandbox sandbox;
   const ScriptedDriver driver(sandbox / "csi.sock", sandbox / "storage", {.attaches = true});
   const auto syncs_of = [&](const Words& arguments) {
-    Words words = {"strace", "-fqqz", "--signal=none", "--trace=/sync"};
-    std::ranges::copy(ShimWords(sandbox / "root", arguments), std::back_inserter(words));
-    const ProgramResult traced = RunToEnd(words);
-    EXPECT_THAT(traced, Exits(0));
-    return static_cast<double>(std::ranges::count(traced.err, '\n'));
+    const AbsolutePath trace = sandbox / "trace";
+    const Words strace = {"strace", "-fqqz", "--signal=none", "--trace=/sync", "-o", trace.str()};
+    EXPECT_THAT(RunToEnd(strace + ShimWords(sandbox / "root", arguments)), Exits(0));
+    return static_cast<double>(std::ranges::count(ReadText(trace), '\n'));
   };
   const auto mount = [&](const std::string& volume) {
     return syncs_of({"mount", volume, (sandbox / volume).str(), "--endpoint", driver.endpoint()});
