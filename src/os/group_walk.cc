@@ -121,7 +121,8 @@ class GroupWalk {
   }
 
   void Report() const {
-    if (write(report_fd_, &report_, sizeof report_) < 0) _exit(1);
+    const WalkReport report = report_;  // g++ 12 takes the member for its first field.
+    if (write(report_fd_, &report, sizeof report) < 0) _exit(1);
   }
 
   gid_t group_;

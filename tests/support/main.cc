@@ -11,9 +11,10 @@
 
 // A sanitizer's report must not pass for the command's own exit code 1. Undefined behaviour traps,
 // since tables for UBSan's messages make every process slow to start, and ASan prints the stack.
+// Every fork copies the page tables of the quarantine, which by default grows to 256 MiB.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
 extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
-  return "exitcode=99:handle_sigill=1";
+  return "exitcode=99:handle_sigill=1:quarantine_size_mb=8";
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape)
