@@ -106,7 +106,10 @@ Result<CommandLine> ParseCommandLine(const std::vector<Command>& commands,
     bindings.push_back({nullptr, option.name, Declare(app, option)});
   for (const Command& command : commands) {
     CLI::App* parser = app.add_subcommand(std::string(command.name), std::string(command.summary));
-    parser->group(std::string(command.group))->footer(FooterOf(command));
+    parser->group(std::string(command.group));
+    // Declaring every command's options would cost more than most commands do.
+    if (std::ranges::count(words, command.name) == 0) continue;
+    parser->footer(FooterOf(command));
     for (const Option& option : command.options) {
       bindings.push_back({&command, option.name, Declare(*parser, option)});
     }
