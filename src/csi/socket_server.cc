@@ -32,7 +32,7 @@ Result<std::unique_ptr<SocketServer>> SocketServer::Start(
 
   const AbsolutePath listening = path.Parent() / hidden;
   if (chmod(listening.c_str(), 0600) != 0) return OsError("restricting", listening.str());
-  if (prepare) CSI_TRY(prepare(*self->server_, listening));
+  if (prepare) CSI_TRY(prepare(listening));
   CSI_TRY(SystemDisk().Rename(listening, path));
   SocketFile socket = CSI_TRY(SocketFile::Open(path));
   self->socket_ = std::make_unique<SocketFile>(std::move(socket));

@@ -21,7 +21,7 @@ class SocketServer {
   // Replaces a dead socket, and refuses a live one or any other file. The socket appears at `path`
   // already listening. The services must outlive the server.
   // `prepare` runs just before that, and gets the socket under a hidden name.
-  using Prepare = std::function<Result<void>(grpc::Server&, const AbsolutePath&)>;
+  using Prepare = std::function<Result<void>(const AbsolutePath&)>;
   static Result<std::unique_ptr<SocketServer>> Start(const AbsolutePath& path,
                                                      const std::vector<grpc::Service*>& services,
                                                      const Prepare& prepare = nullptr);

@@ -1,23 +1,17 @@
 #include "daemon/api_service.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/server.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <tuple>
 
 #include "base/text.h"
 #include "daemon/api_operations.h"
-#include "health.pb.h"
+#include "daemon/health_service.h"
 #include "mounter/admission.h"
 
 namespace csi_shim {
 namespace {
-
-// gRPC's blocking API tells of a caller that has left only when it is asked.
-constexpr Duration kCallerCheckPeriod{1000};
 
 class ShimService final : public ApiOperations {
  public:
@@ -225,23 +219,22 @@ Result<void> OpenToGroup(const Layout& layout, const AbsolutePath& socket, gid_t
 }  // namespace
 
 ApiServer::ApiServer(ApiSources sources)
-    : sources_(std::move(sources)), service_(std::make_unique<ShimService>(sources_)) {}
+    : sources_(std::move(sources)),
+      service_(std::make_unique<ShimService>(sources_)),
+      health_(MakeHealthService(sources_.stop)) {}
 
 ApiServer::~ApiServer() = default;
 
 Result<std::unique_ptr<ApiServer>> ApiServer::Start(ApiSources sources,
                                                     std::optional<gid_t> group) {
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  // gRPC brings none for reflection to give.
-  std::ignore = grpc::health::v1::HealthCheckRequest::descriptor();
   std::unique_ptr<ApiServer> self(new ApiServer(std::move(sources)));
   const Layout& layout = self->sources_.engine.layout();
-  const auto prepare = [&](grpc::Server& server, const AbsolutePath& socket) {
-    server.GetHealthCheckService()->SetServingStatus(api::Shim::service_full_name(), true);
+  const auto prepare = [&](const AbsolutePath& socket) {
     return group ? OpenToGroup(layout, socket, *group) : Result<void>();
   };
-  self->server_ = CSI_TRY(SocketServer::Start(layout.ApiSocket(), {self->service_.get()}, prepare));
+  self->server_ = CSI_TRY(SocketServer::Start(
+      layout.ApiSocket(), {self->service_.get(), self->health_.get()}, prepare));
   return self;
 }
 

@@ -13,6 +13,9 @@
 
 namespace csi_shim {
 
+// gRPC's blocking API tells of a caller that has left only when it is asked.
+inline constexpr Duration kCallerCheckPeriod{1000};
+
 struct ApiSources {
   Engine& engine;
   ReconcileParts parts;
@@ -25,7 +28,7 @@ struct ApiSources {
   std::stop_token stop;  // Ends the calls that wait.
 };
 
-// Serves csishim.v1.Shim on the root's socket, with gRPC's own health service and reflection.
+// Serves csishim.v1.Shim on the root's socket, with gRPC's health protocol and reflection.
 class ApiServer {
  public:
   // `group` may use the socket too.
@@ -37,6 +40,7 @@ class ApiServer {
 
   ApiSources sources_;
   std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Service> health_;
   std::unique_ptr<SocketServer> server_;
 };
 

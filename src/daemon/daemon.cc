@@ -207,7 +207,7 @@ void Daemon::StartTimers() {
     }
   });
   const Duration period = std::clamp<Duration>(options_.resync_period, std::chrono::seconds(1),
-                                               std::chrono::seconds(20));
+                                               std::chrono::minutes(1));
   const auto watchdog = WatchdogPeriod();
   Every(std::min(period, watchdog.value_or(period)), [this, watchdog] {
     if (!KeepApiAnswering() || !watchdog) return;
