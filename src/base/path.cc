@@ -44,7 +44,9 @@ std::string_view AbsolutePath::RelativeTo(const AbsolutePath& ancestor) const {
 }
 
 AbsolutePath AbsolutePath::operator/(std::string_view relative) const {
-  std::string joined = text_;
+  std::string joined;
+  joined.reserve(text_.size() + 1 + relative.size());
+  joined += text_;
   if (!IsRoot() && !relative.empty()) joined += '/';
   joined += relative;
   return AbsolutePath(std::move(joined));

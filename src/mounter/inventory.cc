@@ -151,13 +151,13 @@ VolumeStatus StatusOf(const MounterParts& parts, VolumeState state) {
 }
 
 Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
-                                              const std::set<VolumeKey>& unchanged) {
+                                              const KeyFilter& is_unchanged) {
   KubeletTree tree = CSI_TRY(ReadKubeletTree(parts.root));
   for (const PodUse& use : tree.unrecorded) {
     const auto mounts = parts.mounts.AtOrUnder(use.target);
     if (!mounts || !mounts->empty()) AddUnrecordedUser(tree, use);
   }
-  std::vector<VolumeState> states = CSI_TRY(ReadAllVolumes(parts.root, tree, unchanged));
+  std::vector<VolumeState> states = CSI_TRY(ReadAllVolumes(parts.root, tree, is_unchanged));
   std::vector<VolumeStatus> volumes;
   volumes.reserve(states.size());
   for (VolumeState& state : states) {

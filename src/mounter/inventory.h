@@ -64,9 +64,9 @@ struct VolumeStatus {
 // Whatever cannot be read or checked counts as in use.
 VolumeStatus StatusOf(const MounterParts& parts, VolumeState state);
 
-// Those that are present. Any of `unchanged` may be left out.
+// Those that are present. One that `is_unchanged` may be left out.
 Result<std::vector<VolumeStatus>> ListVolumes(const MounterParts& parts,
-                                              const std::set<VolumeKey>& unchanged = {});
+                                              const KeyFilter& is_unchanged = nullptr);
 
 // Those that are not present, and that we have created or that have a name.
 Result<std::vector<VolumeStatus>> ListAbsentVolumes(const MounterParts& parts);

@@ -64,17 +64,17 @@ ProbeAnswer EnterFilesystem(const char* path) {
   return {.os_error = is_answer ? 0 : errno};
 }
 
-void ProbeFreeSlots(const std::vector<AbsolutePath>& paths, std::span<ProbeSlot> slots) {
+void ProbeFreeSlots(const std::vector<const char*>& paths, std::span<ProbeSlot> slots) {
   const pid_t self = getpid();
   for (std::size_t i = 0; i < slots.size(); ++i) {
     if (pid_t nobody = 0; !slots[i].taken_by.compare_exchange_strong(nobody, self)) continue;
-    slots[i].answer = EnterFilesystem(paths[i].c_str());
+    slots[i].answer = EnterFilesystem(paths[i]);
     slots[i].answered = true;
   }
 }
 
 // Returns when every slot is answered, or the last one that a child could take has had its time.
-Result<std::list<Child>> RunProbes(const std::vector<AbsolutePath>& paths,
+Result<std::list<Child>> RunProbes(const std::vector<const char*>& paths,
                                    std::span<ProbeSlot> slots, std::size_t most_children,
                                    const Call& call) {
   constexpr Duration kPatience{50};
@@ -124,9 +124,9 @@ bool MountProber::HasStuckProbe(const AbsolutePath& mount_point) {
 Result<std::vector<std::size_t>> MountProber::ProbeWave(
     const std::vector<AbsolutePath>& mount_points, const std::vector<std::size_t>& wave,
     const Call& call, std::vector<ProbeAnswer>& health) {
-  std::vector<AbsolutePath> paths;
+  std::vector<const char*> paths;
   paths.reserve(wave.size());
-  for (const std::size_t position : wave) paths.push_back(mount_points[position]);
+  for (const std::size_t position : wave) paths.push_back(mount_points[position].c_str());
   const SharedSlots slots(paths.size());
   if (!slots) return OsError("mapping", "memory for a probe").As(ErrorCode::kRetry);
   const std::size_t room = kMostChildren - std::min(CountStuck(), kMostChildren - 1);
@@ -143,7 +143,7 @@ Result<std::vector<std::size_t>> MountProber::ProbeWave(
     health[wave[i]] = {.is_hung = true};
     // Where the kernel lets it die, it then no longer keeps the mount busy.
     worker->Signal(SIGKILL);
-    stuck_.emplace(MountIdOf(paths[i]), std::move(*worker));
+    stuck_.emplace(MountIdOf(mount_points[wave[i]]), std::move(*worker));
     workers.erase(worker);
   }
   return left;

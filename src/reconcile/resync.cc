@@ -58,28 +58,26 @@ bool StampCovers(const VolumeState& state) {
 Result<std::vector<VolumeKey>> Resync(const ReconcileParts& parts, const Reconciler& reconciler,
                                       SoundVolumes& sound, std::stop_token stop) {
   const MounterParts& node = parts.mounter;
-  // What is desired or reported, and has no records, always needs a Reconcile.
-  const std::vector<VolumeKey> desired = parts.desired.Keys();
-  std::set<VolumeKey> keys(desired.begin(), desired.end());
-
   // Stamps come before reading, so that a change between the two shows next time.
-  const SoundVolumes earlier = std::exchange(sound, {});
+  SoundVolumes earlier = std::exchange(sound, {});
   SoundVolumes stamps;
-  std::set<VolumeKey> unchanged;
+  std::set<VolumeKey> keys;
   for (const auto& report : parts.feed.All()) {
     const auto stamp = StampOfVolume(node.root, *report);
-    const auto known = earlier.find(report->key);
-    if (known != earlier.end() && known->second == stamp) {
-      unchanged.insert(unchanged.end(), report->key);
-      sound.insert(sound.end(), *known);
-      keys.erase(report->key);
+    if (auto known = earlier.extract(report->key); known && known.mapped() == stamp) {
+      sound.insert(sound.end(), std::move(known));
       continue;
     }
     keys.insert(report->key);
     if (stamp) stamps[report->key] = *stamp;
   }
+  const auto is_sound = [&](const VolumeKey& key) { return sound.contains(key); };
+  // What is desired or reported, and has no records, always needs a Reconcile.
+  for (VolumeKey& key : parts.desired.Keys()) {
+    if (!is_sound(key)) keys.insert(std::move(key));
+  }
 
-  const std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(node, unchanged));
+  const std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(node, is_sound));
   for (const VolumeStatus& status : volumes) {
     if (stop.stop_requested()) break;
     const VolumeKey& key = status.state.key;

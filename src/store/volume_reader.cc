@@ -199,7 +199,7 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root) {
 }
 
 Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree,
-                                                const std::set<VolumeKey>& unchanged) {
+                                                const KeyFilter& is_unchanged) {
   CSI_TRY(root.CheckFormat());
   std::vector<VolumeState> volumes;
   std::set<VolumeKey> places;
@@ -214,7 +214,7 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const Kub
     }
     for (const std::string& name : *names) {
       VolumeKey key = VolumeKey::FromDirectories(directory.Name(), name);
-      if (!unchanged.contains(key)) places.insert(std::move(key));
+      if (!is_unchanged || !is_unchanged(key)) places.insert(std::move(key));
     }
   }
 

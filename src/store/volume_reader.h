@@ -25,9 +25,9 @@ Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
 // One for each staging directory and each volume that we keep files of, in order of their keys.
 // What cannot even be listed comes back as a damaged staging record.
 Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root);
-// Those in `unchanged` are left out, unless a kubelet has a record of them.
+// One that `is_unchanged` is left out, unless a kubelet has a record of it.
 Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const KubeletTree& tree,
-                                                const std::set<VolumeKey>& unchanged = {});
+                                                const KeyFilter& is_unchanged = nullptr);
 
 // Those, of any driver, that have this handle and a directory on the disk.
 Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -53,5 +54,7 @@ class VolumeKey {
   std::string driver_;
   std::string volume_;
 };
+
+using KeyFilter = std::function<bool(const VolumeKey&)>;
 
 }  // namespace csi_shim
