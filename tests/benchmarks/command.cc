@@ -7,8 +7,7 @@ namespace csi_shim::test {
 namespace {
 
 TEST(Benchmark, command) {
-  SKIP_UNLESS(RunToEnd({"sh", "-c", "command -v grpcurl"}).exit_code == 0,
-              "it needs grpcurl on PATH, which conda-forge has");
+  SKIP_UNLESS(IsOnPath("grpcurl"), "it needs grpcurl on PATH, which conda-forge has");
   const DiskDirectory directory;
   const BenchDriver driver(directory, BenchDriver::Mode::kIdle);
   const std::string protoset = (directory / "csi.protoset").str();

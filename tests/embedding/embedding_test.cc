@@ -13,11 +13,6 @@ namespace {
 
 class Embedding : public DaemonTest {
  protected:
-  static void MustRun(const Words& words) {
-    const ProgramResult result = RunToEnd(words);
-    if (result.exit_code != 0) throw std::runtime_error(result.out + result.err);
-  }
-
   // Gives the prefix.
   std::string Install() {
     const AbsolutePath build =

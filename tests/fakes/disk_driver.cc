@@ -16,11 +16,6 @@
 namespace csi_shim::test {
 namespace {
 
-void RunOrThrow(const Words& words) {
-  const ProgramResult result = RunToEnd(words);
-  if (result.exit_code != 0) throw std::runtime_error(result.err);
-}
-
 Reply ReplyTo(int system_call, std::string_view action, const AbsolutePath& path) {
   return system_call == 0 ? Reply() : Reply{Code::kInternal, OsError(action, path.str()).message};
 }
@@ -56,7 +51,7 @@ void DiskDriver::Create(const std::string& volume, bool is_raw) const {
   if (is_raw) return AwaitTurnAtLoopNumbers();
   const AbsolutePath content = images_ / (volume + ".content");
   WriteText(content / kCanary, volume);
-  RunOrThrow({"mkfs.ext4", "-q", "-d", content.str(), image.str()});
+  MustRun({"mkfs.ext4", "-q", "-d", content.str(), image.str()});
 }
 
 std::string DiskDriver::DeviceOf(const std::string& volume) const {
@@ -91,7 +86,7 @@ Reply DiskDriver::Mount(const DriverCall& call, const AbsolutePath& path) {
 
 Reply DiskDriver::Perform(const DriverCall& call) {
   if (call.rpc == Rpc::kAttach && DeviceOf(call.volume).empty()) {
-    RunOrThrow({"losetup", "--find", ImageOf(call.volume).str()});
+    MustRun({"losetup", "--find", ImageOf(call.volume).str()});
   }
   if (call.rpc == Rpc::kDetach) DetachDevice(call.volume);
   if (call.rpc == Rpc::kAttach || call.rpc == Rpc::kDetach) return {};

@@ -41,6 +41,15 @@ ProgramResult RunToEnd(const Words& words, const Words& environment) {
   return Background(words, environment).Finish();
 }
 
+void MustRun(const Words& words) {
+  const ProgramResult result = RunToEnd(words);
+  if (result.exit_code != 0) throw std::runtime_error(result.out + result.err);
+}
+
+bool IsOnPath(const std::string& program) {
+  return RunToEnd({"sh", "-c", R"(command -v "$0")", program}).exit_code == 0;
+}
+
 Words ShimWords(const AbsolutePath& root, const Words& words) {
   return Words{BuiltProgram("csi-shim"), "--root", root.str()} + words;
 }

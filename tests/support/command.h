@@ -27,6 +27,9 @@ Words operator+(Words first, const Words& second);
 std::string BuiltProgram(std::string_view name);
 
 ProgramResult RunToEnd(const Words& words, const Words& environment = {});
+// Throws unless it succeeds.
+void MustRun(const Words& words);
+bool IsOnPath(const std::string& program);
 
 // csi-shim with `--root root` and `words`.
 Words ShimWords(const AbsolutePath& root, const Words& words);
