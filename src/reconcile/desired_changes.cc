@@ -1,6 +1,7 @@
 // How DesiredState checks and takes a change.
 #include <tuple>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "reconcile/desired_rules.h"
 #include "reconcile/desired_state.h"
@@ -29,6 +30,21 @@ Result<void> CheckNotManual(const StateRoot& root, const AbsolutePath& path) {
   if (target->record->owner != kManualOwner) return BelongsTo(path, target->record->owner);
   return BelongsTo(path, kManualOwner)
       .WithHint("unmount it first", {.operation = "umount", .subject = path.str()});
+}
+
+// Writes anew the lost or damaged files of mounts that are asked for again. It comes after the
+// change and cannot fail it, so that a full disk holds up no withdrawal.
+void MendFiles(StateRoot& root, const std::vector<DesiredMount>& mounts,
+               const DesiredFileChanges& saved) {
+  if (mounts.size() == saved.desired.size()) return;
+  DesiredFileChanges mended;
+  for (const DesiredMount& mount : mounts) {
+    if (!IsSavedAsDesired(root, mount)) mended.desired.push_back(mount);
+  }
+  if (const auto written = SaveDesired(root, mended); !written) {
+    Log(LogLevel::kWarning, "mending the file of the mount at {}: {}",
+        mended.desired.front().request.target, written.error().message);
+  }
 }
 
 }  // namespace
@@ -125,6 +141,7 @@ Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
     std::ignore = Reload(marks);
     return saved;
   }
+  MendFiles(root_, change.mounts, changes);
   const MutexLock lock(mutex_);
   const auto remove = [&](const Slot& slot) CSI_REQUIRES(mutex_) {
     Erase(slot);

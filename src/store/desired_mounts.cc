@@ -77,6 +77,11 @@ Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes) {
   return CannotRecord(saved.error());
 }
 
+bool IsSavedAsDesired(const StateRoot& root, const DesiredMount& mount) {
+  return ReadRecord<DesiredMount>(root.disk(), DesiredFile(root, mount.request.target)).record ==
+         mount;
+}
+
 Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount) {
   return root.disk().Unlink(WithdrawnFile(root, mount));
 }

@@ -22,6 +22,9 @@ struct DesiredFileChanges {
 // Durable when it returns. All that needs room is written first, so a full disk changes nothing.
 Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes);
 
+// Whether its file is there and says just that.
+bool IsSavedAsDesired(const StateRoot& root, const DesiredMount& mount);
+
 // Forgets a withdrawal that has been carried out.
 Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount);
 

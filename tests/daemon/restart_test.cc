@@ -90,6 +90,30 @@ TEST_F(Restart, AMissingOrDamagedDesiredMountWithdrawsNothing) {
   EXPECT_THAT(FilesUnder(layout().Wanted()), SizeIs(2));
 }
 
+TEST_F(Restart, AMountThatIsAskedForAgainGetsItsFileBack) {
+  StartDaemon();
+  const std::vector<DesiredMount> mounts = {Want("v", "a"), Want("w", "b"), Want("x", "c"),
+                                            Want("y", "d")};
+  ApplyAndWait(mounts);
+  std::vector<AbsolutePath> files;
+  for (const std::string& name : FilesUnder(layout().Wanted()))
+    files.push_back(layout().Wanted() / name);
+  ASSERT_THAT(files, SizeIs(4));
+  unlink(files[0].c_str());
+  WriteText(files[1], "");
+  WriteText(files[2], ReadText(files[3]));
+  unlink(files[3].c_str());
+  ASSERT_EQ(symlink("nowhere", files[3].c_str()), 0);
+  ApplyAndWait(mounts);
+
+  StopDaemon(SIGKILL);
+  for (const DesiredMount& mount : mounts) Unmount(mount.request.target);
+  StartDaemon();
+  for (const DesiredMount& mount : mounts) {
+    EXPECT_TRUE(Eventually([&] { return LayersAt(mount.request.target) == 1; }));
+  }
+}
+
 TEST_F(Restart, AnUnreadableRecordHoldsOnlyItsOwnVolume) {
   StartDaemon();
   ApplyAndWait({Want("v", "a"), Want("w", "b")});
