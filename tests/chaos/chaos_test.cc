@@ -59,6 +59,7 @@ class Chaos : public DaemonTest, public testing::WithParamInterface<std::uint64_
   Words MountWords(const ChaosVolume& volume) const;
   ProgramResult Command(const Words& words);
   bool MountByCommand(const ChaosVolume& volume);
+  void MountAgainFromAfar(const ChaosVolume& volume);
   bool Declare(const ChaosVolume& volume, Duration wait);
   bool Withdraw(const ChaosVolume& volume, Duration wait);
   void StartGuest(const ChaosVolume& volume, const AbsolutePath& target);
@@ -166,6 +167,17 @@ bool Chaos::MountByCommand(const ChaosVolume& volume) {
   return true;
 }
 
+// From a namespace that no later mount reaches, a volume that works looks lost.
+void Chaos::MountAgainFromAfar(const ChaosVolume& volume) {
+  const Container afar;
+  story_.push_back("mount, and again from a private namespace, " + volume.handle);
+  if (RunToEnd(MountWords(volume)).exit_code != 0 || LabelAt(Manual(volume)) != volume.handle)
+    return;
+  oracle_.Admit(Manual(volume), volume);
+  const ProgramResult again = RunToEnd(afar.Entering(MountWords(volume)));
+  EXPECT_EQ(LabelAt(Manual(volume)), volume.handle) << "it took the mount away: " << again.err;
+}
+
 bool Chaos::Declare(const ChaosVolume& volume, Duration wait) {
   const ScriptedDriver& driver = volume.driver->scripted();
   DesiredMount wish = {
@@ -242,7 +254,7 @@ void Chaos::TakeAnyTurn() {
   const ChaosVolume& volume = dice_.Pick(volumes_);
   const AbsolutePath target = dice_.OneIn(2) ? Declared(volume) : Manual(volume);
   const AbsolutePath path = dice_.OneIn(3) ? Staging(volume) : target;
-  const std::size_t roll = dice_.Below(40);
+  const std::size_t roll = dice_.Below(42);
   if (roll < 6) {
     MountByCommand(volume);
   } else if (roll < 11) {
@@ -274,6 +286,8 @@ void Chaos::TakeAnyTurn() {
     story_.emplace_back("the daemon is killed");
     StopDaemon(SIGKILL);
     Serve();
+  } else if (roll >= 40) {
+    MountAgainFromAfar(volume);
   }
 }
 
