@@ -60,12 +60,11 @@ Result<AttachmentRecord> AttachmentToRecord(Job& job, const std::string& node_id
   return record;
 }
 
-Result<void> SavePublishContext(Job& job, AttachmentRecord record, StringMap context) {
-  if (context == record.publish_context) return {};
+Result<void> SavePublishContext(Job& job, StringMap context) {
+  if (context == job.state().attachment.record.value().publish_context) return {};
   if (job.state().stage == Phase::kDone)
     job.Note("its publish context changed while it was staged");
-  record.publish_context = std::move(context);
-  const auto saved = job.records().SaveAttachment(record);
+  const auto saved = job.records().NotePublishContext(std::move(context));
   return saved ? saved : saved.error().As(ErrorCode::kFailed);
 }
 
@@ -93,7 +92,7 @@ Result<void> TakeAttach(Job& job) {
   const auto context = driver.Send(
       "attach", [&](const Call& call) { return attacher->Attach(request, node.id, call); });
   const Result<void> attached =
-      context ? SavePublishContext(job, record, Seal(*context, request.secrets)) : context.error();
+      context ? SavePublishContext(job, Seal(*context, request.secrets)) : context.error();
   if (attached) {
     const auto confirmed = ConfirmAttach(job);
     return confirmed ? confirmed : LeftUncertain(job, confirmed.error());

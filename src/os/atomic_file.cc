@@ -10,7 +10,7 @@ Result<void> WriteAndRename(Disk& disk, const AbsolutePath& path, const Absolute
                             const std::vector<AbsolutePath>& sync_first) {
   CSI_TRY(disk.Write(temporary, content, mode));
   CSI_TRY(disk.Sync(temporary));
-  CSI_TRY(disk.SyncAll(sync_first));
+  CSI_TRY(SyncIfPresent(disk, sync_first));
   return disk.Rename(temporary, path);
 }
 
@@ -32,6 +32,13 @@ Result<void> WriteAtomically(Disk& disk, const AbsolutePath& path, const Absolut
     return WriteAtomically(disk, path, TemporaryBeside(path), content, mode, sync_first);
   }
   return written.error();
+}
+
+Result<void> SyncIfPresent(Disk& disk, const std::vector<AbsolutePath>& paths) {
+  for (const AbsolutePath& path : paths) {
+    if (auto synced = disk.Sync(path); !synced && synced.error().os_error != ENOENT) return synced;
+  }
+  return {};
 }
 
 AbsolutePath TemporaryBeside(const AbsolutePath& path) {

@@ -11,11 +11,14 @@ namespace csi_shim {
 // lock that covers both names. If the two are on different mounts, a name beside `path` is used.
 Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
                           std::string_view content, mode_t mode);
-// The same without the last sync. `sync_first` are directories that must be durable before the file
-// appears, which costs far less after the file's own sync than before it.
+// The same without the last sync. `sync_first` must be durable before the file appears. That costs
+// far less after the file's own sync, whose commit of the journal takes them along.
 Result<void> WriteAtomically(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
                              std::string_view content, mode_t mode,
                              const std::vector<AbsolutePath>& sync_first);
+
+// What is not there has nothing to make durable.
+Result<void> SyncIfPresent(Disk& disk, const std::vector<AbsolutePath>& paths);
 
 // The name beside `path` that WriteDurably falls back on, and that a crash can leave behind.
 AbsolutePath TemporaryBeside(const AbsolutePath& path);

@@ -143,7 +143,10 @@ class PosixDisk final : public Disk {
       fd.Reset(open(path.c_str(), kCreate, mode));
     }
     if (!fd) return OsError("creating", path.str());
-    return WriteAll(fd.get(), content, path.str());
+    CSI_TRY(WriteAll(fd.get(), content, path.str()));
+    // A Sync follows, and the disk can begin meanwhile.
+    sync_file_range(fd.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    return {};
   }
 
   Result<void> MakeLink(const AbsolutePath& path, std::string_view content) override {

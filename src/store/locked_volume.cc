@@ -24,10 +24,9 @@ Result<void> Recording(Result<void> written) {
   return CannotRecord(written.error());
 }
 
-// A directory that is not there has nothing to make durable.
-Result<void> SyncIfPresent(Disk& disk, const AbsolutePath& directory) {
-  auto synced = disk.Sync(directory);
-  return !synced && synced.error().os_error == ENOENT ? Result<void>() : synced;
+Result<void> CheckSize(const AbsolutePath& file, std::string_view content) {
+  if (content.size() <= kLargestRecord) return {};
+  return CannotRecord(Failed("{} would be over {}", file.Name(), FormatSize(kLargestRecord)));
 }
 
 // That the driver holds nothing is true for this process even if the disk cannot be told.
@@ -73,38 +72,42 @@ Target* LockedVolume::FindTarget(const AbsolutePath& path) {
 }
 
 Result<void> LockedVolume::MakeOwnDirectory() {
-  if (!has_own_directory_) CSI_TRY(Recording(root_->MakeDirectory(Own(""))));
+  CSI_CHECK(lock_ != nullptr);
+  if (has_own_directory_) return {};
+  CSI_TRY(Recording(root_->MakeUnsyncedDirectory(Own(""))));
+  unsynced_.push_back(Own("").Parent());
   has_own_directory_ = true;
   return {};
 }
 
 Result<void> LockedVolume::Write(const AbsolutePath& file, std::string_view content, mode_t mode) {
-  CSI_CHECK(lock_ != nullptr);
-  if (content.size() > kLargestRecord) {
-    return CannotRecord(Failed("{} would be over {}", file.Name(), FormatSize(kLargestRecord)));
-  }
-  std::vector<AbsolutePath> sync_first;
-  if (!has_own_directory_) {
-    CSI_TRY(Recording(root_->MakeUnsyncedDirectory(Own(""))));
-    sync_first.push_back(Own("").Parent());
-  }
-  // vol_data.json must not outlast the records that came before it.
-  const bool is_own = file.Parent() == Own("");
-  if (!is_own && !has_synced_) sync_first.push_back(Own(""));
-  has_synced_ = false;
+  CSI_TRY(CheckSize(file, content));
+  CSI_TRY(MakeOwnDirectory());
   // The temporary file is in our own directory, so a crash leaves nothing in kubelet's.
   CSI_TRY(Recording(
-      WriteAtomically(disk(), file, Own(volume_files::kTemporary), content, mode, sync_first)));
-  has_own_directory_ = true;
-  has_synced_ = !is_own;
+      WriteAtomically(disk(), file, Own(volume_files::kTemporary), content, mode, unsynced_)));
+  unsynced_.clear();
   return {};
 }
 
-Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view content, mode_t mode) {
-  CSI_TRY(Write(file, content, mode));
-  CSI_TRY(Recording(disk().Sync(file.Parent())));
+Result<void> LockedVolume::Save(const AbsolutePath& file, std::string_view content) {
+  CSI_TRY(Write(file, content));
+  return Recording(Sync());
+}
+
+Result<void> LockedVolume::Sync() {
+  has_synced_ = false;
+  CSI_TRY(SyncIfPresent(disk(), unsynced_));
+  unsynced_.clear();
+  CSI_TRY(SyncIfPresent(disk(), {Own("")}));
   has_synced_ = true;
   return {};
+}
+
+// Before a stage it shares the directory's sync with the record that follows it.
+Result<void> LockedVolume::SaveRequest(const AbsolutePath& file, std::string_view content) {
+  has_synced_ = false;
+  return state_.staging.Exists() ? Save(file, content) : Write(file, content);
 }
 
 Result<void> LockedVolume::WritePhase(const AbsolutePath& link, Phase phase) {
@@ -116,11 +119,19 @@ Result<void> LockedVolume::WritePhase(const AbsolutePath& link, Phase phase) {
 }
 
 Result<void> LockedVolume::SaveRecord(const VolumeRecord& record) {
-  if (state_.own.record == record && state_.own.damage.empty()) return {};
-  // Before a stage it shares the directory's sync with the record that follows it.
   const AbsolutePath file = Own(volume_files::kRecord);
-  CSI_TRY(state_.staging.Exists() ? Save(file, EncodeRecord(record))
-                                  : Write(file, EncodeRecord(record)));
+  if (!state_.staging.Exists() && state_.targets.empty()) {
+    // It means nothing until the next record appears, so it can be written in place until then.
+    const std::string content = EncodeRecord(record);
+    CSI_TRY(CheckSize(file, content));
+    CSI_TRY(MakeOwnDirectory());
+    state_.own = {};
+    has_synced_ = false;
+    CSI_TRY(Recording(disk().Write(file, content, 0600)));
+    unsynced_.push_back(file);
+  } else if (state_.own.record != record || !state_.own.damage.empty()) {
+    CSI_TRY(SaveRequest(file, EncodeRecord(record)));
+  }
   state_.own = {.record = record};
   return {};
 }
@@ -142,14 +153,14 @@ Result<void> LockedVolume::SavePendingSize(std::optional<std::int64_t> bytes) {
   if (!bytes) return {};
   CSI_TRY(MakeOwnDirectory());
   CSI_TRY(Recording(disk().MakeLink(Own(volume_files::kPendingSize), std::to_string(*bytes))));
-  return disk().Sync(Own(""));
+  return Sync();
 }
 
 Result<void> LockedVolume::ForgetCreation() {
   CSI_TRY(SavePendingSize(std::nullopt));
   CSI_TRY(disk().Unlink(Own(volume_files::kCreation)));
   state_.creation = {};
-  return SyncIfPresent(disk(), Own(""));
+  return Sync();
 }
 
 Result<void> LockedVolume::SaveAttachment(const AttachmentRecord& record) {
@@ -157,10 +168,18 @@ Result<void> LockedVolume::SaveAttachment(const AttachmentRecord& record) {
   if (state_.attachment.Exists()) state_.attach = Phase::kUncertain;
   // Even an equal record is synced: the process that wrote it may have died before it could.
   CSI_TRY(state_.attachment.record == record
-              ? Recording(disk().Sync(Own("")))
+              ? Recording(Sync())
               : Save(Own(volume_files::kAttachment), EncodeRecord(record)));
   state_.attachment = {.record = record};
   state_.attach = Phase::kUncertain;
+  return {};
+}
+
+Result<void> LockedVolume::NotePublishContext(StringMap context) {
+  AttachmentRecord record = state_.attachment.record.value();
+  record.publish_context = std::move(context);
+  CSI_TRY(Write(Own(volume_files::kAttachment), EncodeRecord(record)));
+  state_.attachment.record = std::move(record);
   return {};
 }
 
@@ -176,7 +195,7 @@ Result<void> LockedVolume::RemoveAttachment() {
   CSI_TRY(disk().Unlink(Own(volume_files::kAttachment)));
   state_.attachment = {};
   state_.attach = Phase::kAbsent;
-  return SyncIfPresent(disk(), Own(""));
+  return Sync();
 }
 
 Result<void> LockedVolume::SaveStaging(const VolumeId& volume) {
@@ -188,14 +207,17 @@ Result<void> LockedVolume::SaveStaging(const VolumeId& volume) {
   CSI_TRY(Recording(root_->MakeUnsyncedDirectory(file.Parent())));
   if (state_.staging.record == volume) {
     // Kubelet, or a process that died, may have written it and not synced it.
-    CSI_TRY(Recording(disk().Sync(file)));
-    CSI_TRY(Recording(disk().Sync(file.Parent())));
+    CSI_TRY(Recording(disk().SyncAll({file, file.Parent(), file.Parent().Parent()})));
   } else {
-    CSI_TRY(Save(file, EncodeStagingRecord(volume), 0644));
+    // It needs its directory, and must not outlast the records that came before it.
+    unsynced_.push_back(file.Parent().Parent());
+    if (!has_synced_) unsynced_.push_back(Own(""));
+    CSI_TRY(Write(file, EncodeStagingRecord(volume), 0644));
+    has_synced_ = true;
+    CSI_TRY(Recording(disk().Sync(file.Parent())));
   }
   state_.staging = {.record = volume};
   state_.stage = Phase::kUncertain;
-  CSI_TRY(Recording(disk().Sync(file.Parent().Parent())));
   return Recording(disk().MakeDirectory(state_.staging_path, 0750));
 }
 
@@ -216,7 +238,7 @@ Result<bool> LockedVolume::RemoveStaging() {
   NoteIdentity(state_.staging_path, std::nullopt);
   CSI_TRY(disk().Unlink(TemporaryBeside(file)));
   CSI_TRY(disk().Unlink(file));
-  CSI_TRY(SyncIfPresent(disk(), file.Parent()));
+  CSI_TRY(SyncIfPresent(disk(), {file.Parent()}));
   state_.staging = {};
   state_.stage = Phase::kAbsent;
   return std::ranges::all_of(DirectoriesOfStage(root_->layout(), state_.staging_path),
@@ -231,10 +253,17 @@ Result<std::unique_ptr<FileLock>> LockedVolume::ClaimTarget(const AbsolutePath& 
   CSI_TRY(CheckClaimable(*root_, path, state_.key));
   // A live record with no claim could never be unmounted, so no power cut may bring one back.
   if (const auto earlier = CSI_TRY(ReadClaim(*root_, path))) {
-    CSI_TRY(SyncIfPresent(disk(), root_->layout().VolumeDirectory(*earlier)));
+    CSI_TRY(SyncIfPresent(disk(), {root_->layout().VolumeDirectory(*earlier)}));
   }
-  CSI_TRY(Recording(WriteClaim(*root_, path, state_.key)));
+  CSI_TRY(Recording(WriteClaim(path)));
   return path_lock;
+}
+
+Result<void> LockedVolume::WriteClaim(const AbsolutePath& path) {
+  CSI_TRY(WriteUnsyncedClaim(*root_, path, state_.key));
+  const AbsolutePath directory = root_->layout().Claim(path).Parent();
+  unsynced_.insert(unsynced_.end(), {directory, directory.Parent()});
+  return {};
 }
 
 Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRecord& record) {
@@ -242,7 +271,7 @@ Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRec
   CSI_TRY(MakeOwnDirectory());
   CSI_TRY(disk().Unlink(Own(hash, volume_files::kIdentitySuffix)));
   CSI_TRY(WritePhase(Own(hash, volume_files::kPhaseSuffix), Phase::kUnsent));
-  CSI_TRY(Save(Own(hash, volume_files::kTargetSuffix), EncodeRecord(record)));
+  CSI_TRY(SaveRequest(Own(hash, volume_files::kTargetSuffix), EncodeRecord(record)));
   std::erase_if(state_.targets, [&](const Target& target) { return target.path_hash == hash; });
   state_.targets.push_back({{.record = record}, hash, Phase::kUnsent});
   CSI_TRY(disk().Unlink(Own(hash, volume_files::kReleasedSuffix)));
@@ -307,13 +336,6 @@ Result<void> LockedVolume::ReleaseTarget(const AbsolutePath& path) {
                         Own(target->path_hash, volume_files::kReleasedSuffix)));
   target->released = true;
   return Sync();
-}
-
-Result<void> LockedVolume::Sync() {
-  has_synced_ = false;
-  CSI_TRY(SyncIfPresent(disk(), Own("")));
-  has_synced_ = true;
-  return {};
 }
 
 Result<void> LockedVolume::RemoveTargetFiles(std::string path_hash) {

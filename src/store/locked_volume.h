@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "store/state_root.h"
 #include "volume/state.h"
@@ -37,6 +38,8 @@ class LockedVolume {
 
   // Leaves the attach uncertain.
   Result<void> SaveAttachment(const AttachmentRecord& record);
+  // A power cut may bring back the record as it was: the next boot attaches again before it stages.
+  Result<void> NotePublishContext(StringMap context);
   Result<void> SetAttachPhase(Phase phase);
   Result<void> RemoveAttachment();
 
@@ -48,7 +51,7 @@ class LockedVolume {
 
   // Gives the path's lock, which keeps the claim ours until SaveTarget has made it live.
   Result<std::unique_ptr<FileLock>> ClaimTarget(const AbsolutePath& path, const Call& call);
-  // Records the target as unsent.
+  // Records the target as unsent. It becomes durable as the volume's record does.
   Result<void> SaveTarget(const FileLock& claim, const TargetRecord& record);
   Result<void> SaveSeal(const AbsolutePath& path, bool is_sealed);
   // These two only if possible. The second is for the staging path too.
@@ -77,7 +80,9 @@ class LockedVolume {
   Result<void> MakeOwnDirectory();
   // Save without the sync of its directory.
   Result<void> Write(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
-  Result<void> Save(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
+  Result<void> Save(const AbsolutePath& file, std::string_view content);
+  Result<void> SaveRequest(const AbsolutePath& file, std::string_view content);
+  Result<void> WriteClaim(const AbsolutePath& path);
   Result<void> WritePhase(const AbsolutePath& link, Phase phase);
   bool NeedsReleased(const Target& target) const;
   Result<void> RemoveTargetFiles(std::string path_hash);
@@ -88,7 +93,8 @@ class LockedVolume {
   std::unique_ptr<FileLock> lock_;
   VolumeState state_;
   bool has_own_directory_ = false;
-  bool has_synced_ = false;
+  bool has_synced_ = false;             // The entries of its own directory.
+  std::vector<AbsolutePath> unsynced_;  // What must be durable before the next record appears.
 };
 
 }  // namespace csi_shim

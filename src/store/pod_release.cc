@@ -45,7 +45,7 @@ Result<void> LockedVolume::RememberReleased(const Target& target) {
   const AbsolutePath& path = target.record->path;
   const auto path_lock =
       CSI_TRY(LockTargetPath(*root_, path, {.timeout = std::chrono::seconds(1)}));
-  CSI_TRY(WriteClaim(*root_, path, state_.key));
+  CSI_TRY(WriteClaim(path));
   return Save(Own(target.path_hash, volume_files::kReleasedSuffix), EncodeRecord(*target.record));
 }
 

@@ -78,7 +78,7 @@ Result<std::unique_ptr<FileLock>> LockTargetPath(StateRoot& root, const Absolute
   return root.Lock("target " + target.str(), call);
 }
 
-Result<void> WriteClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key) {
+Result<void> WriteUnsyncedClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key) {
   const AbsolutePath claim = root.layout().Claim(target);
   CSI_TRY(root.disk().Unlink(claim));
   // The last claim to leave a directory removes it, perhaps between these two steps.
@@ -87,9 +87,8 @@ Result<void> WriteClaim(StateRoot& root, const AbsolutePath& target, const Volum
     CSI_TRY(root.MakeUnsyncedDirectory(claim.Parent()));
     linked = root.disk().MakeLink(claim, key.str());
   } while (!linked && linked.error().os_error == ENOENT);
-  CSI_TRY(linked);
-  CSI_TRY(root.disk().Sync(claim.Parent()));
-  return root.disk().Sync(claim.Parent().Parent());
+  if (!linked) RemoveEmptyClaimDirectory(root, target);
+  return linked;
 }
 
 Result<void> RemoveClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key) {

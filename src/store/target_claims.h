@@ -30,7 +30,7 @@ Result<std::unique_ptr<FileLock>> LockTargetPath(StateRoot& root, const Absolute
                                                  const Call& call);
 
 // Both need the path's lock.
-Result<void> WriteClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key);
+Result<void> WriteUnsyncedClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key);
 // Leaves alone a claim that another volume has taken over.
 Result<void> RemoveClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key);
 

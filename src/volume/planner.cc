@@ -405,8 +405,12 @@ Next PlanRestOfUnmount(const Facts& facts, const Goal& goal) {
     return PlanUnstage(facts, goal);
   }
   // A damaged attachment goes on to its refusal, which says how to mend it.
-  if (goal.keeps_attachment ||
-      (stays(facts.attachment.ownership) && (facts.attachment.damage.empty() || !has_record))) {
+  const AttachmentFacts& attachment = facts.attachment;
+  const bool is_damaged = has_record && !attachment.damage.empty();
+  // A power cut can keep a mount's claim and its attachment, and lose the target's record between.
+  const bool is_of_this_mount =
+      facts.target.is_claimed && attachment.ownership == Ownership{goal.owner};
+  if (goal.keeps_attachment || (stays(attachment.ownership) && !is_damaged && !is_of_this_mount)) {
     return Decision{};
   }
   return PlanDetach(facts, goal);

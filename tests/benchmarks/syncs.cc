@@ -10,13 +10,13 @@ namespace csi_shim::test {
 namespace {
 
 TEST(Benchmark, syncs) {
-  SKIP_UNLESS(RunToEnd({"sh", "-c", "command -v strace"}).exit_code == 0,
-              "it needs strace on PATH");
+  SKIP_UNLESS(IsOnPath("strace"), "it needs strace on PATH");
   const Sandbox sandbox;
   const ScriptedDriver driver(sandbox / "csi.sock", sandbox / "storage", {.attaches = true});
   const auto syncs_of = [&](const Words& arguments) {
     const AbsolutePath trace = sandbox / "trace";
-    const Words strace = {"strace", "-fqqz", "--signal=none", "--trace=/sync", "-o", trace.str()};
+    const Words strace = {"strace", "-fqqz",    "--signal=none", "--trace=/sync$,syncfs",
+                          "-o",     trace.str()};
     EXPECT_THAT(RunToEnd(strace + ShimWords(sandbox / "root", arguments)), Exits(0));
     return static_cast<double>(std::ranges::count(ReadText(trace), '\n'));
   };

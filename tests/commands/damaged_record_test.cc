@@ -258,5 +258,25 @@ TEST_P(FullDisk, OneThatFillsDuringTheStageLeavesItUncertain) {
 INSTANTIATE_TEST_SUITE_P(Of, FullDisk, testing::Bool(),
                          [](const auto& inodes) { return inodes.param ? "Inodes" : "Blocks"; });
 
+using LastInodes = CommandTest;
+
+TEST_F(LastInodes, AMountLeavesNothingWhereverTheyRunOut) {
+  MountTmpfs(root(), "nr_inodes=64");
+  ASSERT_THAT(Mount("earlier", "a"), Exits(0));
+  ASSERT_THAT(Umount("a"), Exits(0));
+  int fillers = 0;
+  const auto filler = [&] { return root() / fmt::format("filler-{}", fillers); };
+  while (SystemDisk().Write(filler(), "", 0600)) ++fillers;
+  for (int exit_code = -1; exit_code != 0;) {
+    ASSERT_GT(fillers--, 0);
+    Must(SystemDisk().Unlink(filler()));
+    exit_code = Mount("vol", "a").exit_code;
+    if (exit_code == 0 || exit_code == 4) {
+      ASSERT_THAT(Umount("a"), Exits(0));
+    }
+    ASSERT_THAT(Leftovers(), IsEmpty()) << "after exit " << exit_code;
+  }
+}
+
 }  // namespace
 }  // namespace csi_shim::test
