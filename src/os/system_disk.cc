@@ -155,6 +155,11 @@ class PosixDisk final : public Disk {
     return {};
   }
 
+  Result<void> MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) override {
+    if (link(file.c_str(), name.c_str()) != 0) return OsError("creating", name.str());
+    return {};
+  }
+
   Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) override {
     if (mkdir(path.c_str(), mode) != 0 && errno != EEXIST) return OsError("creating", path.str());
     return {};

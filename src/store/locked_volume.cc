@@ -1,6 +1,7 @@
 #include "store/locked_volume.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -130,9 +131,27 @@ Result<void> LockedVolume::SaveRecord(const VolumeRecord& record) {
     CSI_TRY(Recording(disk().Write(file, content, 0600)));
     unsynced_.push_back(file);
   } else if (state_.own.record != record || !state_.own.damage.empty()) {
-    CSI_TRY(SaveRequest(file, EncodeRecord(record)));
+    const auto saved = SaveRequest(file, EncodeRecord(record));
+    std::ignore =
+        NameDevices(saved ? std::vector<SoleDevice>() : record.SoleDevices(root_->boot_id()));
+    CSI_TRY(saved);
   }
   state_.own = {.record = record};
+  return {};
+}
+
+// Once our mount is gone nobody could learn its device again, and a full disk still takes a name.
+Result<void> LockedVolume::NameDevices(const std::vector<SoleDevice>& devices) {
+  std::set<AbsolutePath> links;
+  for (const SoleDevice& sole : devices)
+    links.insert(Own(EncodeDevice(sole), volume_files::kDeviceSuffix));
+  for (const AbsolutePath& link : links)
+    std::ignore = disk().MakeHardLink(Own(volume_files::kRecord), link);
+  const auto names = CSI_TRY(disk().List(Own("")));
+  for (const std::string& name : names) {
+    if (name.ends_with(volume_files::kDeviceSuffix) && !links.contains(Own(name)))
+      CSI_TRY(disk().Unlink(Own(name)));
+  }
   return {};
 }
 
@@ -355,6 +374,8 @@ Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& ca
   }
   const auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
   if (!has_synced_) CSI_TRY(Sync());  // The release must outlast the claim.
+  // So must the removal of the staging record, by a process that may have died short of syncing it.
+  if (!state_.staging.Exists()) CSI_TRY(SyncIfPresent(disk(), {state_.staging_path.Parent()}));
   CSI_TRY(RemoveTargetFiles(Sha256Hex(path.str())));
   // The claim goes last, since it is how a repeated unmount finds this directory.
   if (!state_.HasRecords()) CSI_TRY(Tidy(call));
@@ -388,6 +409,7 @@ Result<void> LockedVolume::Tidy(const Call& call) {
     const bool is_in_use = name == volume_files::kAttachPhase && state_.attachment.Exists();
     if (name == volume_files::kRecord || name == volume_files::kTemporary ||
         name.ends_with(volume_files::kIdentitySuffix) ||
+        name.ends_with(volume_files::kDeviceSuffix) ||
         (name.ends_with(volume_files::kPhaseSuffix) && !is_in_use)) {
       CSI_TRY(disk().Unlink(Own(name)));
     }

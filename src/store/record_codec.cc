@@ -259,6 +259,23 @@ std::optional<MountIdentity> DecodeIdentity(std::string_view text) {
       .shows_staging = has('s')};
 }
 
+std::string EncodeDevice(const SoleDevice& sole) {
+  const MountIdentity identity = {.boot_id = sole.boot_id,
+                                  .filesystem = sole.filesystem,
+                                  .root = sole.raw_file.value_or(AbsolutePath()),
+                                  .origin = "-",
+                                  .device = sole.device,
+                                  .is_raw = sole.raw_file.has_value()};
+  return ReplaceAll(EncodeIdentity(identity), "/", "^");
+}
+
+std::optional<SoleDevice> DecodeDevice(std::string_view name) {
+  const auto identity = DecodeIdentity(ReplaceAll(name, "^", "/"));
+  if (!identity || !identity->device) return std::nullopt;
+  return SoleDevice{identity->boot_id, *identity->device, identity->filesystem,
+                    identity->is_raw ? std::optional(identity->root) : std::nullopt};
+}
+
 template std::string EncodeRecord(const CreationRecord&);
 template std::string EncodeRecord(const PluginVolume&);
 template std::string EncodeRecord(const VolumeRecord&);

@@ -35,4 +35,8 @@ Stored<Record> ReadRecord(const Disk& disk, const AbsolutePath& file) {
 std::string EncodeIdentity(const MountIdentity& identity);
 std::optional<MountIdentity> DecodeIdentity(std::string_view text);
 
+// The same for the name of a file, without its suffix.
+std::string EncodeDevice(const SoleDevice& sole);
+std::optional<SoleDevice> DecodeDevice(std::string_view name);
+
 }  // namespace csi_shim

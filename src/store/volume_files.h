@@ -28,6 +28,9 @@ inline constexpr std::string_view kStagePhase = "stage.phase";
 inline constexpr std::string_view kIdentitySuffix = ".mount";
 inline constexpr std::string_view kStageIdentity = "stage.mount";
 
+// A hard link to volume.json, named after a device that there was no room to record in it.
+inline constexpr std::string_view kDeviceSuffix = ".device";
+
 // Empty for the phases that have no link.
 inline std::string EncodePhase(Phase phase, std::string_view boot_id) {
   const std::string_view word = phase == Phase::kDone      ? "confirmed"

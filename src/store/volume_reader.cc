@@ -75,6 +75,16 @@ std::optional<VolumeRecord> SafestRecord(const VolumeState& state) {
   return record;
 }
 
+void AddNamedDevices(const std::vector<std::string>& names, VolumeRecord& record) {
+  for (std::string_view name : names) {
+    if (!name.ends_with(volume_files::kDeviceSuffix)) continue;
+    name.remove_suffix(volume_files::kDeviceSuffix.size());
+    const auto sole = DecodeDevice(name);
+    if (sole && std::ranges::count(record.SoleDevices(sole->boot_id), *sole) == 0)
+      record.target_devices.push_back(*sole);
+  }
+}
+
 Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
   const AbsolutePath directory = root.layout().VolumeDirectory(state.key);
   const auto names = CSI_TRY(root.disk().List(directory));
@@ -109,6 +119,7 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
   }
   if (state.staging.Exists()) state.stage = ReadStagePhase(root, state);
   if (!state.own.damage.empty() && state.staging.Exists()) state.own.record = SafestRecord(state);
+  if (state.own.record) AddNamedDevices(names, *state.own.record);
   return {};
 }
 

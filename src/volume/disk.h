@@ -56,6 +56,8 @@ class Disk {
   virtual Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) = 0;
   // Fails with EEXIST when the name is taken.
   virtual Result<void> MakeLink(const AbsolutePath& path, std::string_view content) = 0;
+  // One more name for a file. Like a rename, it needs neither a block nor an inode.
+  virtual Result<void> MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) = 0;
   // One level. One that exists is fine.
   virtual Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) = 0;
   virtual Result<void> Rename(const AbsolutePath& from, const AbsolutePath& to) = 0;

@@ -79,10 +79,9 @@ const MountIdentity* VolumeState::IdentityAt(const AbsolutePath& path) const {
   return user != nullptr && user->identity ? &*user->identity : nullptr;
 }
 
-std::vector<SoleDevice> VolumeState::SoleDevices(std::string_view boot_id) const {
-  if (!own.record) return {};
-  std::vector<SoleDevice> devices = own.record->target_devices;
-  if (const StagingMount* mount = ConfirmedMount(); mount != nullptr && mount->sole_device) {
+std::vector<SoleDevice> VolumeRecord::SoleDevices(std::string_view boot_id) const {
+  std::vector<SoleDevice> devices = target_devices;
+  if (const auto& mount = staging_mount; mount && mount->sole_device) {
     devices.push_back({mount->boot_id, *mount->sole_device, mount->device});
   }
   std::erase_if(devices, [&](const SoleDevice& sole) { return sole.boot_id != boot_id; });

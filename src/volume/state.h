@@ -109,6 +109,9 @@ struct VolumeRecord {
   std::optional<StagingMount> staging_mount;  // Unset if the driver did not stage.
   std::vector<SoleDevice> target_devices;     // Those that only a publish showed.
 
+  // Those of its stage and of its targets, in that boot.
+  std::vector<SoleDevice> SoleDevices(std::string_view boot_id) const;
+
   friend bool operator==(const VolumeRecord&, const VolumeRecord&) = default;
 };
 
@@ -258,8 +261,9 @@ struct VolumeState {
   const StagingMount* ConfirmedMount() const;
   // What the driver confirmed at the staging path or at a target. Null if nothing says.
   const MountIdentity* IdentityAt(const AbsolutePath& path) const;
-  // Those of its stage and of its targets, in that boot.
-  std::vector<SoleDevice> SoleDevices(std::string_view boot_id) const;
+  std::vector<SoleDevice> SoleDevices(std::string_view boot_id) const {
+    return own.record ? own.record->SoleDevices(boot_id) : std::vector<SoleDevice>();
+  }
 
   // The most recent settings that still bind, if any.
   const Settings* CurrentSettings() const;

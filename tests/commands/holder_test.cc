@@ -2,11 +2,13 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <optional>
 
 #include "base/text.h"
 #include "commands/command_test.h"
 #include "fakes/disk_driver.h"
+#include "os/system_disk.h"
 #include "support/container.h"
 
 namespace csi_shim::test {
@@ -22,13 +24,22 @@ class Held : public CommandTest, public testing::WithParamInterface<Shape> {
  protected:
   void SetUp() override {
     SKIP_WITHOUT_ROOT();
+    MakeDisk();
+    ASSERT_THAT(MountDisk(), Exits(0));
+  }
+
+  void MakeDisk() {
     disks_ = std::make_unique<DiskDriver>(sandbox(), "disks.example", GetParam().stages);
     disks_->Create("v", GetParam().is_raw);
-    const Words words = {"mount", "v", target_.str(), "--endpoint", disks_->scripted().endpoint()};
-    ASSERT_THAT(Shim(GetParam().is_raw ? words + Words{"--block"} : words), Exits(0));
     GetParam().is_raw ? WriteText(elsewhere_, "") : MakeDirectory(elsewhere_);
   }
 
+  ProgramResult MountDisk() {
+    const Words words = {"mount", "v", target_.str(), "--endpoint", disks_->scripted().endpoint()};
+    return Shim(GetParam().is_raw ? words + Words{"--block"} : words);
+  }
+
+  DiskDriver& disks() { return *disks_; }
   const AbsolutePath& target() const { return target_; }
   const AbsolutePath& elsewhere() const { return elsewhere_; }
 
@@ -84,11 +95,48 @@ TEST_P(Held, ByALoopDeviceOnTopOfIt) {
   ExpectHeldBy(device, [&] { EXPECT_THAT(RunToEnd({"losetup", "--detach", device}), Exits(0)); });
 }
 
-INSTANTIATE_TEST_SUITE_P(Volume, Held,
-                         testing::Values(Shape{"Staged", true, false},
-                                         Shape{"Unstaged", false, false}, Shape{"Raw", true, true},
-                                         Shape{"RawUnstaged", false, true}),
-                         [](const auto& shape) { return shape.param.name; });
+class HeldOnAFullDisk : public Held {
+ protected:
+  void SetUp() override {
+    SKIP_WITHOUT_ROOT();
+    MakeDisk();
+    const std::string image = (sandbox() / "root.ext4").str();
+    MakeDirectory(root());
+    MustRun({"mkfs.ext4", "-q", "-N", "64", "-O", "^has_journal", image, "1M"});
+    MustRun({"mount", "-o", "loop", image, root().str()});
+  }
+
+  // Takes every inode and every block.
+  void Fill() const {
+    const auto filler = [&](int number) { return root() / fmt::format("filler-{}", number); };
+    for (int number = 0; SystemDisk().Write(filler(number), "", 0600);) ++number;
+    EXPECT_NE(RunToEnd({"dd", "if=/dev/zero", "conv=fsync", "of=" + filler(0).str()}).exit_code, 0);
+  }
+};
+
+TEST_P(HeldOnAFullDisk, ByAContainersCopyOfAMountThatCouldNotBeRecorded) {
+  const bool stage_shows_it = GetParam().stages && !GetParam().is_raw;
+  AbsolutePath path = target();
+  disks().scripted().Next(stage_shows_it ? kStage : kPublish, [&](const Turn& turn) {
+    if (stage_shows_it) path = AbsolutePath() / turn.call.staging_path.substr(1);
+    Fill();
+    return disks().Acting()(turn);
+  });
+  ASSERT_THAT(MountDisk(), ExitsSaying(4, "No space left"));
+  std::optional<Container> container;
+  container.emplace(R"(mount --bind "$1" "$2")", Words{path.str(), elsewhere().str()});
+  ExpectHeldBy(container->Name(), [&] { container.reset(); });
+  EXPECT_THAT(FilesUnder(layout().Volumes()), IsEmpty());
+}
+
+constexpr auto kShapes = std::to_array<Shape>({{"Staged", true, false},
+                                               {"Unstaged", false, false},
+                                               {"Raw", true, true},
+                                               {"RawUnstaged", false, true}});
+std::string NameOfShape(const testing::TestParamInfo<Shape>& shape) { return shape.param.name; }
+
+INSTANTIATE_TEST_SUITE_P(Volume, Held, testing::ValuesIn(kShapes), NameOfShape);
+INSTANTIATE_TEST_SUITE_P(Volume, HeldOnAFullDisk, testing::ValuesIn(kShapes), NameOfShape);
 
 class BuiltInHeld : public CommandTest {
  protected:

@@ -162,6 +162,14 @@ Result<void> SimDisk::MakeLink(const AbsolutePath& path, std::string_view conten
   return Create(path, {FileKind::kLink, std::string(content)});
 }
 
+Result<void> SimDisk::MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) {
+  before_change();
+  const auto inode = Find(file);
+  if (!inode || Find(name)) return OsError("creating", name.str(), inode ? EEXIST : ENOENT);
+  Change(name.Parent(), {{std::string(name.Name()), inode}});
+  return {};
+}
+
 Result<void> SimDisk::MakeDirectory(const AbsolutePath& path, mode_t /*mode*/) {
   before_change();
   return Find(path) ? Result<void>() : Create(path, {});

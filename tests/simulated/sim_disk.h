@@ -47,6 +47,7 @@ class SimDisk final : public Disk {
   Result<std::vector<std::string>> List(const AbsolutePath& directory) const override;
   Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) override;
   Result<void> MakeLink(const AbsolutePath& path, std::string_view content) override;
+  Result<void> MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) override;
   Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) override;
   Result<void> Rename(const AbsolutePath& from, const AbsolutePath& to) override;
   Result<void> Unlink(const AbsolutePath& path) override;
