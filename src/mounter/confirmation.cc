@@ -116,6 +116,15 @@ Result<std::optional<VolumeRecord>> RecordWithDeviceAt(Job& job, const AbsoluteP
   return record;
 }
 
+Result<void> NoteUnconfirmedDevice(Job& job, const AbsolutePath& path) {
+  const Occupant occupant = CSI_TRY(OccupantOf(job.parts().kernel(), path));
+  // Such a target's device file may show another volume's disk by now.
+  if (occupant.raw && job.state().IdentityAt(path) != nullptr) return {};
+  const auto record = CSI_TRY(RecordWithDeviceAt(job, path, occupant));
+  if (record) job.records().SaveRecordIfPossible(*record);
+  return {};
+}
+
 void ForgetVanishedDevices(Job& job) {
   const Host& host = job.parts().host;
   auto record = job.state().own.record;

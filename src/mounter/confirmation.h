@@ -25,4 +25,7 @@ Result<std::optional<VolumeRecord>> RecordWithDeviceAt(Job& job, const AbsoluteP
 // For when the driver has taken a disk away, or has given the volume a new one.
 void ForgetVanishedDevices(Job& job);
 
+// Notes which device the teardown must free, for a call that was not confirmed.
+Result<void> NoteUnconfirmedDevice(Job& job, const AbsolutePath& path);
+
 }  // namespace csi_shim

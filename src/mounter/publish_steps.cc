@@ -152,16 +152,6 @@ Result<void> ApplyGroup(Job& job, const AbsolutePath& path, const VolumeRequest&
   return {};
 }
 
-// Notes which device the teardown must free, for a publish that left no note of it.
-Result<void> NoteUnconfirmedDevice(Job& job, const AbsolutePath& path) {
-  const Occupant occupant = CSI_TRY(OccupantOf(job.parts().kernel(), path));
-  // Such a target's device file may show another volume's disk by now.
-  if (occupant.raw && job.state().IdentityAt(path) != nullptr) return {};
-  const auto record = CSI_TRY(RecordWithDeviceAt(job, path, occupant));
-  if (record) job.records().SaveRecordIfPossible(*record);
-  return {};
-}
-
 Error AfterFailedPublish(Job& job, const Error& error, bool is_first, bool was_missing) {
   const AbsolutePath& path = job.goal().target;
   const auto occupant = OccupantOf(job.parts().kernel(), path);
@@ -169,6 +159,7 @@ Error AfterFailedPublish(Job& job, const Error& error, bool is_first, bool was_m
   const bool is_mounted = !occupant || *occupant || !below || !below->empty();
   const Aftermath aftermath = AfterFailedCall(error, is_first, is_mounted);
   std::ignore = job.records().SetTargetPhase(path, aftermath.phase);
+  std::ignore = NoteUnconfirmedDevice(job, path);
   // No OK of the driver's covers this rmdir, and a directory that was there is the user's.
   if (aftermath.phase == Phase::kUnsent && was_missing &&
       CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), path)) {

@@ -97,6 +97,7 @@ Result<void> TakeStage(Job& job) {
     const Aftermath aftermath =
         AfterFailedCall(staged.error(), is_first, may_be_final && is_mounted());
     std::ignore = job.records().SetStagePhase(aftermath.phase);
+    std::ignore = NoteUnconfirmedDevice(job, staging);
     const Error error = WithLikelyCause(job, staging.Parent(), staged.error());
     return aftermath.is_final ? error : LeftUncertain(job, error);
   }

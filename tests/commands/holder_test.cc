@@ -95,11 +95,22 @@ TEST_P(Held, ByALoopDeviceOnTopOfIt) {
   ExpectHeldBy(device, [&] { EXPECT_THAT(RunToEnd({"losetup", "--detach", device}), Exits(0)); });
 }
 
-class HeldOnAFullDisk : public Held {
+class HeldUnconfirmed : public Held {
  protected:
   void SetUp() override {
     SKIP_WITHOUT_ROOT();
     MakeDisk();
+  }
+
+  static Rpc FirstCallThatMounts() {
+    return GetParam().stages && !GetParam().is_raw ? kStage : kPublish;
+  }
+  AbsolutePath FirstMount() {
+    if (FirstCallThatMounts() == kPublish) return target();
+    return layout().StagingPath(Must(VolumeKey::Of({disks().scripted().name(), "v"})));
+  }
+
+  void PutRootOnExt4() {
     const std::string image = (sandbox() / "root.ext4").str();
     MakeDirectory(root());
     MustRun({"mkfs.ext4", "-q", "-N", "64", "-O", "^has_journal", image, "1M"});
@@ -114,19 +125,29 @@ class HeldOnAFullDisk : public Held {
   }
 };
 
-TEST_P(HeldOnAFullDisk, ByAContainersCopyOfAMountThatCouldNotBeRecorded) {
-  const bool stage_shows_it = GetParam().stages && !GetParam().is_raw;
-  AbsolutePath path = target();
-  disks().scripted().Next(stage_shows_it ? kStage : kPublish, [&](const Turn& turn) {
-    if (stage_shows_it) path = AbsolutePath() / turn.call.staging_path.substr(1);
+TEST_P(HeldUnconfirmed, ByAContainersCopyOfAMountThatCouldNotBeRecorded) {
+  PutRootOnExt4();
+  disks().scripted().Next(FirstCallThatMounts(), [&](const Turn& turn) {
     Fill();
     return disks().Acting()(turn);
   });
   ASSERT_THAT(MountDisk(), ExitsSaying(4, "No space left"));
   std::optional<Container> container;
-  container.emplace(R"(mount --bind "$1" "$2")", Words{path.str(), elsewhere().str()});
+  container.emplace(R"(mount --bind "$1" "$2")", Words{FirstMount().str(), elsewhere().str()});
   ExpectHeldBy(container->Name(), [&] { container.reset(); });
   EXPECT_THAT(FilesUnder(layout().Volumes()), IsEmpty());
+}
+
+TEST_P(HeldUnconfirmed, ByAContainersCopyOfWhatAFailedCallMountedAndSomeoneUnmounted) {
+  disks().scripted().Next(FirstCallThatMounts(), [&](const Turn& turn) {
+    disks().Acting()(turn);
+    return Reply{Code::kUnavailable, "it acted"};
+  });
+  ASSERT_THAT(MountDisk(), Exits(4));
+  std::optional<Container> container;
+  container.emplace(R"(mount --bind "$1" "$2")", Words{FirstMount().str(), elsewhere().str()});
+  Unmount(FirstMount());
+  ExpectHeldBy(container->Name(), [&] { container.reset(); });
 }
 
 constexpr auto kShapes = std::to_array<Shape>({{"Staged", true, false},
@@ -136,7 +157,7 @@ constexpr auto kShapes = std::to_array<Shape>({{"Staged", true, false},
 std::string NameOfShape(const testing::TestParamInfo<Shape>& shape) { return shape.param.name; }
 
 INSTANTIATE_TEST_SUITE_P(Volume, Held, testing::ValuesIn(kShapes), NameOfShape);
-INSTANTIATE_TEST_SUITE_P(Volume, HeldOnAFullDisk, testing::ValuesIn(kShapes), NameOfShape);
+INSTANTIATE_TEST_SUITE_P(Volume, HeldUnconfirmed, testing::ValuesIn(kShapes), NameOfShape);
 
 class BuiltInHeld : public CommandTest {
  protected:
