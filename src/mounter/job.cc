@@ -9,6 +9,7 @@
 #include "mounter/steps.h"
 #include "mounts/holders.h"
 #include "mounts/namespaces.h"
+#include "os/atomic_file.h"
 #include "store/last_endpoints.h"
 #include "store/target_claims.h"
 
@@ -233,9 +234,11 @@ Result<Outcome> Job::Finish(const Result<void>& result) {
     // it.
     const auto staging = result ? MountState::kBare : StateOfStaging(parts_, state());
     if (staging && IsMounted(*staging)) return result.error();
-    // A crash may have come between the staging record's removal and its directory's.
+    // A crash may have come straight after the staging record's removal.
     if (goal_.kind == Goal::Kind::kUnmount && !attempt_.taken.contains(Step::kRemoveStaging)) {
-      std::ignore = parts_.root.disk().RemoveEmptyDirectory(state().staging_path.Parent());
+      const AbsolutePath directory = state().staging_path.Parent();
+      if (SyncIfPresent(parts_.root.disk(), {directory}))
+        std::ignore = parts_.root.disk().RemoveEmptyDirectory(directory);
     }
   }
   const Result<void> tidied = records_.Tidy(call());

@@ -374,8 +374,6 @@ Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& ca
   }
   const auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
   if (!has_synced_) CSI_TRY(Sync());  // The release must outlast the claim.
-  // So must the removal of the staging record, by a process that may have died short of syncing it.
-  if (!state_.staging.Exists()) CSI_TRY(SyncIfPresent(disk(), {state_.staging_path.Parent()}));
   CSI_TRY(RemoveTargetFiles(Sha256Hex(path.str())));
   // The claim goes last, since it is how a repeated unmount finds this directory.
   if (!state_.HasRecords()) CSI_TRY(Tidy(call));
@@ -393,6 +391,8 @@ bool LockedVolume::NeedsReleased(const Target& target) const {
 }
 
 Result<void> LockedVolume::Tidy(const Call& call) {
+  // Whoever released a target may have died short of syncing that, and our caller says it is done.
+  if (!has_synced_ && std::ranges::any_of(state_.targets, &Target::released)) CSI_TRY(Sync());
   std::vector<Target> finished;
   for (const Target& target : state_.targets) {
     if (target.released && !NeedsReleased(target)) finished.push_back(target);
