@@ -1,5 +1,8 @@
 // Doctor's memory and time for the objects of a large cluster, in which every pod has a volume.
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -52,16 +55,19 @@ TEST(Benchmark, objects) {
   MakeDirectory(directory / "root/pods" / Sha256Hex("orders-database-0").substr(0, 36));
 
   Samples runs;
+  double mebibytes = 0;
   for (int run = 0; run < 3; ++run) {
     runs.Time([&] {
-      EXPECT_THAT(RunToEnd(ShimWords(directory / "root",
-                                     {"doctor", "--objects", (directory / "objects.json").str()})),
-                  ExitsSaying(0, "0 errors"));
+      Background doctor(ShimWords(directory / "root",
+                                  {"doctor", "--objects", (directory / "objects.json").str()}));
+      // Only the raw call gives one child's usage and leaves it to be reaped.
+      siginfo_t ending = {};
+      rusage usage = {};
+      ASSERT_EQ(syscall(SYS_waitid, P_PID, doctor.pid(), &ending, WEXITED | WNOWAIT, &usage), 0);
+      mebibytes = std::max(mebibytes, static_cast<double>(usage.ru_maxrss) / 1024);
+      EXPECT_THAT(doctor.Finish(), ExitsSaying(0, "0 errors"));
     });
   }
-  rusage usage = {};
-  getrusage(RUSAGE_CHILDREN, &usage);
-  const double mebibytes = static_cast<double>(usage.ru_maxrss) / 1024;
   PrintFigure(fmt::format("doctor on {} MiB of objects for 50,000 pods", file.tellp() >> 20U),
               runs);
   PrintAgainst("  peak memory", mebibytes, 256, "MiB");
