@@ -133,10 +133,12 @@ Result<void> AddEntries(const DocumentNode* map, bool is_base64, StringMap& valu
     return Usage("line {}: it is not KEY=VALUE, nor a JSON or YAML map", map->line);
   for (const DocumentNode& entry : map->children) {
     if (!IsSecretKey(entry.key)) return Usage("line {}: {}", entry.line, kKeyRule);
-    if (entry.kind != DocumentNode::Kind::kText) {
-      return Usage("line {}: the value is not text", entry.line)
+    if (entry.kind == DocumentNode::Kind::kMap) {
+      return Usage("line {}: the value is a map", entry.line)
           .WithHint("put it in quotes; or, for a Kubernetes manifest, write kind: Secret");
     }
+    if (entry.kind != DocumentNode::Kind::kText)
+      return Usage("line {}: the value is not text", entry.line).WithHint("put it in quotes");
     const auto value = is_base64 ? DecodeBase64(entry.text) : entry.text;
     if (!value || !IsUtf8(*value)) {
       return Usage("line {}: the value is not UTF-8 text in base64", entry.line)

@@ -61,7 +61,7 @@ TEST(SecretsFile, AKubernetesSecretIsRead) {
 TEST(SecretsFile, ARefusalNamesItsCause) {
   for (const auto& [text, cause] : StringMap{{"[default]\nkey = a\n", "INI"},
                                              {"a: 1\n---\nb: 2\n", "second document"},
-                                             {"kind: secret\ndata: {a: YQ==}\n", "not text"},
+                                             {"kind: secret\ndata: {a: YQ==}\n", "is a map"},
                                              {"a: !hunter2\n", "starts with !"},
                                              {std::string("a\0=\0", 4), "UTF-16"}}) {
     EXPECT_THAT(ParseSecrets(text), FailsWith(ErrorCode::kUsage, cause));
