@@ -91,7 +91,7 @@ class __attribute__((visibility("default"))) Node {
                                std::optional<std::int64_t> bytes = std::nullopt,
                                const StringMap& parameters = {}, const VolumeOptions& options = {},
                                const Call& call = {}) const;
-  // Deletes the volume's data. Refused while it is in use or attached.
+  // Deletes the volume's data. Refused while it is in use, or attached to any node.
   Result<void> Delete(const VolumeId& volume, const VolumeOptions& options = {},
                       const Call& call = {}) const;
   // Grows the storage, then the filesystem.

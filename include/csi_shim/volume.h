@@ -64,8 +64,8 @@ struct TargetOptions {
   bool read_only = false;
   bool verify = true;  // False for a driver that publishes without mounting.
   StringMap context;   // Added to the volume's context for this publish, such as pod details.
-  // Whether a write to the target fails while its mount is missing. Unset, a declared mount is
-  // sealed, and any other stays as it is, which at first is unsealed.
+  // Whether a write to the target fails while its mount is missing. Unset, it does, unless an
+  // earlier Mount of this target said false.
   std::optional<bool> seal = std::nullopt;
   // For this target's publish, in place of the volume's secrets. No other target gets them.
   std::optional<std::string> publish_secrets_path = std::nullopt;

@@ -49,8 +49,12 @@ Result<void> Invocation::Start() {
     flex_directory_ = CSI_TRY(ReadOption(arguments_, kFlexDir, FlexDirectoryOf));
   }
   if (arguments_.Has(kPodLogs)) pod_logs_ = CSI_TRY(ReadOption(arguments_, kPodLogs, MakeAbsolute));
-  const std::string root =
-      CSI_TRY(OptionOrEnvironment(arguments_, kRoot, "CSI_SHIM_ROOT", NodeOptions().root));
+  const std::string root = CSI_TRY(OptionOrEnvironment(arguments_, kRoot, "CSI_SHIM_ROOT", ""));
+  is_root_given_ = !root.empty();
+  return OpenRoot(is_root_given_ ? root : NodeOptions().root);
+}
+
+Result<void> Invocation::OpenRoot(const std::string& root) {
   auto engine = Engine::Open(root, DefaultEngineOptions());
   if (!engine && arguments_.Has(kRoot)) return engine.error().While(arguments_.OriginOf(kRoot));
   engine_ = CSI_TRY(std::move(engine));
@@ -119,6 +123,7 @@ Result<std::optional<std::string>> Invocation::NamedDriver() {
 }
 
 Result<VolumeId> Invocation::FindVolume(const std::string& text) {
+  if (const auto volume = ParseUniqueName(text)) return *volume;
   CSI_TRY(CheckHandle(text));
   // A controller's socket may be down, so it is asked only if no record knows.
   auto driver =
@@ -133,7 +138,7 @@ Result<VolumeId> Invocation::FindVolume(const std::string& text) {
 
 Result<std::optional<VolumeId>> Invocation::FindVolumeToUndo(const std::string& text) {
   CSI_TRY(CheckHandle(text));
-  if (!arguments_.Has(kDriver)) {
+  if (!arguments_.Has(kDriver) && !ParseUniqueName(text)) {
     // The record decides, so that a socket of another driver is refused, not taken for "no record".
     const auto named = VolumeOfName(engine_->parts(), text, std::nullopt);
     if (named && *named) return *named;

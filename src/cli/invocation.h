@@ -20,6 +20,10 @@ class Invocation {
 
   // Reads the global options and opens the root. Call it before all that follows.
   Result<void> Start();
+  // In place of the one that Start opened.
+  Result<void> OpenRoot(const std::string& root);
+  const AbsolutePath& root_as_given() const { return root_as_given_; }
+  bool is_root_given() const { return is_root_given_; }
 
   const Arguments& arguments() const { return arguments_; }
   Engine& engine() { return *engine_; }
@@ -67,6 +71,7 @@ class Invocation {
   std::optional<AbsolutePath> flex_directory_;
   std::optional<AbsolutePath> pod_logs_;
   AbsolutePath root_as_given_;
+  bool is_root_given_ = false;
   HostedLoopDriver loop_driver_;
   std::unique_ptr<Engine> engine_;
 };

@@ -3,7 +3,9 @@
 #include "base/text.h"
 #include "cli/options.h"
 #include "mounter/inventory.h"
+#include "mounter/root_view.h"
 #include "mounts/mount_index.h"
+#include "node/kubelet.h"
 #include "os/processes.h"
 #include "os/resolve_path.h"
 
@@ -16,6 +18,21 @@ void WarnOfMissingRoot(Invocation& invocation) {
   if (kind && *kind == FileKind::kMissing) {
     Log(LogLevel::kWarning, "the root {} does not exist", root.layout().root());
   }
+}
+
+Result<void> CheckRootIsSeen(Invocation& invocation) {
+  const StateRoot& root = invocation.engine().root();
+  CSI_TRY(CheckRootIsUncovered(invocation.engine().parts()));
+  if (CSI_TRY(root.disk().KindOf(root.layout().root())) != FileKind::kMissing) return {};
+  const Error missing =
+      Refused("the root {} does not exist, so what is in use is unknown", root.layout().root());
+  if (const auto roots = RootsOfRunningKubelets(); !roots.empty()) {
+    return missing.WithHint(
+        fmt::format("a kubelet is running on {}; name that root", roots.front()),
+        {.option = "root"});
+  }
+  return missing.WithHint(
+      "check its path and that its disk is mounted; on a new node, make the directory");
 }
 
 void WarnOfVolumeAsTarget(Invocation& invocation, const std::string& operand) {

@@ -10,6 +10,8 @@ namespace csi_shim::cli {
 
 // A mistyped --root looks just like a node with no volumes.
 void WarnOfMissingRoot(Invocation& invocation);
+// For a command whose "nothing" someone will act on: refuses that, and a root that is covered.
+Result<void> CheckRootIsSeen(Invocation& invocation);
 
 // For an `operand` that named nothing to undo: it may be a volume where a target belongs, or the
 // reverse.

@@ -8,6 +8,8 @@
 namespace csi_shim::cli {
 namespace {
 
+constexpr Option kSeal = {"--seal", "", "Seal a target that was mounted with --no-seal"};
+
 Option AsOption(const VolumeOption& option) {
   const bool repeats =
       std::holds_alternative<VolumeOption::Member<StringMap>>(option.member) ||
@@ -57,7 +59,7 @@ Options VolumeUseOptions() {
   for (const TargetOption& option : kTargetOptions) {
     if (option.value.empty()) options.push_back(AsOption(option));
   }
-  return options + Options{kControllerEndpoint, kDryRun};
+  return options + Options{kSeal, kControllerEndpoint, kDryRun};
 }
 
 Options PublishOptions() {
@@ -96,6 +98,9 @@ Result<TargetOptions> ReadTargetOptions(const Arguments& arguments) {
   CSI_TRY(ForEachTargetOption(options, [&](const TargetOption& option, auto& value) {
     return ReadTyped(arguments, AsOption(option), value);
   }));
+  if (arguments.Has(kSeal) && std::exchange(options.seal, true).has_value()) {
+    return Usage("give either --seal or --no-seal");
+  }
   return Normalize(std::move(options));
 }
 

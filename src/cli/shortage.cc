@@ -26,6 +26,13 @@ void ExitIfShort(int os_error) {
   _exit(static_cast<int>(ErrorCode::kRetry));
 }
 
+// gRPC aborts where a system call fails, and errno is all that tells why. Any other abort, such as
+// a watchdog's, ends the process with a core.
+void OnAbort(int signal, siginfo_t* info, void* /*context*/) {
+  if (info->si_pid == getpid()) ExitIfShort(errno);
+  std::raise(signal);
+}
+
 void OnTerminate() {
   try {
     if (const std::exception_ptr thrown = std::current_exception()) std::rethrow_exception(thrown);
@@ -43,8 +50,10 @@ void OnTerminate() {
 
 void ExitOnShortage() {
   earlier_terminate = std::set_terminate(OnTerminate);
-  // gRPC aborts where a system call fails, and errno is all that tells why.
-  std::signal(SIGABRT, [](int /*signal*/) { ExitIfShort(errno); });
+  struct sigaction on_abort = {};
+  on_abort.sa_sigaction = OnAbort;
+  on_abort.sa_flags = SA_SIGINFO | SA_RESETHAND | SA_NODEFER;
+  sigaction(SIGABRT, &on_abort, nullptr);
 }
 
 }  // namespace csi_shim::cli

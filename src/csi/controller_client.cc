@@ -99,6 +99,26 @@ class ControllerClient final : public Attacher, public Provisioner {
     return {};
   }
 
+  Result<std::vector<std::string>> NodesOf(const VolumeId& volume, const Call& call) override {
+    std::vector<std::string> nodes;
+    const auto add = [&](const auto& entry) {
+      std::ranges::copy(entry.status().published_node_ids(), std::back_inserter(nodes));
+    };
+    if (!has_.contains(ControllerRpc::LIST_VOLUMES_PUBLISHED_NODES)) return nodes;
+    if (has_.contains(ControllerRpc::GET_VOLUME)) {
+      csi::v1::ControllerGetVolumeRequest message;
+      message.set_volume_id(volume.handle);
+      const auto reply =
+          controller_->Send(CSI_METHOD(Controller, ControllerGetVolume), message, call);
+      if (reply || reply.error().grpc_status != grpc::NOT_FOUND) add(CSI_TRY(reply));
+    } else if (has_.contains(ControllerRpc::LIST_VOLUMES)) {
+      CSI_TRY(ForEachListed(call, [&](const auto& entry) {
+        if (entry.volume().volume_id() == volume.handle) add(entry);
+      }));
+    }
+    return nodes;
+  }
+
   Result<std::optional<Growth>> ExpandStorage(const VolumeRequest& request, std::int64_t bytes,
                                               const Call& call) override {
     if (!has_.contains(ControllerRpc::EXPAND_VOLUME)) return std::nullopt;
@@ -118,30 +138,37 @@ class ControllerClient final : public Attacher, public Provisioner {
     return is_known ? mode : AccessMode::kSingleNodeWriter;
   }
 
-  // Pages are no snapshot, so a volume that none of them shows gets no verdict.
-  Result<Verdicts> AskForAll(const std::vector<VolumeRequest>& volumes, const std::string& node_id,
-                             const Call& call) {
+  Result<void> ForEachListed(
+      const Call& call,
+      const std::function<void(const csi::v1::ListVolumesResponse::Entry&)>& visit) {
     constexpr int kPageSize = 500;
     constexpr std::size_t kMostPages = 100'000;
-    std::set<std::string_view> ours;
-    for (const VolumeRequest& request : volumes) ours.insert(request.volume.handle);
-    Verdicts verdicts;
     csi::v1::ListVolumesRequest message;
     message.set_max_entries(kPageSize);
     for (std::set<std::string> tokens; tokens.size() < kMostPages;) {
       const auto page =
           CSI_TRY(controller_->Send(CSI_METHOD(Controller, ListVolumes), message, call));
-      for (const auto& entry : page.entries()) {
-        const std::string& handle = entry.volume().volume_id();
-        if (ours.contains(handle) && entry.has_status()) {
-          verdicts[handle] |= IsPublishedTo(entry.status(), node_id);
-        }
-      }
-      if (page.next_token().empty()) return verdicts;
+      std::ranges::for_each(page.entries(), visit);
+      if (page.next_token().empty()) return {};
       if (!tokens.insert(page.next_token()).second) break;
       message.set_starting_token(page.next_token());
     }
     return Failed("ListVolumes: its pages never end");
+  }
+
+  // Pages are no snapshot, so a volume that none of them shows gets no verdict.
+  Result<Verdicts> AskForAll(const std::vector<VolumeRequest>& volumes, const std::string& node_id,
+                             const Call& call) {
+    std::set<std::string_view> ours;
+    for (const VolumeRequest& request : volumes) ours.insert(request.volume.handle);
+    Verdicts verdicts;
+    CSI_TRY(ForEachListed(call, [&](const auto& entry) {
+      const std::string& handle = entry.volume().volume_id();
+      if (ours.contains(handle) && entry.has_status()) {
+        verdicts[handle] |= IsPublishedTo(entry.status(), node_id);
+      }
+    }));
+    return verdicts;
   }
 
   Result<Verdicts> AskOneByOne(const std::vector<VolumeRequest>& volumes,

@@ -89,16 +89,22 @@ class NodeClient final : public Driver {
     if (where.staging) message.set_staging_target_path(where.staging->str());
     const auto reply =
         CSI_TRY(connection_->Send(CSI_METHOD(Node, NodeGetVolumeHealth), message, call));
-    // Any entry is trouble, whether or not we know its status.
+    VolumeCondition condition;
     std::vector<std::string> troubles;
     for (const auto& entry : reply.volume_health().health_statuses()) {
-      std::vector<std::string> words = {entry.Status_Name(entry.status()), entry.reason(),
-                                        entry.message()};
+      // A status that we do not know is only shown, as the specification asks.
+      const bool is_known = entry.status() != csi::v1::UNKNOWN_VOLUME_HEALTH_TYPE &&
+                            csi::v1::VolumeHealthErrorType_IsValid(entry.status());
+      condition.abnormal |= is_known;
+      std::vector<std::string> words = {
+          is_known ? csi::v1::VolumeHealthErrorType_Name(entry.status())
+                   : fmt::format("status {}", static_cast<int>(entry.status())),
+          entry.reason(), entry.message()};
       std::erase(words, "");
-      troubles.push_back(words.empty() ? fmt::format("status {}", static_cast<int>(entry.status()))
-                                       : Join(words, ": "));
+      troubles.push_back(Join(words, ": "));
     }
-    return VolumeCondition{!troubles.empty(), Join(troubles, "; ")};
+    condition.message = Join(troubles, "; ");
+    return condition;
   }
 
   Result<void> ExpandFilesystem(const VolumeRequest& request, const VolumePaths& where,

@@ -9,6 +9,7 @@
 #include "daemon/api_operations.h"
 #include "daemon/health_service.h"
 #include "mounter/admission.h"
+#include "mounter/root_view.h"
 
 namespace csi_shim {
 namespace {
@@ -86,7 +87,8 @@ class ShimService final : public ApiOperations {
   grpc::Status VolumesInUse(grpc::ServerContext* context,
                             const api::VolumesInUseRequest* /*request*/,
                             api::VolumesInUseResponse* response) override {
-    const auto volumes = ListVolumes(node());
+    const auto is_seen = CheckRootIsUncovered(node());
+    const auto volumes = is_seen ? ListVolumes(node()) : is_seen.error();
     if (!volumes) return ToStatus(*context, volumes.error());
     const InUseReport report = ReportInUse(*volumes);
     for (const std::string& name : report.volumes) response->add_volumes_in_use(name);

@@ -103,7 +103,8 @@ Result<void> Daemon::OpenRoot(const AbsolutePath& root, EngineOptions wiring) {
   }
   CSI_TRY(engine_->root().CheckFormat());
   // Long enough for a predecessor that was just killed to be gone.
-  auto lock = engine_->root().Lock("daemon", {.timeout = std::chrono::seconds(1)});
+  auto lock = engine_->root().Lock("daemon", {.timeout = std::chrono::seconds(1)},
+                                   StateRoot::LockLife::kLasting);
   if (!lock && lock.error().code == ErrorCode::kRetry)
     return Refused("another daemon is serving {}", root);
   only_daemon_ = CSI_TRY(std::move(lock));

@@ -164,9 +164,10 @@ class AttachmentChecks {
         "a pod on another node gets a Multi-Attach error",
         DescribeAttachment(attachment)};
     if (is_sure && !attachment.is_deleted) {
-      finding.fix = {
-          "have the attacher detach it",
-          "kubectl delete volumeattachment --wait=false -- " + ShellQuoted(attachment.name)};
+      finding.fix = {.action = "have the attacher detach it",
+                     .command = "kubectl delete volumeattachment --wait=false -- " +
+                                ShellQuoted(attachment.name),
+                     .needs_check = true};
     }
     return finding;
   }

@@ -14,6 +14,7 @@ struct Clues {
   std::string cluster_problem;  // As the root's daemon reports it.
   // How a suggested command begins, so that it sees what this one does.
   std::string program = "csi-shim";
+  AbsolutePath root;  // As `program` spells it.
 };
 
 }  // namespace csi_shim::doctor

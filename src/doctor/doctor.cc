@@ -4,6 +4,8 @@
 #include <future>
 #include <tuple>
 
+#include "base/encoding.h"
+#include "base/text.h"
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
@@ -37,6 +39,28 @@ Finding ClusterUnreachable(const Survey& survey) {
                    "mend the network, the credentials or the rights; the daemon keeps trying, so "
                    "then look again",
                    "doctor")};
+}
+
+// A root with volumes of its own can have a kubelet for a neighbour.
+Finding KubeletElsewhere(const Survey& survey, const AbsolutePath& its_root) {
+  return {
+      Kind::kViewPartial,
+      survey.sites.empty() ? Severity::kError : Severity::kInfo,
+      its_root,
+      fmt::format("a kubelet is running on the root {}, and this is {}", its_root,
+                  survey.layout().root()),
+      "none of its pods' volumes has been examined",
+      {"examine that root", ReplaceAll(survey.clues.program, CommandOn("--root", survey.clues.root),
+                                       CommandOn("--root", its_root)) +
+                                " doctor"}};
+}
+
+// The same only for the same trouble and cure, of the same pods: a successor has another uid.
+std::string FingerprintOf(const Finding& finding) {
+  constexpr std::size_t kDigits = 12;
+  std::string text = fmt::format("{}\n{}", finding.path, finding.fix.command);
+  for (const Pod& pod : finding.pods) text += pod.uid;
+  return Sha256Hex(text).substr(0, kDigits);
 }
 
 void AddVolumeNames(const Survey& survey, Findings& findings) {
@@ -126,6 +150,10 @@ class Examination {
     Findings findings;
     if (survey->IsBlind()) findings.push_back(PartialView(*survey));
     if (!clues_.cluster_problem.empty()) findings.push_back(ClusterUnreachable(*survey));
+    if (!survey->pods.kubelet_runs()) {
+      for (const AbsolutePath& root : RootsOfRunningKubelets())
+        findings.push_back(KubeletElsewhere(*survey, root));
+    }
     CheckRecords(*survey, findings);
     CheckLeftovers(*survey, CheckMounts(*survey, *health_, findings), findings);
     CheckHolders(*survey, findings);
@@ -138,6 +166,9 @@ class Examination {
     Attribute(*survey, findings);
     AddVolumeNames(*survey, findings);
     PutInOrder(findings);
+    for (Finding& finding : findings) {
+      if (finding.fix.needs_check) finding.fix.subject = FingerprintOf(finding);
+    }
     const auto volumes = std::ranges::count_if(survey->sites, [](const Site& site) {
       return site.IsStaging() && (site.volume->HasRecords() || !site.mounts.empty());
     });
@@ -182,6 +213,36 @@ class Examination {
   bool drivers_are_slow_ = false;
 };
 
+// Promise 11: a command that is pasted later must first find that it is still the cure.
+Result<void> PutChecksFirst(Engine& engine, const Clues& clues, const Call& call,
+                            Findings& findings) {
+  const auto changes = [](const Finding& finding) { return finding.fix.needs_check; };
+  if (std::ranges::none_of(findings, changes)) return {};
+  const ClusterObjects& objects = clues.objects;
+  const bool has_objects =
+      !objects.pods.empty() || !objects.volumes.empty() || !objects.attachments.empty();
+  std::set<std::string> seen_without_objects;
+  if (has_objects) {
+    const Clues local = {
+        .endpoints = clues.endpoints, .program = clues.program, .root = clues.root};
+    const Diagnosis diagnosis = CSI_TRY(Examination(engine, local, call).Look());
+    for (const Finding& finding : diagnosis.findings)
+      seen_without_objects.insert(finding.fix.subject);
+  }
+  for (Finding& finding : findings) {
+    if (!changes(finding)) continue;
+    std::string check = fmt::format("{} fix --check {} {}", clues.program, NameOf(finding.kind),
+                                    finding.fix.subject);
+    if (has_objects && !seen_without_objects.contains(finding.fix.subject)) {
+      check = fmt::format(
+          "{} | {} --objects -{}", kGetObjects, check,
+          clues.node_name.empty() ? "" : " --node-name " + ShellQuoted(clues.node_name));
+    }
+    finding.fix.command = fmt::format("{} && {}", check, finding.fix.command);
+  }
+  return {};
+}
+
 }  // namespace
 
 bool Diagnosis::HasFault() const {
@@ -197,6 +258,7 @@ Result<Diagnosis> Examine(Engine& engine, const Clues& clues, const Call& call) 
   if (diagnosis.HasFault() && diagnosis.kubelet_runs) {
     diagnosis = CSI_TRY(examination.LookAgain(diagnosis, std::chrono::seconds(2)));
   }
+  CSI_TRY(PutChecksFirst(engine, clues, call, diagnosis.findings));
   return diagnosis;
 }
 

@@ -60,6 +60,9 @@ struct Fix {
   // only if the finding still holds.
   std::string subject;
   std::function<Result<void>(const FixRequest&)> carry_out;
+  // Set for any other command that changes something. Examine puts `csi-shim fix --check` before
+  // it, and names the finding's fingerprint as the subject.
+  bool needs_check = false;
 };
 
 // Its texts hold no secret, but can quote the disk: make them Printable before showing them.

@@ -27,6 +27,7 @@ Fix OwnFix(const Survey& survey, Kind kind, std::string action, const std::strin
                        fmt::format("fix {} {}", NameOf(kind), ShellQuoted(subject)));
   fix.subject = subject;
   fix.carry_out = std::move(carry_out);
+  fix.needs_check = false;
   return fix;
 }
 
@@ -38,19 +39,28 @@ Fix InOrder(const std::vector<Fix>& fixes) {
     }
     return Join(pieces, separator);
   };
-  return {joined(&Fix::action, ", then "), joined(&Fix::command, " && "),
-          joined(&Fix::interrupts, ", ")};
+  return {.action = joined(&Fix::action, ", then "),
+          .command = joined(&Fix::command, " && "),
+          .interrupts = joined(&Fix::interrupts, ", "),
+          .needs_check = std::ranges::any_of(fixes, &Fix::needs_check)};
 }
 
 // Whatever we did to its mount, kubelet or the daemon would go on running the pod without it.
 bool IsForItsPodToEnd(const Survey& survey, const Site& site) {
   if (!site.of_pod) return false;
   if (site.pod != nullptr) return survey.pods.kubelet_runs() && site.of_pod->IsLive();
-  return site.target->record && site.target->record->owner.starts_with(kNodeOwnerPrefix);
+  return site.target->record && site.target->record->owner.starts_with(kNodeOwnerPrefix) &&
+         !survey.withdrawn.contains(site.path);
 }
 
 Fix Withdraw(const Survey& survey, const Target& target) {
   if (target.record && !IsManual(target.record->owner)) {
+    if (survey.withdrawn.contains(target.record->path)) {
+      return ChangeWith(survey,
+                        "it is withdrawn, so drop its record if the driver fails once more and "
+                        "nothing is mounted",
+                        CommandOn("umount --force", target.record->path));
+    }
     return ChangeWith(survey, "withdraw it from its owner's file",
                       fmt::format(R"(apply --prune --owner {} "${{FILE_WITHOUT_IT:?}}")",
                                   ShellQuoted(target.record->owner)));
@@ -83,9 +93,17 @@ Fix LookWith(const Survey& survey, std::string action, std::string_view words) {
 }
 
 Fix ChangeWith(const Survey& survey, std::string action, std::string_view words) {
-  return LookWith(
-      survey, std::move(action),
-      fmt::format("{}{}", survey.pods.kubelet_runs() ? "--ignore-kubelet " : "", words));
+  Fix fix =
+      LookWith(survey, std::move(action),
+               fmt::format("{}{}", survey.pods.kubelet_runs() ? "--ignore-kubelet " : "", words));
+  fix.needs_check = true;
+  return fix;
+}
+
+Fix RepairWith(const Survey& survey, std::string action) {
+  Fix fix = ChangeWith(survey, std::move(action), "doctor --repair");
+  fix.needs_check = false;  // It looks for itself.
+  return fix;
 }
 
 std::string CommandOn(std::string_view words, const AbsolutePath& path) {
@@ -118,7 +136,40 @@ Fix DeletePods(const std::vector<Pod>& pods) {
     commands.push_back(fmt::format("kubectl delete pod --wait=false --namespace {} {}", space,
                                    Join({names.begin(), names.end()}, " ")));
   }
-  return {"delete " + ListPods(pods), Join(commands, " && "), ListPods(pods)};
+  return {.action = "delete " + ListPods(pods),
+          .command = Join(commands, " && "),
+          .interrupts = ListPods(pods),
+          .needs_check = true};
+}
+
+std::vector<Pod> PodsThatMayWaitFor(const Survey& survey, const VolumeState& volume) {
+  const ClusterObjects& objects = survey.clues.objects;
+  const auto may_be_it = [&](const std::string& claim) {
+    const auto name = objects.volume_of_claim.find(claim);
+    if (name == objects.volume_of_claim.end() || objects.volumes.empty()) return true;
+    const auto pv = objects.volumes.find(name->second);
+    return pv != objects.volumes.end() && pv->second.volume == volume.Identify();
+  };
+  std::vector<Pod> pods;
+  if (!volume.IsKubelets()) return pods;
+  for (const std::string& uid : survey.pods.of_kubelet().waiting()) {
+    const auto object = objects.pods.find(uid);
+    if (object != objects.pods.end() && std::ranges::none_of(object->second.claims, may_be_it))
+      continue;
+    if (Pod pod = survey.pods.Find(uid); pod.need == Pod::Need::kWaits)
+      pods.push_back(std::move(pod));
+  }
+  return pods;
+}
+
+Fix SeeWhyPodWaits(const Survey& survey, const Pod& pod) {
+  const auto [space, name] = SplitName(pod.name);
+  if (name.empty()) {
+    return {"learn which pod that is, and what it waits for",
+            fmt::format("{} | {} doctor --objects -", kGetObjects, survey.clues.program)};
+  }
+  return {"wait, or read the pod's events", fmt::format("kubectl describe pod --namespace {} -- {}",
+                                                        ShellQuoted(space), ShellQuoted(name))};
 }
 
 Fix DescribeAttachment(const VolumeAttachment& attachment) {
@@ -140,6 +191,11 @@ Fix TearDown(const Survey& survey, const Site& site) {
   if (!to_delete.empty()) steps.push_back(DeletePods(to_delete));
   if (!site.IsStaging()) return InOrder(steps);
   const VolumeState& volume = *site.volume;
+  // Kubelet stages anew only once no pod wants the volume, and would not notice an unstage of ours.
+  if (const auto waiting = PodsThatMayWaitFor(survey, volume); steps.empty() && !waiting.empty()) {
+    const auto unnamed = std::ranges::find(waiting, "", &Pod::name);
+    return unnamed == waiting.end() ? DeletePods(waiting) : SeeWhyPodWaits(survey, *unnamed);
+  }
   for (const Target& target : volume.targets) {
     // Repeating an unmount that stopped half way also finishes its detach.
     const bool is_unfinished = target.record && IsManual(target.record->owner) &&
@@ -173,6 +229,14 @@ Fix Stop(const Survey& survey, Kind kind, pid_t pid) {
                    });
   fix.interrupts = pod ? fmt::format("{} of {}", process, pod->Label()) : process;
   return fix;
+}
+
+Fix StopPod(const Survey& survey, Kind kind, const Pod& pod) {
+  for (const ForeignMount& foreign : survey.foreign.all()) {
+    const auto its = survey.pods.In(foreign.where->id);
+    if (its && its->uid == pod.uid) return Stop(survey, kind, foreign.where->pid);
+  }
+  return DeletePods({pod});
 }
 
 Fix Unmount(const Survey& survey, Kind kind, const AbsolutePath& path, std::size_t layers,

@@ -13,12 +13,16 @@ namespace csi_shim::doctor {
 // A command of ours with `words` as they are: one that only reads, and one that changes something.
 Fix LookWith(const Survey& survey, std::string action, std::string_view words);
 Fix ChangeWith(const Survey& survey, std::string action, std::string_view words);
+Fix RepairWith(const Survey& survey, std::string action);
 // A program's words, and then a path.
 std::string CommandOn(std::string_view words, const AbsolutePath& path);
 
 // Takes down a target, or a stage together with its targets.
 Fix TearDown(const Survey& survey, const Site& site);
 Fix DeletePods(const std::vector<Pod>& pods);
+// Those for which kubelet may have staged the volume, and has yet to publish it.
+std::vector<Pod> PodsThatMayWaitFor(const Survey& survey, const VolumeState& volume);
+Fix SeeWhyPodWaits(const Survey& survey, const Pod& pod);
 Fix DescribeAttachment(const VolumeAttachment& attachment);
 // The pods that use the site, if any do.
 std::string WorkloadsAt(const Survey& survey, const Site& site);
@@ -27,6 +31,8 @@ std::string WorkloadsAt(const Survey& survey, const Site& site);
 
 // Through its pod if it has a live one.
 Fix Stop(const Survey& survey, Kind kind, pid_t pid);
+// Through its container if no kubelet would carry out a deletion.
+Fix StopPod(const Survey& survey, Kind kind, const Pod& pod);
 Fix Unmount(const Survey& survey, Kind kind, const AbsolutePath& path, std::size_t layers = 1,
             UnmountMode mode = UnmountMode::kPlain);
 Fix DetachLoopDevice(const Survey& survey, const OpenFile& file);

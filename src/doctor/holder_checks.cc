@@ -40,7 +40,9 @@ Fix LetGo(const Survey& survey, const OpenFile& file) {
   if (file.pid != 0) return Stop(survey, Kind::kMountHeld, file.pid);
   if (file.holder.starts_with("/dev/loop")) return DetachLoopDevice(survey, file);
   if (file.holder.starts_with("/dev/")) return {"see what is stacked on it", "lsblk"};
-  return {"stop swapping there", CommandOn("swapoff", file.path.value())};
+  return {.action = "stop swapping there",
+          .command = CommandOn("swapoff", file.path.value()),
+          .needs_check = true};
 }
 
 Finding HeldByProcess(const Survey& survey, const Site& site, const OpenFile& file) {

@@ -4,6 +4,7 @@
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
+#include "mounter/observe.h"
 #include "store/kubelet_layout.h"
 
 namespace csi_shim::doctor {
@@ -31,40 +32,9 @@ Finding StrayData(const Survey& survey, const AbsolutePath& path, std::string_vi
           MoveAside(survey, path)};
 }
 
-// The pods for which kubelet may have staged the volume, and has yet to publish it. It would not
-// notice an unstage of ours, and would publish the bare directory.
-std::vector<Pod> PodsThatMayWaitFor(const Survey& survey, const VolumeState& volume) {
-  const ClusterObjects& objects = survey.clues.objects;
-  const auto may_be_it = [&](const std::string& claim) {
-    const auto name = objects.volume_of_claim.find(claim);
-    if (name == objects.volume_of_claim.end() || objects.volumes.empty()) return true;
-    const auto pv = objects.volumes.find(name->second);
-    return pv != objects.volumes.end() && pv->second.volume == volume.Identify();
-  };
-  std::vector<Pod> pods;
-  for (const std::string& uid : survey.pods.of_kubelet().waiting()) {
-    const auto object = objects.pods.find(uid);
-    if (object != objects.pods.end() && std::ranges::none_of(object->second.claims, may_be_it))
-      continue;
-    if (Pod pod = survey.pods.Find(uid); pod.need == Pod::Need::kWaits)
-      pods.push_back(std::move(pod));
-  }
-  return pods;
-}
-
-Fix SeeWhyPodWaits(const Survey& survey, const Pod& pod) {
-  const auto [space, name] = SplitName(pod.name);
-  if (name.empty()) {
-    return {"learn which pod that is, and what it waits for",
-            fmt::format("{} | {} doctor --objects -", kGetObjects, survey.clues.program)};
-  }
-  return {"wait, or read the pod's events", fmt::format("kubectl describe pod --namespace {} -- {}",
-                                                        ShellQuoted(space), ShellQuoted(name))};
-}
-
 void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings) {
   const VolumeState& volume = *site.volume;
-  if (auto pods = PodsThatMayWaitFor(survey, volume); !pods.empty() && volume.IsKubelets()) {
+  if (auto pods = PodsThatMayWaitFor(survey, volume); !pods.empty()) {
     findings.push_back({Kind::kMountPending, Severity::kInfo, site.path,
                         fmt::format("{} has a stage and no target, and may be what {} waits for",
                                     VolumeAt(site), ListPods(pods)),
@@ -179,6 +149,19 @@ Finding UnmountedTarget(const Survey& survey, const Site& site) {
       is_desired ? AskDaemon(survey) : TearDown(survey, site)};
 }
 
+// Moving its files away would not stop it from writing more.
+Finding BareTargetOfRunningPod(const Survey& survey, const Site& site, const std::string& content) {
+  const Kind kind = content.empty() ? Kind::kLeftoverRecord : Kind::kStrayData;
+  return {kind,
+          Severity::kError,
+          site.path,
+          fmt::format("the pod is running, and nothing is mounted for {}{}", VolumeAt(site),
+                      content.empty() ? "" : "; the directory holds " + content),
+          "its writes land on the node's own disk, or will when a container restarts; once it has "
+          "stopped, doctor says how to save them",
+          StopPod(survey, kind, *site.of_pod)};
+}
+
 void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings) {
   const bool has_record = site.target != nullptr && site.target->record;
   if (has_record && !site.target->record->options.verify) return;
@@ -186,7 +169,13 @@ void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings)
     return;
   const std::string harm = site.pod != nullptr ? "kubelet cannot remove the pod's directory"
                                                : "csi-shim leaves it alone";
-  if (const std::string content = ContentOf(survey, site.path); !content.empty()) {
+  const auto drivers_files = has_record ? site.target->record->drivers_files : std::nullopt;
+  const auto has_content =
+      HasContent(survey.parts, site.path, drivers_files.value_or(std::vector<std::string>()));
+  const std::string content = has_content && !*has_content ? "" : ContentOf(survey, site.path);
+  if (site.pod != nullptr && site.of_pod->need == Pod::Need::kUses && site.target != nullptr) {
+    findings.push_back(BareTargetOfRunningPod(survey, site, content));
+  } else if (!content.empty()) {
     findings.push_back(StrayData(
         survey, site.path, content,
         fmt::format("these may be a workload's writes, which the volume lacks; {}", harm)));
@@ -239,7 +228,7 @@ void CheckLeftovers(const Survey& survey, const std::set<AbsolutePath>& out_of_r
       findings.push_back({Kind::kLeftoverRecord, Severity::kInfo, empty.back(),
                           "an empty directory remains, with no record and no mount",
                           site.IsStaging() ? "none" : "kubelet may keep the pod's directory",
-                          ChangeWith(survey, "remove the directory", "doctor --repair")});
+                          RepairWith(survey, "remove the directory")});
     }
   }
 }

@@ -121,7 +121,7 @@ Finding LostStagingRecord(const Survey& survey, const Likelihoods& likelihoods, 
   }
   if (const auto proven = ProvenOwnerOfLostRecord(survey, site); proven && volume.Identify()) {
     finding.evidence += fmt::format("; another record proves that it is {}", DisplayName(*proven));
-    finding.fix = ChangeWith(survey, "rebuild the record", "doctor --repair");
+    finding.fix = RepairWith(survey, "rebuild the record");
     return finding;
   }
   const auto guess = GuessAt(survey, likelihoods, site);

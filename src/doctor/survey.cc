@@ -163,8 +163,10 @@ Result<std::unique_ptr<const Survey>> TakeSurvey(Engine& engine, const Clues& cl
   const auto entries = CSI_TRY(ReadDesired(parts.root));
   for (const StoredDesired& entry : entries) {
     if (!entry.record) survey->damaged_desired.push_back(entry);
-    if (entry.record && !entry.withdrawn) survey->desired.insert(entry.record->request.target);
+    if (!entry.record) continue;
+    (entry.withdrawn ? survey->withdrawn : survey->desired).insert(entry.record->request.target);
   }
+  for (const AbsolutePath& target : survey->desired) survey->withdrawn.erase(target);
   const auto kubelet = ListenerOf(survey->layout().KubeletSocket());
   if (kubelet) survey->hosts.push_back(*kubelet);
   survey->blindness = FindBlindness(*survey, kubelet);

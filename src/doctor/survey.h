@@ -59,7 +59,8 @@ struct Survey {
   std::vector<VolumeState> volumes;
   std::vector<Site> sites;
   std::multimap<const VolumeState*, const Site*> targets_of;
-  std::set<AbsolutePath> desired;  // The targets that the daemon is asked for.
+  std::set<AbsolutePath> desired;    // The targets that the daemon is asked for.
+  std::set<AbsolutePath> withdrawn;  // Those that it is taking down, and is not asked for again.
   std::vector<StoredDesired> damaged_desired;
   std::vector<pid_t> hosts;  // Process 1, our ancestors and kubelet, which no fix stops.
   Blindness blindness;

@@ -181,9 +181,8 @@ Result<void> PodSource::WantVolume(const Json& pod, const Json& volume,
   }
   const Json stored = CSI_TRY(parts_.resolver.ReadBoundVolume(pod, volume, claim, call));
   ResolvedVolume resolved = CSI_TRY(parts_.resolver.Resolve(pod, claim, stored, call));
-  if (!resolved.caveat.empty()) {
-    parts_.events.Warn(pod, "UnsupportedVolume",
-                       fmt::format("volume {}: {}", TextAt(volume, "name"), resolved.caveat));
+  for (const auto& [reason, caveat] : resolved.caveats) {
+    parts_.events.Warn(pod, reason, fmt::format("volume {}: {}", TextAt(volume, "name"), caveat));
   }
   CSI_TRY(CheckNotAttachedOtherwise(resolved.mount));
   resolved.mount.owner = owner_;

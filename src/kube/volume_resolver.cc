@@ -49,9 +49,18 @@ Result<ResolvedVolume> VolumeResolver::Resolve(const Json& pod, const Json& clai
   if (GroupOf(pod) && !request.options.fs_group && request.options.block == false) {
     const auto driver = CSI_TRY(drivers_.FindDriver({.name = request.volume.driver}, call));
     if (driver->traits().applies_group) request.options.fs_group = GroupOf(pod);
+    if (!request.options.fs_group) {
+      resolved.caveats.emplace_back(
+          "FsGroupPassedOver",
+          TextAt(csi_driver, "spec.fsGroupPolicy") == "None"
+              ? "the pod's fsGroup is passed over, since its driver's fsGroupPolicy is None"
+              : "the pod's fsGroup is passed over, since its driver's fsGroupPolicy asks for a "
+                "PersistentVolume that is ReadWriteOnce and has an fsType");
+    }
   }
   if (FlagAt(csi_driver, "spec.requiresRepublish")) {
-    resolved.caveat = "its driver sets requiresRepublish, and csi-shim publishes only once";
+    resolved.caveats.emplace_back(
+        "UnsupportedVolume", "its driver sets requiresRepublish, and csi-shim publishes only once");
   }
   return resolved;
 }

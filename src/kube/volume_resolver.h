@@ -12,7 +12,8 @@ namespace csi_shim::kube {
 
 struct ResolvedVolume {
   DesiredMount mount;  // With no owner yet.
-  std::string caveat;  // What its driver asks for and does not get, if anything.
+  // What its pod or its driver asks for and does not get, each after the reason for an Event.
+  std::vector<std::pair<std::string, std::string>> caveats;
 };
 
 // Fetches the objects behind an entry of a pod's spec.volumes. It gets them one by one, which is

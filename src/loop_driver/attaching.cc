@@ -2,7 +2,10 @@
 
 #include <sys/utsname.h>
 
+#include <tuple>
+
 #include "base/text.h"
+#include "loop_driver/contents.h"
 #include "mounts/holders.h"
 #include "os/descriptor_io.h"
 
@@ -37,7 +40,13 @@ Result<std::optional<LoopDevice>> Attach(const Presence& presence) {
   CSI_TRY(volume.Write(Attachment{std::move(boot_id), ThisNodeId()}));
   if (volume.backing() == Backing::kDirectory) return std::nullopt;
   if (!presence.Device()) CSI_TRY(ForgetStaging(volume));
-  return CSI_TRY(AttachLoopDevice(presence.mounts(), volume.storage(), /*read_only=*/false));
+  CSI_TRY(UndoUnfinishedGrowth(presence));
+  const auto description = volume.ReadDescription();
+  // Its condition tells of a reservation that is missing, and its data stays within reach.
+  if (description) std::ignore = volume.GrowStorage(*description);
+  const bool is_thin = description && description->is_thin;
+  return CSI_TRY(AttachLoopDevice(presence.mounts(), volume.storage(),
+                                  is_thin ? LoopMode::kThin : LoopMode::kReserved));
 }
 
 Result<void> Detach(const Presence& presence, const std::string& node_id) {

@@ -1,22 +1,33 @@
 #include "loop_driver/contents.h"
 
+#include <linux/capability.h>
+#include <sys/syscall.h>
+
+#include <array>
+
 #include "base/log.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "loop_driver/filesystem.h"
+#include "loop_driver/image.h"
 #include "os/device_content.h"
 #include "os/mount_operations.h"
+#include "os/system_disk.h"
+#include "os/system_host.h"
 
 namespace csi_shim::loop {
 namespace {
 
 // The type of the filesystem on `device`, which is made if the volume is certainly new.
-Result<std::string> FindOrMakeFilesystem(const Volume& volume, const Description& description,
+Result<std::string> FindOrMakeFilesystem(const Volume& volume, Description description,
                                          const LoopDevice& device, const std::string& wanted) {
   // The mkfs of a driver that was killed can still be at work.
   if (!description.has_data && IsClaimed(device)) {
     return Retry("another program is using {}", device.path);
   }
-  const DeviceContent content = CSI_TRY(ProbeDeviceContent(device.path.str()));
+  const DeviceContent content = description.is_half_formatted && !description.has_data
+                                    ? DeviceContent{DeviceContent::Kind::kBlank}
+                                    : CSI_TRY(ProbeDeviceContent(device.path.str()));
   if (content.kind != DeviceContent::Kind::kBlank) {
     if (wanted.empty() ? IsSupportedFilesystem(content.type) : content.type == wanted) {
       return content.type;
@@ -35,8 +46,25 @@ Result<std::string> FindOrMakeFilesystem(const Volume& volume, const Description
     return Refused("volume {} is too small for {}", volume.name(), type)
         .WithHint(fmt::format("expand it to {}", FormatSize(SmallestSizeFor(type))));
   }
+  description.is_half_formatted = true;
+  CSI_TRY(volume.Write(description));
   CSI_TRY(MakeFilesystem(type, device.path));
   return type;
+}
+
+// A writer would spread the damage. One that is mounted elsewhere cannot be repaired.
+Result<void> CheckFitToMount(const Volume& volume, const LoopDevice& device, bool is_for_writing) {
+  Result<void> sound;
+  if (!IsClaimed(device)) {
+    sound = RepairIfMarked(device.path);
+  } else if (const std::string fault = SystemHost().FaultOf(device.number); !fault.empty()) {
+    sound = Failed("{}, and is still mounted elsewhere", fault);
+  }
+  if (sound || !is_for_writing) return {};
+  return Refused("volume {} failed its check, so it is not mounted for writing: {}", volume.name(),
+                 sound.error().message)
+      .WithHint("read it with the mount flag ro; or, while it is detached, run: e2fsck -f " +
+                ShellQuoted(volume.storage().str()));
 }
 
 Result<void> MarkGrown(const Volume& volume) {
@@ -45,12 +73,45 @@ Result<void> MarkGrown(const Volume& volume) {
   return volume.Write(description);
 }
 
-// A filesystem that stays small is no reason to keep people from their data.
-void NoteGrowth(const Volume& volume, Result<void> grown) {
-  if (grown) grown = MarkGrown(volume);
-  if (!grown) {
-    Log(LogLevel::kWarning, "growing volume {}: {}", volume.name(), Describe(grown.error()));
-  }
+// A failed write of the new metadata would shut a mounted filesystem down.
+Result<void> CheckRoomToGrow(const Volume& volume) {
+  constexpr std::int64_t kBytesPerByteOfMetadata = 256;
+  constexpr std::int64_t kLeastMetadata = 16 << 20;
+  const std::int64_t unreserved = CSI_TRY(UnreservedBytes(volume.storage()));
+  return CheckRoom(volume.storage(),
+                   std::min(unreserved, kLeastMetadata + unreserved / kBytesPerByteOfMetadata));
+}
+
+// resize2fs keeps no journal, so the backup is one.
+Result<void> GrowWithBackup(const Presence& presence, const LoopDevice& device) {
+  const Volume& volume = presence.volume();
+  CSI_TRY(CheckRoomToGrow(volume));
+  CSI_TRY(SystemDisk().Sync(device.path));
+  CSI_TRY(BackUpImage(volume.storage(), volume.backup()));
+  CSI_TRY(GrowUnmounted(device.path));
+  CSI_TRY(SystemDisk().Unlink(volume.backup()));
+  return MarkGrown(volume);
+}
+
+// A filesystem that stays small is no reason to keep people from their data. The engine's next
+// NodeExpandVolume tells them.
+void NoteGrowth(const Volume& volume, const Result<void>& grown) {
+  if (grown) return;
+  Log(LogLevel::kWarning, "growing volume {}: {}", volume.name(), Describe(grown.error()));
+}
+
+Result<void> GrowWhileMounted(const Presence& presence, const std::string& type,
+                              const AbsolutePath& mount_point) {
+  CSI_TRY(CheckRoomToGrow(presence.volume()));
+  CSI_TRY(GrowMounted(type, CSI_TRY(presence.Device()).path, mount_point));
+  return MarkGrown(presence.volume());
+}
+
+bool CanGrowMounted(std::string_view type) {
+  __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> held = {};
+  return type == "xfs" || (syscall(SYS_capget, &header, held.data()) == 0 &&
+                           (held.front().effective & CAP_TO_MASK(CAP_SYS_RESOURCE)) != 0);
 }
 
 }  // namespace
@@ -62,6 +123,19 @@ Result<void> HandOutRaw(const Volume& volume) {
   return volume.Write(description);
 }
 
+Result<void> UndoUnfinishedGrowth(const Presence& presence) {
+  const Volume& volume = presence.volume();
+  if (CSI_TRY(SystemDisk().KindOf(volume.backup())) == FileKind::kMissing) return {};
+  const auto device = presence.Device();
+  if (device && IsClaimed(*device)) return Retry("another program is using {}", device->path);
+  // What the device has yet to write would land on top of the backup.
+  if (device) CSI_TRY(DropCache(*device));
+  CSI_TRY(RestoreImage(volume.storage(), volume.backup()));
+  if (device) CSI_TRY(DropCache(*device));
+  CSI_TRY(SystemDisk().Unlink(volume.backup()));
+  return SystemDisk().Sync(volume.directory());
+}
+
 Result<void> MountContents(const Presence& presence, const AbsolutePath& staging,
                            const Access& access) {
   const Volume& volume = presence.volume();
@@ -69,31 +143,38 @@ Result<void> MountContents(const Presence& presence, const AbsolutePath& staging
   Description description = CSI_TRY(volume.ReadDescription());
   const std::string type =
       CSI_TRY(FindOrMakeFilesystem(volume, description, device, access.fs_type));
+  if (description.has_data && type == "ext4") {
+    CSI_TRY(CheckFitToMount(volume, device, !access.mounts_read_only));
+  }
   if (!description.has_data || description.fs_type != type) {
+    description.is_half_formatted = false;
     description.has_data = true;
     description.fs_type = type;
     CSI_TRY(volume.Write(description));
   }
 
   const bool grows = description.must_grow && !access.mounts_read_only;
-  const bool grows_first = grows && GrowsUnmounted(type) && !IsClaimed(device);
-  if (grows_first) NoteGrowth(volume, GrowUnmounted(device.path));
-  CSI_TRY(MountFilesystem(device.path.str(), staging, type, access.mount_flags));
-  if (grows && !grows_first) NoteGrowth(volume, GrowMounted(type, device.path, staging));
+  if (grows && !CanGrowMounted(type) && !IsClaimed(device)) {
+    NoteGrowth(volume, GrowWithBackup(presence, device));
+    CSI_TRY(UndoUnfinishedGrowth(presence));
+    // No power cut may bring the backup back, once there are newer writes.
+    CSI_TRY(SystemDisk().Sync(volume.directory()));
+  }
+  std::vector<std::string> flags = access.mount_flags;
+  if (description.is_thin) flags.insert(flags.begin(), "discard");
+  CSI_TRY(MountFilesystem(device.path.str(), staging, type, flags));
+  if (grows && CanGrowMounted(type)) NoteGrowth(volume, GrowWhileMounted(presence, type, staging));
   return {};
 }
 
 Result<void> GrowContents(const Presence& presence, const MountEntry& mount) {
   const Volume& volume = presence.volume();
   if (!CSI_TRY(volume.ReadDescription()).must_grow) return {};
-  const LoopDevice device = CSI_TRY(presence.Device());
-  if (auto grown = GrowMounted(mount.fs_type, device.path, mount.mount_point); !grown) {
-    return Refused(
-        "the {} of volume {} cannot grow while it is mounted, so it grows at the next "
-        "stage ({})",
-        mount.fs_type, volume.name(), grown.error().message);
-  }
-  return MarkGrown(volume);
+  const Result<void> grown = GrowWhileMounted(presence, mount.fs_type, mount.mount_point);
+  if (grown) return {};
+  return Refused(
+      "the {} of volume {} cannot grow while it is mounted, so it grows at the next stage ({})",
+      mount.fs_type, volume.name(), grown.error().message);
 }
 
 }  // namespace csi_shim::loop

@@ -9,7 +9,11 @@ namespace csi_shim::loop {
 // Records that the volume may hold data in any form from now on.
 Result<void> HandOutRaw(const Volume& volume);
 
-// Mounts the volume's filesystem, after making it if the volume is new and growing it if it lags.
+// Puts back what a volume held before a growth that a crash has cut short. It comes before any use.
+Result<void> UndoUnfinishedGrowth(const Presence& presence);
+
+// Mounts the volume's filesystem. It is made if the volume is new, repaired if it has errors, and
+// grown if it lags.
 Result<void> MountContents(const Presence& presence, const AbsolutePath& staging,
                            const Access& access);
 

@@ -45,7 +45,7 @@ Result<void> DescribeInto(Entry& entry, const Volume& volume, LoopTable& devices
 
 Result<void> CheckUsableAs(const Volume& volume, const std::vector<Access>& accesses,
                            const StringMap& parameters) {
-  const auto backing = CSI_TRY(BackingIn(parameters));
+  const auto backing = CSI_TRY(ReadParameters(parameters)).backing;
   if (backing && backing != volume.backing()) return Refused("it has another backing");
   const Description description = CSI_TRY(volume.ReadDescription());
   for (const Access& access : accesses) {

@@ -2,9 +2,12 @@
 
 #include "base/text.h"
 #include "os/process.h"
+#include "os/system_disk.h"
 
 namespace csi_shim::loop {
 namespace {
+
+constexpr int kErrorsCorrected = 1;
 
 Result<void> RunTool(const std::vector<std::string>& arguments, int highest_success = 0) {
   const ProgramResult result =
@@ -27,17 +30,23 @@ std::int64_t SmallestSizeFor(std::string_view type) {
 }
 
 Result<void> MakeFilesystem(std::string_view type, const AbsolutePath& device) {
-  if (type == "xfs") return RunTool({"mkfs.xfs", "-q", device.str()});
   // No blocks are reserved for root: all of the volume is the workload's.
-  return RunTool({"mkfs.ext4", "-q", "-m", "0", device.str()});
+  CSI_TRY(type == "xfs"
+              ? RunTool({"mkfs.xfs", "-q", "-f", "-K", device.str()})
+              : RunTool({"mkfs.ext4", "-q", "-F", "-m", "0", "-E", "nodiscard", device.str()}));
+  return SystemDisk().Sync(device);
 }
 
-bool GrowsUnmounted(std::string_view type) { return type == "ext4"; }
+Result<void> RepairIfMarked(const AbsolutePath& device) {
+  return RunTool({"e2fsck", "-p", device.str()}, kErrorsCorrected);
+}
 
 Result<void> GrowUnmounted(const AbsolutePath& device) {
-  constexpr int kErrorsCorrected = 1;
   CSI_TRY(RunTool({"e2fsck", "-f", "-p", device.str()}, kErrorsCorrected));
-  return RunTool({"resize2fs", device.str()});
+  CSI_TRY(RunTool({"resize2fs", device.str()}));
+  CSI_TRY(SystemDisk().Sync(device));
+  // A write that found no room under a thin volume may not have failed resize2fs.
+  return RunTool({"e2fsck", "-f", "-n", device.str()});
 }
 
 Result<void> GrowMounted(std::string_view type, const AbsolutePath& device,

@@ -17,12 +17,16 @@ bool IsSupportedFilesystem(std::string_view type);
 // The least size on which `type` can be made.
 std::int64_t SmallestSizeFor(std::string_view type);
 
+// Over whatever is there, and durably.
 Result<void> MakeFilesystem(std::string_view type, const AbsolutePath& device);
 
-// xfs grows only while it is mounted. ext4 always can while it is not.
-bool GrowsUnmounted(std::string_view type);
-Result<void> GrowUnmounted(const AbsolutePath& device);
+// Repairs an unmounted ext4 that is marked as having errors, as far as that is safe unattended.
+Result<void> RepairIfMarked(const AbsolutePath& device);
+
+// This one is journalled. For ext4 it needs CAP_SYS_RESOURCE.
 Result<void> GrowMounted(std::string_view type, const AbsolutePath& device,
                          const AbsolutePath& mount_point);
+// For ext4. If it is cut short, files are damaged.
+Result<void> GrowUnmounted(const AbsolutePath& device);
 
 }  // namespace csi_shim::loop

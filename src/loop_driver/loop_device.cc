@@ -1,15 +1,19 @@
 #include "loop_driver/loop_device.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/loop.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <climits>
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <tuple>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "base/unique_fd.h"
@@ -22,6 +26,42 @@ namespace {
 
 constexpr const char* kLoopControl = "/dev/loop-control";
 
+// Nothing but its removal makes a device take discards again. So those that take none have numbers
+// of their own, which others are given only once all lower ones are in use, and go at their detach.
+constexpr int kFirstReservedIndex = 4096;
+
+int IndexOf(const AbsolutePath& device) {
+  return ParseInteger<int>(device.Name().substr(std::string_view("loop").size())).value_or(0);
+}
+
+AbsolutePath SysfsOf(const AbsolutePath& device) {
+  return AbsolutePath() / "sys/block" / device.Name();
+}
+
+// A container's /dev has only the devices that there were at its start.
+Result<void> MakeDeviceFileIfMissing(const AbsolutePath& device) {
+  if (access(device.c_str(), F_OK) == 0) return {};
+  const std::string text = CSI_TRY(ReadFile((SysfsOf(device) / "dev").str(), 4096));
+  const auto numbers = Split(Trim(text), ':');
+  const dev_t number = makedev(ParseInteger<unsigned>(numbers.front()).value_or(0),
+                               ParseInteger<unsigned>(numbers.back()).value_or(0));
+  if (mknod(device.c_str(), S_IFBLK | 0600, number) == 0 || errno == EEXIST) return {};
+  return OsError("creating", device.str());
+}
+
+void RefuseDiscards(const LoopDevice& device) {
+  if (IndexOf(device.path) < kFirstReservedIndex) return;
+  const AbsolutePath limit = SysfsOf(device.path) / "queue/discard_max_bytes";
+  if (const auto now = ReadFile(limit.str(), 4096); now && Trim(*now) == "0") return;
+  const UniqueFd file(open(limit.c_str(), O_WRONLY | O_CLOEXEC));
+  const Result<void> written =
+      file ? WriteAll(file.get(), "0", limit.str()) : OsError("opening", limit.str());
+  if (!written) {
+    Log(LogLevel::kWarning, "a trim of {} gives its room away: {}", device.path,
+        written.error().message);
+  }
+}
+
 // While it is open, the device cannot be given to another file.
 struct HeldDevice {
   UniqueFd fd;
@@ -33,11 +73,13 @@ struct HeldDevice {
 Result<std::optional<HeldDevice>> Hold(const AbsolutePath& device, const AbsolutePath& file) {
   struct stat backing = {};
   if (stat(file.c_str(), &backing) != 0) return OsError("looking at", file.str());
+  std::ignore = MakeDeviceFileIfMissing(device);
   HeldDevice held{.fd = UniqueFd(open(device.c_str(), O_RDONLY | O_CLOEXEC))};
   struct stat node = {};
   if (!held.fd || ioctl(held.fd.get(), LOOP_GET_STATUS64, &held.status) != 0 ||
       fstat(held.fd.get(), &node) != 0) {
-    if (errno == ENXIO) return std::nullopt;
+    if (errno == ENXIO || (errno == ENOENT && access(SysfsOf(device).c_str(), F_OK) != 0))
+      return std::nullopt;
     return OsError("asking about", device.str());
   }
   if (held.status.lo_device != backing.st_dev || held.status.lo_inode != backing.st_ino) {
@@ -59,23 +101,31 @@ Result<bool> CancelPendingDetach(const LoopDevice& device, const AbsolutePath& f
   return true;
 }
 
-// The first number from the kernel's own choice on that has no file, and no bind of its device
-// file.
-Result<AbsolutePath> FindFreeDevice(const MountTable& mounts, const UniqueFd& control) {
-  const int first = ioctl(control.get(), LOOP_CTL_GET_FREE);
+// The first number that has no file, and no bind of its device file.
+Result<AbsolutePath> FindFreeDevice(const MountTable& mounts, const UniqueFd& control,
+                                    LoopMode mode) {
+  int first =
+      mode == LoopMode::kReserved ? kFirstReservedIndex : ioctl(control.get(), LOOP_CTL_GET_FREE);
   if (first < 0) return OsError("finding", "a free loop device");
+  if (mode != LoopMode::kReserved && first >= kFirstReservedIndex) first = 0;
   for (int index = first;; ++index) {
-    if (index > first && ioctl(control.get(), LOOP_CTL_ADD, index) < 0 && errno != EEXIST) {
+    AbsolutePath path = AbsolutePath() / fmt::format("dev/loop{}", index);
+    if (access((SysfsOf(path) / "loop").c_str(), F_OK) == 0 ||
+        !CSI_TRY(BindsOf(mounts, path)).empty())
+      continue;
+    if (ioctl(control.get(), LOOP_CTL_ADD, index) < 0 && errno != EEXIST) {
       return OsError("adding", "a loop device");
     }
-    AbsolutePath path = AbsolutePath() / fmt::format("dev/loop{}", index);
-    const bool has_file = access(fmt::format("/sys/block/{}/loop", path.Name()).c_str(), F_OK) == 0;
-    if (!has_file && CSI_TRY(BindsOf(mounts, path)).empty()) return path;
+    // It fails for a device that is being removed.
+    const auto made = MakeDeviceFileIfMissing(path);
+    if (made) return path;
+    if (made.error().os_error != ENOENT && made.error().os_error != ENODEV) return made.error();
   }
 }
 
 Result<LoopDevice> AttachFreeDevice(const MountTable& mounts, const AbsolutePath& file,
-                                    bool read_only) {
+                                    LoopMode mode) {
+  const bool read_only = mode == LoopMode::kReadOnly;
   const int access = (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC;
   const UniqueFd backing(open(file.c_str(), access | O_NOFOLLOW));
   if (!backing) return OsError("opening", file.str());
@@ -89,14 +139,15 @@ Result<LoopDevice> AttachFreeDevice(const MountTable& mounts, const AbsolutePath
   static std::mutex own_turn;
   const std::lock_guard turn(own_turn);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const AbsolutePath path = CSI_TRY(FindFreeDevice(mounts, control));
+    const AbsolutePath path = CSI_TRY(FindFreeDevice(mounts, control, mode));
     const UniqueFd device(open(path.c_str(), access));
     struct stat node = {};
     if (device && fstat(device.get(), &node) == 0 &&
         ioctl(device.get(), LOOP_CONFIGURE, &config) == 0) {
       return LoopDevice{path, node.st_rdev, read_only};
     }
-    if (errno != EBUSY && errno != ENXIO) return OsError("setting up", path.str());
+    if (errno != EBUSY && errno != ENXIO && errno != ENOENT)
+      return OsError("setting up", path.str());
     std::this_thread::sleep_for(Duration(1));
   }
   return Retry("every free loop device was taken by someone else first");
@@ -145,12 +196,16 @@ Result<std::vector<LoopDevice>> LoopTable::BackedBy(const AbsolutePath& file) {
 }
 
 Result<LoopDevice> AttachLoopDevice(const MountTable& mounts, const AbsolutePath& file,
-                                    bool read_only) {
-  const auto devices = CSI_TRY(LoopTable().BackedBy(file));
-  for (const LoopDevice& device : devices) {
-    if (device.read_only == read_only && CSI_TRY(CancelPendingDetach(device, file))) return device;
+                                    LoopMode mode) {
+  std::optional<LoopDevice> found;
+  for (const LoopDevice& device : CSI_TRY(LoopTable().BackedBy(file))) {
+    if (device.read_only == (mode == LoopMode::kReadOnly) &&
+        CSI_TRY(CancelPendingDetach(device, file)))
+      found = device;
   }
-  return AttachFreeDevice(mounts, file, read_only);
+  if (!found) found = CSI_TRY(AttachFreeDevice(mounts, file, mode));
+  if (mode == LoopMode::kReserved) RefuseDiscards(*found);
+  return *found;
 }
 
 Result<UniqueFd> PinLoopDevice(const LoopDevice& device, const AbsolutePath& file) {
@@ -176,11 +231,23 @@ Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file
   // udev and other lookers keep a device open for a moment.
   constexpr Duration kLongestPause{1024};
   for (Duration pause{1}; pause <= kLongestPause; pause *= 2) {
-    if (!CSI_TRY(Hold(device.path, file))) return {};
+    if (!CSI_TRY(Hold(device.path, file))) {
+      // That is refused if another volume has taken the number already.
+      const UniqueFd control(open(kLoopControl, O_RDWR | O_CLOEXEC));
+      if (IndexOf(device.path) >= kFirstReservedIndex)
+        ioctl(control.get(), LOOP_CTL_REMOVE, IndexOf(device.path));
+      return {};
+    }
     std::this_thread::sleep_for(pause);
   }
   if (!CSI_TRY(CancelPendingDetach(device, file))) return {};
   return Refused("{} is still open in some process", device.path);
+}
+
+Result<void> DropCache(const LoopDevice& device) {
+  const UniqueFd fd(open(device.path.c_str(), O_RDONLY | O_CLOEXEC));
+  return fd && ioctl(fd.get(), BLKFLSBUF) == 0 ? Result<void>()
+                                               : OsError("flushing", device.path.str());
 }
 
 Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file) {

@@ -38,10 +38,13 @@ class LoopTable {
   std::optional<std::vector<Row>> rows_;
 };
 
+// A discard punches a hole into the file, so a device of a file with reserved room takes none.
+enum class LoopMode { kReadOnly, kThin, kReserved };
+
 // Gives the device of that kind that `file` already has, if there is one. It never takes a number
 // whose device file is still bound somewhere, since writes there would reach this file.
 Result<LoopDevice> AttachLoopDevice(const MountTable& mounts, const AbsolutePath& file,
-                                    bool read_only);
+                                    LoopMode mode);
 
 // While the result is open, the device stays that of `file`, whoever detaches it.
 Result<UniqueFd> PinLoopDevice(const LoopDevice& device, const AbsolutePath& file);
@@ -51,6 +54,9 @@ Result<std::vector<std::string>> BindsOf(const MountTable& mounts, const Absolut
 
 // kRefused while anyone holds it, and it then stays attached.
 Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file);
+
+// For after its file was written directly.
+Result<void> DropCache(const LoopDevice& device);
 
 // Makes the device as large as its file has become.
 Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file);

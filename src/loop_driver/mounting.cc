@@ -105,6 +105,7 @@ Result<void> ApplyGroup(const Presence& presence, const AbsolutePath& staging, c
 Result<void> MountStaging(const Presence& presence, const AbsolutePath& staging,
                           const Access& access) {
   const Volume& volume = presence.volume();
+  CSI_TRY(UndoUnfinishedGrowth(presence));
   if (access.block) return HandOutRaw(volume);
   if (volume.backing() == Backing::kDirectory) {
     CSI_TRY(MountBind(volume.storage(), staging, access.mount_flags));
@@ -136,7 +137,7 @@ Result<void> RemoveTarget(const AbsolutePath& target) {
   const FileKind kind = CSI_TRY(disk.KindOf(target));
   const bool is_empty = kind == FileKind::kEmptyFile ||
                         (kind == FileKind::kDirectory && CSI_TRY(disk.List(target)).empty());
-  if (!is_empty || disk.IsSealed(target)) return {};
+  if (!is_empty || CSI_TRY(disk.SealAt(target)).is_immutable) return {};
   return kind == FileKind::kEmptyFile ? disk.Unlink(target) : disk.RemoveEmptyDirectory(target);
 }
 
@@ -164,7 +165,9 @@ Result<void> BindTarget(const Presence& presence, const Publication& publication
   if (!publication.access.block) return BindStaging(presence, publication, flags);
   // A read-only bind of a device node stays writable, so readers get a device of their own.
   const AbsolutePath storage = presence.volume().storage();
-  const LoopDevice device = CSI_TRY(AttachLoopDevice(presence.mounts(), storage, read_only));
+  const LoopDevice device =
+      CSI_TRY(read_only ? AttachLoopDevice(presence.mounts(), storage, LoopMode::kReadOnly)
+                        : presence.Device());
   const UniqueFd pin = CSI_TRY(PinLoopDevice(device, storage));
   return MountBind(device.path, publication.target, flags);
 }

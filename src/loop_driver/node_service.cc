@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "loop_driver/attaching.h"
 #include "loop_driver/contents.h"
+#include "loop_driver/image.h"
 #include "loop_driver/mounting.h"
 #include "loop_driver/status.h"
 #include "mounts/health.h"
@@ -37,20 +38,19 @@ void AddUsage(v1::NodeGetVolumeStatsResponse& reply, v1::VolumeUsage::Unit unit,
   usage.set_available(static_cast<std::int64_t>(available));
 }
 
-// A volume's file is sparse, so a write that the volume has room for can still fail.
+// Without its room, a write that the volume accepts can still be lost.
 Result<void> CheckRoomBelow(const Volume& volume) {
-  constexpr std::uint64_t kLeastRoom = 1 << 20;
-  const AbsolutePath storage = volume.storage();
-  struct stat file = {};
-  struct statvfs space = {};
-  if (stat(storage.c_str(), &file) != 0 || statvfs(storage.c_str(), &space) != 0) {
-    return OsError("looking at", storage.str());
+  const bool is_full = !CheckRoom(volume.storage(), 1);
+  const Description description = CSI_TRY(volume.ReadDescription());
+  const bool is_loop = volume.backing() == Backing::kLoop;
+  const std::int64_t unreserved = is_loop ? CSI_TRY(UnreservedBytes(volume.storage())) : 1;
+  if (unreserved > 0 && is_loop && !description.is_thin) {
+    return Failed(
+        "{} of its room is not reserved, so a full disk would lose its writes; make room, then "
+        "expand it to its size of {} bytes",
+        FormatSize(unreserved), description.bytes);
   }
-  const bool can_grow = S_ISDIR(file.st_mode) || file.st_blocks * S_BLKSIZE < file.st_size;
-  if (can_grow && space.f_blocks > 0 && space.f_bavail * space.f_frsize < kLeastRoom) {
-    return Failed("the disk under the volume is full");
-  }
-  return {};
+  return unreserved > 0 && is_full ? Failed("the disk under the volume is full") : Result<void>();
 }
 
 // For these two, an error is what is wrong with the volume.

@@ -32,6 +32,13 @@ Result<std::int64_t> ChooseSize(SizeRange range, std::int64_t least) {
   return bytes;
 }
 
+// Nothing was changed, and a repeat would fare no better, which OUT_OF_RANGE says.
+Error Unreserved(const std::string& name, const Error& error, std::string hint) {
+  if (error.os_error != ENOSPC && error.os_error != EDQUOT && error.os_error != EOPNOTSUPP)
+    return error;
+  return Answer(grpc::OUT_OF_RANGE, "volume {}: {}", name, error.message).WithHint(std::move(hint));
+}
+
 Result<std::int64_t> SizeIfItFits(const Volume& volume, const Order& order) {
   const Description has = CSI_TRY(volume.ReadDescription());
   const auto differs = [&](std::string_view how) {
@@ -39,6 +46,9 @@ Result<std::int64_t> SizeIfItFits(const Volume& volume, const Order& order) {
   };
   if (order.needs_that_backing && order.backing != volume.backing()) {
     return differs("another backing");
+  }
+  if (order.needs_thin.value_or(has.is_thin) != has.is_thin) {
+    return differs(has.is_thin ? "thin=true" : "thin=false");
   }
   if (has.bytes < order.range.required ||
       (order.range.limit != 0 && has.bytes > order.range.limit)) {
@@ -51,30 +61,35 @@ Result<std::int64_t> SizeIfItFits(const Volume& volume, const Order& order) {
 
 }  // namespace
 
-Result<std::optional<Backing>> BackingIn(const StringMap& parameters) {
-  std::optional<Backing> backing;
+Result<Parameters> ReadParameters(const StringMap& parameters) {
+  Parameters read;
   for (const auto& [key, value] : parameters) {
     if (key.starts_with("csi.storage.k8s.io/")) continue;  // Kubernetes adds these itself.
-    if (key != "backing") {
-      return Usage("there is no parameter {}", Quoted(key)).WithHint("the only one is backing");
-    }
-    if (value != "loop" && value != "directory") {
+    if (key == "thin") {
+      read.is_thin = ParseBoolean(value);
+      if (!read.is_thin) return Usage("thin is true or false, and not {}", Quoted(value));
+    } else if (key != "backing") {
+      return Usage("there is no parameter {}", Quoted(key)).WithHint("there are backing and thin");
+    } else if (value == "loop" || value == "directory") {
+      read.backing = value == "loop" ? Backing::kLoop : Backing::kDirectory;
+    } else {
       return Usage("there is no backing {}", Quoted(value)).WithHint("use loop or directory");
     }
-    backing = value == "loop" ? Backing::kLoop : Backing::kDirectory;
   }
-  return backing;
+  return read;
 }
 
 Result<Order> MakeOrder(const std::string& name, SizeRange range, const std::vector<Access>& uses,
                         const StringMap& parameters) {
   CSI_TRY(CheckVolumeName(name));
-  const auto backing = CSI_TRY(BackingIn(parameters));
+  const auto [backing, is_thin] = CSI_TRY(ReadParameters(parameters));
   Order order{
       .name = name,
       .range = range,
       .backing = backing.value_or(CanUseLoopDevices() ? Backing::kLoop : Backing::kDirectory),
-      .needs_that_backing = backing.has_value()};
+      .needs_that_backing = backing.has_value(),
+      .needs_thin = is_thin,
+      .description = {.is_thin = is_thin == true}};
   std::string& fs_type = order.description.fs_type;
   for (const Access& access : uses) {
     if (auto supported = CheckSupported(access, order.backing); !supported) {
@@ -97,7 +112,12 @@ Result<Order> MakeOrder(const std::string& name, SizeRange range, const std::vec
 
 Result<std::int64_t> Provision(const VolumeStore& store, const Order& order) {
   if (const auto volume = CSI_TRY(store.Find(order.name))) return SizeIfItFits(*volume, order);
-  CSI_TRY(store.Create(order.name, order.backing, order.description));
+  const Result<void> created = store.Create(order.name, order.backing, order.description);
+  if (!created && order.backing == Backing::kDirectory) return created.error();
+  if (!created) {
+    return Unreserved(order.name, created.error(),
+                      "free some, ask for less, or create it with the parameter thin=true");
+  }
   return order.description.bytes;
 }
 
@@ -105,12 +125,15 @@ Result<std::int64_t> Expand(const Presence& presence, SizeRange range) {
   const Volume& volume = presence.volume();
   Description description = CSI_TRY(volume.ReadDescription());
   const std::int64_t bytes = CSI_TRY(ChooseSize(range, description.bytes));
-  if (bytes == description.bytes) return bytes;
-  CSI_TRY(volume.GrowStorage(bytes));
+  const bool grows = std::exchange(description.bytes, bytes) != bytes;
+  // Even at the same size, which reserves the room of a volume that has none.
+  if (const Result<void> grown = volume.GrowStorage(description); !grown) {
+    return Unreserved(volume.name(), grown.error(), "free some, or ask for less");
+  }
+  if (!grows) return bytes;
   for (const LoopDevice& device : presence.devices()) {
     CSI_TRY(RefreshCapacity(device, volume.storage()));
   }
-  description.bytes = bytes;
   description.must_grow = description.has_data;
   CSI_TRY(volume.Write(description));
   return bytes;

@@ -25,14 +25,20 @@ struct Order {
   SizeRange range;
   Backing backing = Backing::kLoop;
   bool needs_that_backing = false;  // Otherwise it is only the default.
+  std::optional<bool> needs_thin;
   Description description;
 };
 
 Result<Order> MakeOrder(const std::string& name, SizeRange range, const std::vector<Access>& uses,
                         const StringMap& parameters);
 
-// The backing that the parameters name, if they do. kUsage for a parameter that we do not know.
-Result<std::optional<Backing>> BackingIn(const StringMap& parameters);
+struct Parameters {
+  std::optional<Backing> backing;
+  std::optional<bool> is_thin;
+};
+
+// kUsage for a parameter that we do not know.
+Result<Parameters> ReadParameters(const StringMap& parameters);
 
 // The rest need the volume's lock. The first two give its size.
 Result<std::int64_t> Provision(const VolumeStore& store, const Order& order);

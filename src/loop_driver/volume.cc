@@ -1,12 +1,9 @@
 #include "loop_driver/volume.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <nlohmann/json.hpp>
 
 #include "base/encoding.h"
-#include "base/unique_fd.h"
+#include "loop_driver/image.h"
 #include "os/atomic_file.h"
 #include "os/system_disk.h"
 
@@ -46,6 +43,8 @@ std::optional<Description> ParseDescription(const nlohmann::json& json) {
   json.at("fsType").get_to(description.fs_type);
   json.at("hasData").get_to(description.has_data);
   json.at("mustGrow").get_to(description.must_grow);
+  description.is_thin = json.value("thin", false);
+  description.is_half_formatted = json.value("halfFormatted", false);
   return description;
 }
 
@@ -82,21 +81,16 @@ Result<void> Volume::Write(const Description& description) const {
                                {"bytes", description.bytes},
                                {"fsType", description.fs_type},
                                {"hasData", description.has_data},
-                               {"mustGrow", description.must_grow}};
+                               {"mustGrow", description.must_grow},
+                               {"thin", description.is_thin},
+                               {"halfFormatted", description.is_half_formatted}};
   const AbsolutePath file = directory_ / kDescriptionFile;
   return WriteDurably(SystemDisk(), file, TemporaryBeside(file), json.dump() + "\n", 0600);
 }
 
-Result<void> Volume::GrowStorage(std::int64_t bytes) const {
-  const AbsolutePath path = storage();
-  if (backing_ == Backing::kDirectory) return SystemDisk().MakeDirectory(path, 0755);
-  const UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
-  struct stat status = {};
-  if (!file || fstat(file.get(), &status) != 0) return OsError("opening", path.str());
-  if (status.st_size < bytes && (ftruncate(file.get(), bytes) != 0 || fsync(file.get()) != 0)) {
-    return OsError("growing", path.str());
-  }
-  return {};
+Result<void> Volume::GrowStorage(const Description& description) const {
+  if (backing_ == Backing::kDirectory) return SystemDisk().MakeDirectory(storage(), 0755);
+  return GrowImage(storage(), description.bytes, description.is_thin);
 }
 
 AbsolutePath Volume::NoteOf(const AbsolutePath& path) const {

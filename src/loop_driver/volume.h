@@ -20,6 +20,8 @@ struct Description {
   std::string fs_type;     // What it holds or is to hold. Empty if nobody has said yet.
   bool has_data = false;   // It was formatted or handed out raw, so it is never formatted again.
   bool must_grow = false;  // The filesystem has not caught up with an expansion.
+  bool is_thin = false;    // Its room on the disk is not reserved.
+  bool is_half_formatted = false;  // An mkfs of ours has begun, so whatever is there is not data.
 };
 
 // A note, written before the mount, of how a path was staged or published. It says what was asked
@@ -49,15 +51,17 @@ class Volume {
   std::string name() const { return std::string(directory_.Name()); }
   const AbsolutePath& directory() const { return directory_; }
   Backing backing() const { return backing_; }
-  // The sparse file, or the directory, that holds the data.
+  // The file, or the directory, that holds the data.
   AbsolutePath storage() const {
     return directory_ / (backing_ == Backing::kLoop ? "image" : "data");
   }
+  // The file as it was before a growth that has yet to finish.
+  AbsolutePath backup() const { return directory_ / "image.before-growth"; }
 
   Result<Description> ReadDescription() const;
   Result<void> Write(const Description& description) const;
-  // Creates the storage if need be, and never shrinks it.
-  Result<void> GrowStorage(std::int64_t bytes) const;
+  // Creates the storage if need be, reserves its room unless it is thin, and never shrinks it.
+  Result<void> GrowStorage(const Description& description) const;
 
   Result<std::vector<Use>> ReadUses() const;
   Result<std::optional<Use>> ReadUse(const AbsolutePath& path) const;

@@ -68,7 +68,7 @@ Result<void> VolumeStore::Create(std::string_view name, Backing backing,
   CSI_TRY(RemoveTree(draft.directory()));
   const auto build = [&]() -> Result<void> {
     CSI_TRY(SystemDisk().MakeDirectory(draft.directory(), 0700));
-    CSI_TRY(draft.GrowStorage(description.bytes));
+    CSI_TRY(draft.GrowStorage(description));
     CSI_TRY(draft.Write(description));
     return SystemDisk().Rename(draft.directory(), volumes() / name);
   };

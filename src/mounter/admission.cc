@@ -20,7 +20,7 @@ Result<void> CheckKindOfPath(const Disk& disk, const AbsolutePath& target, bool 
     return Usage("{} is not a directory", parent);
   }
   const FileKind kind = CSI_TRY(disk.KindOf(target));
-  if (block && kind == FileKind::kDirectory) {
+  if (block && kind == FileKind::kDirectory && !CSI_TRY(disk.SealAt(target)).is_placeholder) {
     return Refused("{} is a directory, and a raw block volume appears as a file", target)
         .WithHint("name a path that does not exist yet");
   }
@@ -102,7 +102,7 @@ Result<VolumeOptions> WithoutSideEffects(Job& job) {
       return asked;
     }
     asked.fs_group.reset();
-    if (!job.goal().is_declared) job.Note("a read-only target gives no files to a group");
+    job.Note("a read-only target gives no files to a group");
   }
   return asked;
 }

@@ -92,7 +92,7 @@ Result<void> TakeAttach(Job& job) {
   const auto context = driver.Send(
       "attach", [&](const Call& call) { return attacher->Attach(request, node.id, call); });
   const Result<void> attached =
-      context ? SavePublishContext(job, Seal(*context, request.secrets)) : context.error();
+      context ? SavePublishContext(job, MaskSecrets(*context, request.secrets)) : context.error();
   if (attached) {
     const auto confirmed = ConfirmAttach(job);
     return confirmed ? confirmed : LeftUncertain(job, confirmed.error());

@@ -53,7 +53,7 @@ Result<std::optional<VolumeCondition>> AskHealth(const MounterParts& parts,
   if (!paths) return VolumeCondition();
   VolumeCondition condition = CSI_TRY(session.Send(
       "health", [&](const Call& call) { return driver->Health(session.volume(), *paths, call); }));
-  condition.message = condition.abnormal ? session.Redact(condition.message) : "";
+  condition.message = condition.message.empty() ? "" : session.Redact(condition.message);
   return condition;
 }
 

@@ -151,9 +151,9 @@ Result<VolumeRequest> DriverSession::BuildRequestWith(SecretsUse use, Result<Sec
   if (state_.attachment.record) request.publish_context = state_.attachment.record->publish_context;
   request.publish_context.merge(options.publish_context.value_or(StringMap()));
   for (StringMap* context : {&request.context, &request.publish_context}) {
-    if (!IsSealed(*context)) continue;
-    const Secrets sealed_with = CSI_TRY(ReadSecrets(SecretsUse::kController));
-    *context = CSI_TRY(Unseal(*context, sealed_with));
+    if (!HasMaskedSecrets(*context)) continue;
+    const Secrets masked = CSI_TRY(ReadSecrets(SecretsUse::kController));
+    *context = CSI_TRY(UnmaskSecrets(*context, masked));
   }
   return request;
 }

@@ -246,21 +246,35 @@ Result<std::optional<std::string>> DriverOfHandle(const MounterParts& parts,
   return drivers.empty() ? leftover : drivers.front();
 }
 
-Result<std::optional<VolumeId>> VolumeOfName(const MounterParts& parts, std::string_view name,
-                                             const std::optional<std::string>& driver) {
-  const auto with_handle = CSI_TRY(ReadVolumesWithHandle(parts.root, name));
+Result<std::vector<VolumeId>> VolumesCalled(const MounterParts& parts, std::string_view text,
+                                            const std::optional<std::string>& driver,
+                                            bool handle_wins) {
+  std::vector<VolumeId> found;
+  const auto add = [&](const VolumeId& volume) {
+    if (volume.driver == driver.value_or(volume.driver) && std::ranges::count(found, volume) == 0) {
+      found.push_back(volume);
+    }
+  };
+  const auto with_handle = CSI_TRY(ReadVolumesWithHandle(parts.root, text));
   for (const VolumeState& state : with_handle) {
-    if ((!driver || state.key.DriverName() == driver) &&
-        (state.creation.Exists() || StatusOf(parts, state).IsPresent())) {
-      return std::nullopt;
+    if (state.creation.Exists() || StatusOf(parts, state).IsPresent()) {
+      add({state.key.DriverName(), std::string(text)});
     }
   }
-  std::set<VolumeId> found;
+  if (handle_wins && !found.empty()) return found;
   const auto names = CSI_TRY(ReadVolumeNames(parts.root));
-  for (const auto& [volume, its_name] : names) {
-    if (its_name == name && (!driver || volume.driver == driver)) found.insert(volume);
+  for (const auto& [volume, name] : names) {
+    if (name == text) add(volume);
   }
-  if (found.size() <= 1) return found.empty() ? std::nullopt : std::optional(*found.begin());
+  return found;
+}
+
+Result<std::optional<VolumeId>> VolumeOfName(const MounterParts& parts, std::string_view name,
+                                             const std::optional<std::string>& driver) {
+  const auto found = CSI_TRY(VolumesCalled(parts, name, driver, /*handle_wins=*/true));
+  if (found.size() == 1) return found.front();
+  const auto is_by_handle = [&](const VolumeId& volume) { return volume.handle == name; };
+  if (std::ranges::all_of(found, is_by_handle)) return std::nullopt;
   std::vector<std::string> shown;
   std::ranges::transform(found, std::back_inserter(shown), DisplayName);
   return Usage("several volumes have the name {}: {}", Quoted(name), Join(shown, ", "))

@@ -79,8 +79,15 @@ InUseReport ReportInUse(const std::vector<VolumeStatus>& volumes);
 Result<std::optional<std::string>> DriverOfHandle(const MounterParts& parts,
                                                   std::string_view handle);
 
-// The one volume that has this name, of `driver` if that is set. Nothing if there is none or if it
-// is a handle that has records, and kUsage if there are several.
+// The volumes that have records and this handle, and then those that have this name; of `driver` if
+// that is set. Where `handle_wins`, names count only if no handle does.
+Result<std::vector<VolumeId>> VolumesCalled(const MounterParts& parts, std::string_view text,
+                                            const std::optional<std::string>& driver,
+                                            bool handle_wins);
+
+// The one volume that has this name, of `driver` if that is set. A handle that has records comes
+// first. Nothing if there is none or several drivers have that handle; kUsage if several have the
+// name.
 Result<std::optional<VolumeId>> VolumeOfName(const MounterParts& parts, std::string_view name,
                                              const std::optional<std::string>& driver);
 

@@ -26,6 +26,7 @@ class Job {
 
   const MounterParts& parts() const { return parts_; }
   const Call& call() const { return operation_.call; }
+  const Operation& operation() const { return operation_; }
   const Request& request() const { return request_; }
   const Goal& goal() const { return goal_; }
   LockedVolume& records() { return records_; }

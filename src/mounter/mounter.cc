@@ -151,20 +151,23 @@ Result<Outcome> Naming(std::string_view action, std::string_view object, Result<
   return outcome.error().While(fmt::format("{} {}", action, object));
 }
 
-Result<void> MountOrPublish(Job& job, GoalKind kind, const MountRequest& request,
+Result<void> MountOrPublish(Job& job, GoalKind kind, MountRequest request,
                             const std::string& owner) {
-  const TargetOptions& options = request.target_options;
-  Goal goal = {.kind = kind,
-               .target = request.target,
-               .owner = owner,
-               .read_only = options.read_only,
-               .seal = options.seal};
-  const std::string_view reason = ReasonNotToSeal(job.parts().root.layout(), request);
-  if (goal.seal == true && !reason.empty()) {
-    job.Note(fmt::format("the target is not sealed, since {}", reason));
-    goal.seal.reset();
+  TargetOptions& options = request.target_options;
+  const bool is_asked_by_name = options.seal == true;
+  const Target* known = job.state().FindUser(request.target);
+  if (!options.seal && known != nullptr && known->record)
+    options.seal = known->record->options.seal;
+  const bool seals = WantsSeal(job.parts().root.layout(), request);
+  if (is_asked_by_name && !seals) {
+    job.Note("the target is not sealed, since a kubelet may have to remove it");
   }
-  return RunOrUndo(job, goal);
+  return RunOrUndo(job, {.kind = kind,
+                         .target = request.target,
+                         .owner = owner,
+                         .read_only = options.read_only,
+                         .seal = seals,
+                         .verify = options.verify});
 }
 
 }  // namespace

@@ -35,10 +35,11 @@ class Mounter {
   Result<Outcome> Detach(const VolumeId& volume, const Operation& operation) const;
 
   // The handle of `named` is the name to create.
-  Result<NewVolume> Create(const VolumeId& named, const StorageRequest& storage,
-                           const VolumeOptions& options, const Operation& operation) const;
+  Result<NewVolume> Create(const VolumeId& named, StorageRequest storage, VolumeOptions options,
+                           const Operation& operation) const;
+  // Refused while a container engine has the volume, unless under `engines_name` alone.
   Result<void> Delete(const VolumeId& volume, const VolumeOptions& options,
-                      const Operation& operation) const;
+                      const Operation& operation, std::string_view engines_name = "") const;
   Result<ExpandOutcome> Expand(const VolumeId& volume, std::int64_t bytes,
                                const VolumeOptions& options, const Operation& operation) const;
   // The node's half of Expand, for storage that someone else has grown.

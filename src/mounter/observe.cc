@@ -32,9 +32,11 @@ TargetFacts FactsOfTarget(const AbsolutePath& path, const Target* target) {
 // The files of a target that is published without a mount are the driver's.
 Result<bool> HoldsUserContent(const MounterParts& parts, const TargetFacts& facts,
                               const Target* target) {
-  const bool is_the_drivers =
-      MayHaveActed(facts.phase) && target->record && !target->record->options.verify;
-  return !IsMounted(facts.mount) && !is_the_drivers && CSI_TRY(HasContent(parts, facts.path));
+  if (IsMounted(facts.mount)) return false;
+  if (!MayHaveActed(facts.phase) || !target->record) return HasContent(parts, facts.path);
+  if (!target->record->options.verify) return false;
+  return HasContent(parts, facts.path,
+                    target->record->drivers_files.value_or(std::vector<std::string>()));
 }
 
 // Only a restage depends on the others' mounts, so only then is each of them looked at.
@@ -190,9 +192,11 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
       IsConfirmedElsewhere(parts, goal, state.IdentityAt(state.staging_path), staging) ||
       (is_user && IsConfirmedElsewhere(parts, goal, state.IdentityAt(goal.target), at_target));
   if (!goal.IsForward()) return facts;
-  facts.target.is_exposed = facts.target.is_sealed && MayHaveActed(facts.target.phase) &&
-                            !IsMounted(at_target) && !facts.target.has_content &&
-                            !parts.root.disk().IsSealed(goal.target);
+  // A driver that is not known to mount may need the directory itself.
+  const bool is_mount_point = goal.verify || (is_user && target->identity);
+  facts.target.is_exposed = goal.seal && is_mount_point && !IsMounted(at_target) &&
+                            !facts.target.has_content &&
+                            !CSI_TRY(parts.root.disk().SealAt(goal.target)).is_immutable;
   // Promise 10: the device's number may be another disk's by now, so no confirmation of it stands.
   if (HasLostDevice(parts, state)) {
     if (state.attach == Phase::kDone) facts.attachment.phase = Phase::kLapsed;
@@ -212,9 +216,12 @@ bool HasLostDevice(const MounterParts& parts, const VolumeState& state) {
   });
 }
 
-Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target) {
+Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target,
+                        const std::vector<std::string>& drivers_files) {
   const FileKind kind = CSI_TRY(parts.root.disk().KindOf(target));
-  if (kind == FileKind::kDirectory) return !CSI_TRY(parts.root.disk().List(target)).empty();
+  if (kind == FileKind::kDirectory) {
+    return !std::ranges::includes(drivers_files, CSI_TRY(parts.root.disk().List(target)));
+  }
   return kind != FileKind::kMissing && kind != FileKind::kEmptyFile;
 }
 

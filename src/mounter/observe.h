@@ -23,7 +23,9 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
 // Whether a disk that the driver confirmed in this boot has gone since.
 bool HasLostDevice(const MounterParts& parts, const VolumeState& state);
 
-// Whether an unmounted `target` is anything but missing, an empty directory or an empty file.
-Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target);
+// Whether an unmounted `target` is anything but missing, an empty directory or an empty file. The
+// sorted `drivers_files` do not count.
+Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target,
+                        const std::vector<std::string>& drivers_files = {});
 
 }  // namespace csi_shim

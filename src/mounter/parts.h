@@ -50,6 +50,8 @@ struct MounterParts {
 struct Suspicions {
   std::map<AbsolutePath, MountHealth> sick_mounts;
   bool seems_detached = false;
+  // Why the latest attempt failed, by target. Under "" if it failed for all.
+  std::map<std::string, std::string> errors;
 };
 
 // How to go about a goal.

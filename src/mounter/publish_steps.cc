@@ -3,11 +3,14 @@
 
 #include "base/check.h"
 #include "mounter/confirmation.h"
+#include "mounter/likely_causes.h"
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
 #include "mounter/steps.h"
 #include "mounts/holders.h"
 #include "mounts/mount_relations.h"
+#include "os/atomic_file.h"
+#include "store/desired_mounts.h"
 #include "store/pod_release.h"
 #include "store/target_claims.h"
 
@@ -116,26 +119,72 @@ Result<std::optional<Error>> VerifyPublish(Job& job, const TargetRecord& target)
   return std::optional<Error>();
 }
 
-// Taking the seal off lets a write through, so no other failure is a reason to.
-bool HasMetSeal(const Job& job, const AbsolutePath& path, const Result<void>& answer) {
-  return !answer && job.state().FindUser(path)->IsSealed() &&
-         answer.error().message.find("peration not permitted") != std::string::npos;
+// Taking the seal off lets a write through, so it stays on wherever it is known to be blameless.
+Result<bool> MayHaveMetSeal(Job& job, const AbsolutePath& path, const Result<void>& answer) {
+  const Target& target = *job.state().FindUser(path);
+  if (!target.IsSealed() || (!answer && !SealMayExplain(answer.error()))) return false;
+  if (CSI_TRY(OccupantOf(job.parts().kernel(), path))) return false;
+  // The last attempt ended with no seal, so the same failure again is none of the seal's doing.
+  const auto& errors = job.operation().suspicions.errors;
+  if (const auto last = errors.find(path.str());
+      !answer && last != errors.end() &&
+      last->second.find(answer.error().message) != std::string::npos) {
+    return false;
+  }
+  const SealState seal = CSI_TRY(job.parts().root.disk().SealAt(path));
+  return (seal.is_immutable || seal.is_read_only) &&
+         CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), path);
 }
 
-// A driver may change the mount point before it mounts over it, and that alone needs the seal off.
-Result<void> PublishOverSeal(Job& job, const AbsolutePath& path,
-                             const std::function<Result<void>()>& publish) {
-  Result<void> published = publish();
-  return HasMetSeal(job, path, published) && UnsealIfAsked(job, path) ? publish() : published;
+struct Publication {
+  Result<void> answer;
+  bool has_met_seal = false;  // So the last call was made without.
+  bool was_missing = false;   // The mount point, when the last call began.
+};
+
+// A driver may insist on making the mount point, change it, or take it for proof of a publish. So
+// one that fails over the seal, or mounts nothing, is called once more without.
+Publication PublishOverSeal(Job& job, const AbsolutePath& path, bool is_repair,
+                            const std::function<Result<void>()>& publish) {
+  const auto is_missing = [&] {
+    const auto kind = job.parts().root.disk().KindOf(path);
+    return kind && *kind == FileKind::kMissing;
+  };
+  Publication first = {.was_missing = is_missing()};
+  first.answer = publish();
+  if (is_repair && job.state().FindUser(path)->record.value().publishes_unsealed == false)
+    return first;
+  const auto has_met_seal = MayHaveMetSeal(job, path, first.answer);
+  if (!has_met_seal || !*has_met_seal || !RemoveSeal(job, path)) return first;
+  if (is_repair) std::ignore = RemoveMountPoint(job, path);
+  Publication second = {.has_met_seal = true, .was_missing = is_missing()};
+  second.answer = publish();
+  // That the second call did nothing says nothing of the first.
+  const auto did_nothing = [](const Result<void>& answer) {
+    return !answer && IsTurnedDown(answer.error().grpc_status);
+  };
+  if (did_nothing(second.answer) && !did_nothing(first.answer)) second.answer = first.answer;
+  return second;
+}
+
+// What an unsealed call has left beneath its mount is the driver's, and blocks no later publish.
+Result<void> NoteMountPoint(Job& job, const AbsolutePath& path, bool was_sealed,
+                            bool has_met_seal) {
+  if (!CSI_TRY(job.parts().mounts.Find(path))) return {};
+  const auto files =
+      was_sealed ? std::vector<std::string>() : job.parts().root.disk().ListBeneath(path);
+  return job.records().UpdateTarget(path, [&](TargetRecord& record) {
+    if (has_met_seal || (was_sealed && !record.publishes_unsealed))
+      record.publishes_unsealed = has_met_seal;
+    if (files && !files->empty()) record.drivers_files = *files;
+  });
 }
 
 // The seal stays through a repair. If the driver fails over it, it finds no mount point next time.
 Result<void> UnpublishOverSeal(Job& job, const AbsolutePath& path,
                                const std::function<Result<void>()>& unpublish) {
   Result<void> unpublished = unpublish();
-  if (!HasMetSeal(job, path, unpublished) || !CSI_TRY(job.parts().mounts.AtOrUnder(path)).empty()) {
-    return unpublished;
-  }
+  if (unpublished || !CSI_TRY(MayHaveMetSeal(job, path, unpublished))) return unpublished;
   CSI_TRY(UnsealIfAsked(job, path));
   CSI_TRY(RemoveMountPoint(job, path));
   return unpublish();
@@ -144,15 +193,19 @@ Result<void> UnpublishOverSeal(Job& job, const AbsolutePath& path,
 // For a driver that cannot apply a group itself.
 Result<void> ApplyGroup(Job& job, const AbsolutePath& path, const VolumeRequest& request) {
   const auto group = job.driver().settings().options.fs_group;
-  if (!group || request.mount_group || request.block || request.read_only) return {};
+  if (!group || (request.mount_group && !request.block) || request.read_only) return {};
   const auto mount = CSI_TRY(job.parts().mounts.Find(path));
-  if (mount && mount->read_only) return {};
+  if (request.block || (mount && mount->read_only)) {
+    job.Note(fmt::format("the group {} was passed over, since {} is {}", *group, path,
+                         request.block ? "a raw device" : "read-only"));
+    return {};
+  }
   std::string refusals = CSI_TRY(job.parts().host.GiveToGroup(path, *group, job.call()));
   if (!refusals.empty()) job.Note(std::move(refusals));
   return {};
 }
 
-Error AfterFailedPublish(Job& job, const Error& error, bool is_first, bool was_missing) {
+Error AfterFailedPublish(Job& job, const Error& error, bool is_first) {
   const AbsolutePath& path = job.goal().target;
   const auto occupant = OccupantOf(job.parts().kernel(), path);
   const auto below = job.parts().mounts.AtOrUnder(path);
@@ -160,11 +213,6 @@ Error AfterFailedPublish(Job& job, const Error& error, bool is_first, bool was_m
   const Aftermath aftermath = AfterFailedCall(error, is_first, is_mounted);
   std::ignore = job.records().SetTargetPhase(path, aftermath.phase);
   std::ignore = NoteUnconfirmedDevice(job, path);
-  // No OK of the driver's covers this rmdir, and a directory that was there is the user's.
-  if (aftermath.phase == Phase::kUnsent && was_missing &&
-      CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), path)) {
-    std::ignore = RemoveMountPoint(job, path);
-  }
   return aftermath.is_final ? error : LeftUncertain(job, error);
 }
 
@@ -181,29 +229,50 @@ Result<void> TakePublish(Job& job) {
   VolumePaths paths = {.path = path};
   if (driver->traits().stages) paths.staging = job.driver().PathForDriver(state.staging_path);
 
-  CSI_TRY(MakeParents(job.parts().root.disk(), path));
-  const bool was_missing = CSI_TRY(job.parts().root.disk().KindOf(path)) == FileKind::kMissing;
-  if (MayHaveActed(before)) job.records().NoteRepublish(path);
+  CSI_TRY(MakeDirectories(job.parts().root.disk(), path.Parent(), 0755));
+  // A missing path takes no writes either, and a command then needs no second call for any driver.
+  if (before == Phase::kUnsent && !job.goal().is_declared) CSI_TRY(RemovePlaceholder(job, path));
+  if (MayHaveActed(before)) {
+    std::ignore =
+        job.records().UpdateTarget(path, [](TargetRecord& now) { now.republished = true; });
+  }
   if (before != Phase::kUnsent) SealStagingForRepair(job);
   CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
   const auto publish = [&] {
     return job.driver().Send(
         "publish", [&](const Call& call) { return driver->Publish(request, paths, call); });
   };
-  const auto published =
-      ExpectingNewMount(job, path, [&] { return PublishOverSeal(job, path, publish); });
-  if (published || before != Phase::kUnsent) SealIfAsked(job, path);
-  if (!published) {
-    return AfterFailedPublish(job, WithLikelyCause(job, path.Parent(), published.error()),
-                              before == Phase::kUnsent, was_missing);
-  }
-  const auto rejection = VerifyPublish(job, target);
-  if (!rejection) return LeftUncertain(job, rejection.error());
-  if (*rejection) {
+  const bool is_repair = state.IdentityAt(path) != nullptr;
+  const bool was_immutable = CSI_TRY(job.parts().root.disk().SealAt(path)).is_immutable;
+  Publication publication;
+  const auto published = ExpectingNewMount(job, path, [&] {
+    publication = PublishOverSeal(job, path, is_repair, publish);
+    return publication.answer;
+  });
+  const bool is_untouched = was_immutable && !publication.has_met_seal;
+  const auto confirm = [&]() -> Result<void> {
+    if (!published) {
+      return AfterFailedPublish(job,
+                                WithLikelyCause(job, request, path.Parent(), published.error()),
+                                before == Phase::kUnsent);
+    }
+    const auto noted = NoteMountPoint(job, path, is_untouched, publication.has_met_seal);
+    if (!noted) return LeftUncertain(job, noted.error());
+    const auto rejection = VerifyPublish(job, target);
+    if (!rejection) return LeftUncertain(job, rejection.error());
+    if (!*rejection) return {};
     job.RejectPublish();
-    return WithLikelyCause(job, path.Parent(), **rejection);
+    return WithLikelyCause(job, request, path.Parent(), **rejection);
+  };
+  Result<void> confirmed = confirm();
+  // No OK of the driver's covers this rmdir, and a directory that was there is the user's.
+  if (state.FindUser(path)->phase == Phase::kUnsent && publication.was_missing &&
+      CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), path)) {
+    std::ignore = RemoveMountPoint(job, path);
   }
-  Result<void> confirmed = ApplyGroup(job, path, request);
+  const Result<void> sealed = is_untouched ? Result<void>() : SealIfAsked(job, path);
+  CSI_TRY(confirmed);
+  confirmed = sealed ? ApplyGroup(job, path, request) : sealed;
   if (confirmed) confirmed = job.records().SetTargetPhase(path, Phase::kDone);
   return confirmed ? confirmed : LeftUncertain(job, confirmed.error());
 }
@@ -234,7 +303,7 @@ Result<void> TakeUnpublish(Job& job, const AbsolutePath& path) {
   if (!is_repair) std::ignore = UnsealIfAsked(job, path);
   const auto peeled = PeelMounts(
       job, path, [&] { return is_repair ? UnpublishOverSeal(job, path, unpublish) : unpublish(); });
-  if (is_repair || !peeled) SealIfAsked(job, path);
+  if (is_repair || !peeled) std::ignore = SealIfAsked(job, path);
   CSI_TRY(peeled);
   if (CSI_TRY(parts.host.DeviceAt(path))) {
     return Retry("the driver answered OK, but the device is still at {}", path)
@@ -244,12 +313,21 @@ Result<void> TakeUnpublish(Job& job, const AbsolutePath& path) {
 }
 
 Result<void> ReleaseTarget(Job& job, const AbsolutePath& path) {
-  // If the driver never heard of it, whatever is at the path is not its doing, nor ours.
-  if (job.state().FindUser(path)->phase != Phase::kUnsent) {
+  const Target& target = *job.state().FindUser(path);
+  if (target.phase != Phase::kUnsent) {
     CSI_TRY(UnsealIfAsked(job, path));
     CSI_TRY(RemoveMountPoint(job, path));
+  } else if (target.IsSealed()) {
+    // The driver never heard of it, so nothing at the path but the seal is its doing, or ours.
+    CSI_TRY(RemoveSeal(job, path));
   }
-  return job.records().ReleaseTarget(path);
+  CSI_TRY(job.records().ReleaseTarget(path));
+  // The next mount at this path may have to wait for the rest of this teardown.
+  if (job.goal().is_declared) {
+    if (const auto next = ReadDesiredAt(job.parts().root, path))
+      SealDesired(job.parts().root, {*next});
+  }
+  return {};
 }
 
 }  // namespace csi_shim

@@ -1,28 +1,33 @@
 #include "mounter/sealing.h"
 
 #include <algorithm>
-#include <atomic>
 #include <tuple>
 
-#include "base/log.h"
 #include "mounts/holders.h"
 #include "mounts/identity.h"
+#include "store/desired_mounts.h"
 #include "store/kubelet_layout.h"
+#include "store/target_claims.h"
 
 namespace csi_shim {
 namespace {
 
-Result<void> MakeAndSeal(Job& job, const AbsolutePath& path) {
+Result<void> SealTarget(Job& job, MountPoint mount_point) {
   Disk& disk = job.parts().root.disk();
-  if (CSI_TRY(disk.KindOf(path)) == FileKind::kMissing) {
-    // A driver that makes a device file or a link needs the name free.
-    const MountIdentity* last = job.state().IdentityAt(path);
-    const bool is_raw = job.driver().settings().options.block == true;
-    if (is_raw && (last == nullptr || last->root.IsRoot())) return {};
-    CSI_TRY(MakeParents(disk, path));
-    CSI_TRY(is_raw ? disk.Write(path, "", 0600) : disk.MakeDirectory(path, 0750));
+  const AbsolutePath& path = mount_point.path;
+  mount_point.is_file =
+      job.request().options.block.value_or(job.driver().settings().options.block == true);
+  // A desired mount is sealed before it is known to be raw.
+  if (mount_point.is_file && CSI_TRY(disk.KindOf(path)) == FileKind::kDirectory &&
+      CSI_TRY(disk.SealAt(path)).is_placeholder) {
+    CSI_TRY(RemoveSeal(job, path));
   }
-  return disk.SetSealed(path, true);
+  const Result<void> sealed = disk.Seal(mount_point);
+  if (sealed) return {};
+  return sealed.error()
+      .As(ErrorCode::kRefused)
+      .WithHint("unsealed, it would let writes reach the host's disk while its mount is missing",
+                {.option = "seal"});
 }
 
 // Whoever bound a target while its mount was lost has the bare mount point, and falls back to it.
@@ -41,41 +46,53 @@ Result<void> CheckFileIsNotBound(const MounterParts& parts, const AbsolutePath& 
 
 }  // namespace
 
-std::string_view ReasonNotToSeal(const Layout& layout, const MountRequest& request) {
-  if (!request.target_options.verify) return "its driver may write to it without a mount";
-  return IsKubeletsToClean(layout, request.target) ? "a kubelet may have to remove it" : "";
+bool WantsSeal(const Layout& layout, const MountRequest& request) {
+  return request.target_options.seal != false && !IsKubeletsToClean(layout, request.target);
+}
+
+void SealDesired(StateRoot& root, const std::vector<DesiredMount>& mounts) {
+  std::vector<MountPoint> mount_points;
+  for (const DesiredMount& mount : mounts) {
+    const MountRequest& request = mount.request;
+    if (!WantsSeal(root.layout(), request) || !request.target_options.verify) continue;
+    const auto claim = ReadLiveClaim(root, request.target);
+    if (claim && !*claim && CheckNotNested(root, request.target)) {
+      mount_points.push_back({request.target, request.options.block == true});
+    }
+  }
+  // Its job tries again, and reports the failure.
+  std::ignore = root.disk().SealAll(mount_points);
 }
 
 Result<void> TakeSeal(Job& job) {
   const AbsolutePath& path = job.goal().target;
-  const Target& target = *job.state().FindUser(path);
-  const Phase phase = target.phase;
-  const bool seals = job.goal().seal.value_or(target.IsSealed());
-  const bool changes = seals != target.IsSealed();
+  const bool seals = job.goal().seal;
+  const Target* target = job.state().FindUser(path);
+  if (target == nullptr) return SealTarget(job, {path});
+  const Phase phase = target->phase;
   // Nobody looks under a confirmed mount, so one whose seal is half changed must not be confirmed.
-  const bool is_confirmed = changes && phase == Phase::kDone;
+  const bool is_confirmed = seals != target->IsSealed() && phase == Phase::kDone;
   if (is_confirmed) CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
-  Result<void> saved = seals ? Result<void>() : UnsealIfAsked(job, path);
-  if (saved && changes) saved = job.records().SaveSeal(path, seals);
-  if (phase != Phase::kUnsent) SealIfAsked(job, path);
+  const auto change = [&]() -> Result<void> {
+    if (!seals) CSI_TRY(UnsealIfAsked(job, path));
+    CSI_TRY(job.records().UpdateTarget(path, [&](TargetRecord& now) { now.options.seal = seals; }));
+    // A seal must not outlast the record from which it is taken off.
+    if (phase == Phase::kUnsent && !job.goal().is_declared) CSI_TRY(job.records().Sync());
+    return SealIfAsked(job, path);
+  };
+  Result<void> changed = change();
   if (is_confirmed) CSI_TRY(job.records().SetTargetPhase(path, phase));
-  return saved;
+  return changed;
 }
 
-void SealIfAsked(Job& job, const AbsolutePath& path) {
+Result<void> SealIfAsked(Job& job, const AbsolutePath& path) {
   const Target* target = job.state().FindUser(path);
-  if (target == nullptr || !target->IsSealed()) return;
-  const Result<void> sealed = MakeAndSeal(job, path);
-  if (sealed) return;
-  const std::string warning =
-      sealed.error().message + "; writes there reach the host's disk while the mount is missing";
-  // All of a daemon's targets are likely to be on the same filesystem.
-  static std::atomic<int> last_reason = 0;
-  if (!job.goal().is_declared) {
-    job.Note(warning);
-  } else if (last_reason.exchange(sealed.error().os_error) != sealed.error().os_error) {
-    Log(LogLevel::kWarning, "{}", warning);
-  }
+  if (target == nullptr || !target->IsSealed()) return {};
+  const TargetRecord& record = target->record.value();
+  if (!record.options.verify && !target->identity) return {};
+  return SealTarget(
+      job,
+      {.path = path, .drivers_files = record.drivers_files.value_or(std::vector<std::string>())});
 }
 
 Result<void> UnsealIfAsked(Job& job, const AbsolutePath& path) {
@@ -84,7 +101,43 @@ Result<void> UnsealIfAsked(Job& job, const AbsolutePath& path) {
   if (target == nullptr || target->pod || (target->record && !target->IsSealed())) return {};
   if (job.driver().settings().options.block == true)
     CSI_TRY(CheckFileIsNotBound(job.parts(), path));
-  return job.parts().root.disk().SetSealed(path, false);
+  return job.parts().root.disk().Unseal(path);
+}
+
+Result<void> RemoveSeal(Job& job, const AbsolutePath& path) {
+  const MounterParts& parts = job.parts();
+  Disk& disk = parts.root.disk();
+  const bool is_placeholder = CSI_TRY(disk.SealAt(path)).is_placeholder;
+  const bool is_file = CSI_TRY(disk.KindOf(path)) == FileKind::kEmptyFile;
+  if (is_file) CSI_TRY(CheckFileIsNotBound(parts, path));
+  // No OK of a driver's covers this rmdir.
+  const bool removes = is_placeholder && CheckUnmountedEverywhere(parts.mounts, disk, path);
+  CSI_TRY(disk.Unseal(path));
+  if (removes) std::ignore = is_file ? disk.Unlink(path) : disk.RemoveEmptyDirectory(path);
+  return {};
+}
+
+Result<void> RemovePlaceholder(Job& job, const AbsolutePath& path) {
+  Disk& disk = job.parts().root.disk();
+  if (!CSI_TRY(disk.SealAt(path)).is_placeholder) return {};
+  if (CSI_TRY(disk.KindOf(path)) != FileKind::kDirectory) return RemoveSeal(job, path);
+  CSI_TRY(disk.Unseal(path));
+  return disk.RemoveEmptyDirectory(path);
+}
+
+Result<void> RemoveSealOfWithdrawn(Job& job) {
+  StateRoot& root = job.parts().root;
+  const AbsolutePath& path = job.goal().target;
+  if (!job.goal().is_declared || !job.goal().seal || job.state().FindTarget(path) != nullptr) {
+    return {};
+  }
+  const auto lock = CSI_TRY(LockTargetPath(root, path, job.call()));
+  const auto successor = ReadDesiredAt(root, path);
+  if (CSI_TRY(ReadLiveClaim(root, path)) || !CheckNotNested(root, path) ||
+      (successor && WantsSeal(root.layout(), successor->request))) {
+    return {};
+  }
+  return RemoveSeal(job, path);
 }
 
 void SealStagingForRepair(Job& job) {
@@ -92,7 +145,7 @@ void SealStagingForRepair(Job& job) {
   const StagingMount* staged = state.stage == Phase::kDone ? state.ConfirmedMount() : nullptr;
   if (staged != nullptr && staged->shape == StagingShape::kAt &&
       state.FindUser(job.goal().target)->IsSealed()) {
-    std::ignore = job.parts().root.disk().SetSealed(state.staging_path, true);
+    std::ignore = job.parts().root.disk().Seal({state.staging_path});
   }
 }
 
@@ -107,15 +160,10 @@ bool UnsealBareStaging(Job& job) {
       return ShowsBareStaging(layer, staging);
     });
   };
-  return mounts && mounts->empty() && disk.IsSealed(staging) &&
-         std::ranges::none_of(job.state().Users(), shows_it) && disk.SetSealed(staging, false);
-}
-
-Result<void> MakeParents(Disk& disk, const AbsolutePath& path) {
-  const AbsolutePath parent = path.Parent();
-  if (CSI_TRY(disk.KindOf(parent)) != FileKind::kMissing) return {};
-  CSI_TRY(MakeParents(disk, parent));
-  return disk.MakeDirectory(parent, 0755);
+  if (!mounts || !mounts->empty()) return false;
+  const auto seal = disk.SealAt(staging);
+  return seal && (seal->is_immutable || seal->is_read_only) &&
+         std::ranges::none_of(job.state().Users(), shows_it) && disk.Unseal(staging);
 }
 
 }  // namespace csi_shim

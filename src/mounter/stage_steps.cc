@@ -1,6 +1,7 @@
 #include <tuple>
 
 #include "mounter/confirmation.h"
+#include "mounter/likely_causes.h"
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
 #include "mounter/steps.h"
@@ -98,7 +99,7 @@ Result<void> TakeStage(Job& job) {
         AfterFailedCall(staged.error(), is_first, may_be_final && is_mounted());
     std::ignore = job.records().SetStagePhase(aftermath.phase);
     std::ignore = NoteUnconfirmedDevice(job, staging);
-    const Error error = WithLikelyCause(job, staging.Parent(), staged.error());
+    const Error error = WithLikelyCause(job, request, staging.Parent(), staged.error());
     return aftermath.is_final ? error : LeftUncertain(job, error);
   }
   return confirmed ? confirmed : LeftUncertain(job, confirmed.error());

@@ -8,6 +8,7 @@
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
 #include "mounts/holders.h"
+#include "mounts/mount_flags.h"
 #include "mounts/namespaces.h"
 #include "volume/options.h"
 
@@ -40,13 +41,17 @@ Result<void> RecordRequest(Job& job) {
   if (const Target* known = job.state().FindUser(goal.target)) {
     // Whoever wrote an unsent record may have died short of syncing it.
     if (known->phase == Phase::kUnsent) CSI_TRY(job.records().Sync());
-    CSI_TRY(job.records().SetPublishSecrets(goal.target, job.PublishSecretsPath()));
+    CSI_TRY(job.records().UpdateTarget(goal.target, [&](TargetRecord& record) {
+      record.options.publish_secrets_path = job.PublishSecretsPath();
+    }));
     return SaveSettings(job);
   }
   const Target* released = job.state().FindTarget(goal.target);
   TargetRecord record = {job.driver().volume(), goal.target, goal.owner,
                          job.request().target_options};
   record.options.seal = goal.seal;
+  // Its first publish is made over the seal, so this saves a write.
+  if (goal.is_declared) record.publishes_unsealed = false;
   record.republished =
       released != nullptr && released->record ? released->record->republished : false;
   // The claim comes first, since it is how an unmount finds all else.
@@ -136,6 +141,7 @@ Result<void> Take(Job& job, const Decision& decision) {
       return job.records().RemoveAttachment();
     default:
       CSI_CHECK(decision.step == Step::kForgetTarget);
+      CSI_TRY(RemoveSealOfWithdrawn(job));
       return job.records().RemoveTarget(decision.path, job.call());
   }
 }
@@ -159,19 +165,16 @@ Error LeftUncertain(const Job& job, const Error& error) {
        .subject = goal.HasTarget() ? goal.target.str() : ""});
 }
 
-Error WithLikelyCause(Job& job, const AbsolutePath& directory, const Error& error) {
-  if (error.code == ErrorCode::kRetry ||
-      !job.parts().host.SeesAnother(job.driver().endpoint(), directory))
-    return error;
-  Error explained = error.WithHint(
-      "give its container the root and the targets' parent at the same paths, with :rshared");
-  explained.message += fmt::format("; the driver does not see our directory {}", directory);
-  return explained;
-}
-
 void NoteSurprises(Job& job, const AbsolutePath& path, const Occupant& occupant) {
   if (occupant && occupant.IsReadOnly() && ExpectsToWrite(job)) {
     job.Note(fmt::format("the driver made {} read-only, although it was asked for writing", path));
+  }
+  const auto& flags = job.driver().settings().options.mount_flags;
+  if (const auto missing = occupant.mount && !occupant.raw && flags
+                               ? FlagsNotShown(*occupant.mount, *flags)
+                               : std::vector<std::string>();
+      !missing.empty()) {
+    job.Note(fmt::format("the driver did not apply {} to {}", Join(missing, " and "), path));
   }
   const Kernel kernel = job.parts().kernel();
   const auto carrier =

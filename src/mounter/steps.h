@@ -24,8 +24,6 @@ Result<bool> GrowFilesystem(Job& job, std::int64_t bytes);
 
 // The error of a call that leaves its record uncertain, with how to finish from there.
 Error LeftUncertain(const Job& job, const Error& error);
-// The error of a stage or a publish, which says so if the driver cannot see where it was to mount.
-Error WithLikelyCause(Job& job, const AbsolutePath& directory, const Error& error);
 // Tells the user of a new mount that is of less use than they will expect.
 void NoteSurprises(Job& job, const AbsolutePath& path, const Occupant& occupant);
 // Repeats a reverse call while each removes a layer at or under `path`, until none is left.

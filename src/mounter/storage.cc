@@ -6,6 +6,7 @@
 #include "mounter/mounter.h"
 #include "mounter/steps.h"
 #include "store/desired_mounts.h"
+#include "store/volume_names.h"
 #include "volume/options.h"
 
 namespace csi_shim {
@@ -63,6 +64,60 @@ Result<void> RememberCreation(Job& job, CreationRecord record) {
     record.bytes = std::max(record.bytes, earlier->bytes);
   }
   return job.records().SaveCreation(record);
+}
+
+// Kubernetes' provisioner acts on these parameters itself, so a driver would pass over them.
+Result<void> ObeyReservedParameters(StringMap& parameters, VolumeOptions& options) {
+  constexpr std::string_view kReserved = "csi.storage.k8s.io/";
+  if (auto type = parameters.extract(fmt::format("{}fstype", kReserved));
+      type && options.block != true) {
+    if (options.fs_type.value_or(type.mapped()) != type.mapped()) {
+      return Usage("the parameter {} and the filesystem type differ", type.key());
+    }
+    options.fs_type = std::move(type.mapped());
+  }
+  for (const auto& [key, value] : parameters) {
+    if (!key.starts_with(kReserved)) continue;
+    const std::string_view name = std::string_view(key).substr(kReserved.size());
+    if (name == "pv/name" || name == "pvc/name" || name == "pvc/namespace") continue;
+    const Error error =
+        Usage("the parameter {} is Kubernetes' own, and no driver acts on it", Quoted(key));
+    if (name.find("secret") == std::string_view::npos) return error.WithHint("leave it out");
+    return error.WithHint("leave it out, and name a file of secrets", {.option = "secrets"});
+  }
+  return {};
+}
+
+// Whoever would be left with a volume that has no storage.
+Result<void> CheckNotPromised(const StateRoot& root, const VolumeState& state,
+                              const VolumeId& volume, std::string_view engines_name) {
+  for (const StoredDesired& entry : CSI_TRY(ReadDesired(root))) {
+    if (!entry.record || entry.withdrawn || entry.record->request.volume != volume) continue;
+    return Refused("owner {} has asked the daemon to mount it at {}", Quoted(entry.record->owner),
+                   entry.record->request.target)
+        .WithHint("withdraw that first");
+  }
+  const std::string created_as =
+      state.creation.record ? state.creation.record->name.value_or("") : "";
+  for (const auto& [name, stored] : CSI_TRY(ReadPluginVolumes(root))) {
+    const bool is_it =
+        stored.record ? stored.record->volume == volume : created_as.starts_with(name + "-");
+    if (!is_it || name == engines_name) continue;
+    return Refused("Docker or Podman has it as the volume {}", name)
+        .WithHint("remove it there, with docker volume rm or podman volume rm");
+  }
+  return {};
+}
+
+Result<void> CheckNoNodeHasIt(Job& job, Provisioner& controller) {
+  const auto nodes = job.driver().Send(
+      "list", [&](const Call& call) { return controller.NodesOf(job.driver().volume(), call); });
+  if (nodes && nodes->empty()) return {};
+  const Error error = nodes ? Refused("the driver says that it is attached to node {}",
+                                      job.driver().Redact(Join(*nodes, " and ")))
+                            : nodes.error().While("asking whether another node has it");
+  return error.WithHint("give it back there; or force this, if no node can be using it",
+                        {.option = "force"});
 }
 
 // Only `list` shows the size, so it may fail.
@@ -143,8 +198,9 @@ Result<bool> GrowFilesystem(Job& job, std::int64_t bytes) {
   return true;
 }
 
-Result<NewVolume> Mounter::Create(const VolumeId& named, const StorageRequest& storage,
-                                  const VolumeOptions& options, const Operation& operation) const {
+Result<NewVolume> Mounter::Create(const VolumeId& named, StorageRequest storage,
+                                  VolumeOptions options, const Operation& operation) const {
+  CSI_TRY(ObeyReservedParameters(storage.parameters, options));
   CSI_TRY(CheckOptions(VolumeOptions{.context = storage.parameters}));
   CSI_TRY(CheckOptions(VolumeOptions{.context = storage.topology}));
   if (storage.bytes) CSI_TRY(CheckSize(*storage.bytes));
@@ -157,13 +213,12 @@ Result<NewVolume> Mounter::Create(const VolumeId& named, const StorageRequest& s
     const auto controller = CSI_TRY(RequireProvisioner(job));
     CSI_TRY(job.driver().ResolveOptionsFor(*controller, options));
     const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kController));
-    StorageRequest placed = storage;
-    placed.topology = CSI_TRY(TopologyToAsk(job, *controller, storage.topology));
+    storage.topology = CSI_TRY(TopologyToAsk(job, *controller, storage.topology));
     if (operation.dry_run) return {};
     created = CSI_TRY(job.driver().Send(
-        "create", [&](const Call& call) { return controller->Create(request, placed, call); }));
+        "create", [&](const Call& call) { return controller->Create(request, storage, call); }));
     settings = {{named.driver, created.handle}, options, job.driver().settings().endpoints};
-    created.context = Seal(created.context, request.secrets);
+    created.context = MaskSecrets(created.context, request.secrets);
     created.context.merge(options.context.value_or(StringMap()));
     if (!created.context.empty()) settings.options.context = created.context;
     return {};
@@ -184,18 +239,14 @@ Result<NewVolume> Mounter::Create(const VolumeId& named, const StorageRequest& s
 }
 
 Result<void> Mounter::Delete(const VolumeId& volume, const VolumeOptions& options,
-                             const Operation& operation) const {
+                             const Operation& operation, std::string_view engines_name) const {
   CSI_TRY(RunLocked("deleting", {volume, options}, operation, [&](Job& job) -> Result<void> {
     CSI_TRY(job.Run({Goal::Kind::kDelete}));
-    for (const StoredDesired& entry : CSI_TRY(ReadDesired(parts_.root))) {
-      if (!entry.record || entry.withdrawn || entry.record->request.volume != volume) continue;
-      return Refused("owner {} has asked the daemon to mount it at {}", Quoted(entry.record->owner),
-                     entry.record->request.target)
-          .WithHint("withdraw that first");
-    }
+    CSI_TRY(CheckNotPromised(parts_.root, job.state(), volume, engines_name));
     job.driver().ResolveSecrets(options);
     const auto provisioner = CSI_TRY(RequireProvisioner(job));
     const Secrets secrets = CSI_TRY(job.driver().ReadSecrets(SecretsUse::kController));
+    if (!operation.force) CSI_TRY(CheckNoNodeHasIt(job, *provisioner));
     if (operation.dry_run) return {};
     CSI_TRY(job.driver().Send(
         "delete", [&](const Call& call) { return provisioner->Delete(volume, secrets, call); }));

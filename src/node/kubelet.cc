@@ -2,13 +2,17 @@
 
 #include <sys/inotify.h>
 
+#include "base/text.h"
 #include "os/child.h"
+#include "os/descriptor_io.h"
 #include "os/processes.h"
 #include "os/resolve_path.h"
 #include "os/unix_socket.h"
 
 namespace csi_shim {
 namespace {
+
+constexpr std::string_view kUsualKubeletRoot = "/var/lib/kubelet";
 
 // Kubelet opens the record of a teardown that it has yet to finish ten times a second, even while
 // it backs off or waits for the driver. What cannot be watched counts as opened.
@@ -36,6 +40,32 @@ std::string RootOptionOf(pid_t kubelet) {
 
 }  // namespace
 
+std::vector<AbsolutePath> RootsOfRunningKubelets() {
+  std::set<std::string> candidates = {std::string(kUsualKubeletRoot)};
+  if (const auto pids = OtherProcesses()) {
+    for (const pid_t pid : *pids) {
+      if (CommandOf(pid) == "kubelet") candidates.insert(RootOptionOf(pid));
+    }
+  }
+  // One that is part of another program, as in k3s, shows only by its socket.
+  constexpr std::size_t kLargestTable = 64 << 20;
+  if (const auto sockets = ReadFile("/proc/net/unix", kLargestTable)) {
+    for (const std::string_view line : Split(*sockets, '\n')) {
+      const std::size_t start = line.find(" /");
+      const std::size_t end = line.rfind("/pod-resources/");
+      if (start < end && end != std::string_view::npos) {
+        candidates.emplace(line.substr(start + 1, end - start - 1));
+      }
+    }
+  }
+  std::set<AbsolutePath> roots;
+  for (const std::string& candidate : candidates) {
+    const auto root = candidate.starts_with('/') ? ResolvePath(candidate) : Error();
+    if (root && AcceptsConnections(Layout(*root).KubeletSocket())) roots.insert(*root);
+  }
+  return {roots.begin(), roots.end()};
+}
+
 bool Kubelet::Needs(const AbsolutePath& record, const std::string& pod_uid,
                     const Call& call) const {
   if (!AcceptsConnections(root_.layout().KubeletSocket())) return false;
@@ -47,7 +77,7 @@ AbsolutePath Kubelet::FindItsRoot() const {
   const AbsolutePath& root = root_.layout().root();
   const std::string option = RootOptionOf(ListenerOf(root_.layout().KubeletSocket()).value_or(0));
   const std::string given = root_as_given_ == root ? "" : root_as_given_.str();
-  for (const std::string& text : {option, given, std::string("/var/lib/kubelet")}) {
+  for (const std::string& text : {option, given, std::string(kUsualKubeletRoot)}) {
     const auto candidate = AbsolutePath::Parse(text);
     const auto resolved = candidate ? ResolvePath(candidate->str()) : candidate;
     if (resolved && *resolved == root) return *candidate;

@@ -7,6 +7,9 @@
 
 namespace csi_shim {
 
+// Where the kubelets that we can see and reach keep their state.
+std::vector<AbsolutePath> RootsOfRunningKubelets();
+
 // The kubelet that runs on a root, or once did. Writes nothing. Thread-safe.
 class Kubelet {
  public:

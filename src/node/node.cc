@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "mounter/admission.h"
 #include "mounter/inventory.h"
+#include "mounter/root_view.h"
 #include "node/engine.h"
 #include "node/user_input.h"
 #include "node/volume_info.h"
@@ -190,6 +191,7 @@ Result<VolumeStats> Node::Stats(const VolumeId& volume, const Call& call) const 
 }
 
 Result<InUseReport> Node::VolumesInUse() const {
+  CSI_TRY(CheckRootIsUncovered(impl_->engine->parts()));
   return ReportInUse(CSI_TRY(ListVolumes(impl_->engine->parts())));
 }
 

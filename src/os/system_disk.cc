@@ -13,7 +13,7 @@
 
 #include "base/unique_fd.h"
 #include "os/descriptor_io.h"
-#include "os/immutable_flag.h"
+#include "os/mount_point_seal.h"
 
 namespace csi_shim {
 namespace {
@@ -27,6 +27,22 @@ bool IsRecent(const statx_timestamp& time) {
   const auto age = std::chrono::system_clock::now().time_since_epoch() -
                    std::chrono::seconds(time.tv_sec) - std::chrono::nanoseconds(time.tv_nsec);
   return age < std::chrono::milliseconds(time.tv_nsec == 0 ? 2000 : 20);
+}
+
+// Syncs that wait side by side share a commit of the journal.
+template <typename Item>
+Result<void> InShares(const std::vector<Item>& items, const auto& work) {
+  constexpr std::size_t kLeastShare = 32;
+  constexpr std::size_t kMostThreads = 32;
+  const std::size_t threads = std::min(items.size() / kLeastShare, kMostThreads);
+  if (threads < 2) return work(items);
+  std::vector<std::vector<Item>> shares(threads);
+  for (std::size_t i = 0; i < items.size(); ++i) shares[i % threads].push_back(items[i]);
+  std::vector<std::future<Result<void>>> results;
+  results.reserve(threads);
+  for (const auto& share : shares) results.push_back(std::async(work, std::cref(share)));
+  for (auto& result : results) CSI_TRY(result.get());
+  return {};
 }
 
 // Each lock has its own open file description, so threads exclude each other as processes do.
@@ -190,27 +206,24 @@ class PosixDisk final : public Disk {
   }
 
   Result<void> SyncAll(const std::vector<AbsolutePath>& paths) override {
-    constexpr std::size_t kShare = 32;
-    constexpr std::size_t kMostThreads = 32;
-    const std::size_t threads = std::min(paths.size() / kShare, kMostThreads);
-    if (threads < 2) return Disk::SyncAll(paths);
-    std::vector<std::future<Result<void>>> shares;
-    shares.reserve(threads);
-    for (std::size_t first = 0; first < threads; ++first) {
-      shares.push_back(std::async([&, first]() -> Result<void> {
-        for (std::size_t i = first; i < paths.size(); i += threads) CSI_TRY(Sync(paths[i]));
-        return {};
-      }));
-    }
-    for (auto& share : shares) CSI_TRY(share.get());
-    return {};
+    return InShares(paths, [this](const auto& share) { return Disk::SyncAll(share); });
   }
 
-  Result<void> SetSealed(const AbsolutePath& path, bool sealed) override {
-    return SetImmutableBeneathMounts(path, sealed);
+  Result<void> Seal(const MountPoint& mount_point) override {
+    return SealMountPoint(*this, mount_point);
   }
 
-  bool IsSealed(const AbsolutePath& path) const override { return IsImmutable(path); }
+  Result<void> SealAll(const std::vector<MountPoint>& mount_points) override {
+    return InShares(mount_points, [this](const auto& share) { return Disk::SealAll(share); });
+  }
+
+  Result<void> Unseal(const AbsolutePath& path) override { return UnsealMountPoint(path); }
+
+  Result<std::vector<std::string>> ListBeneath(const AbsolutePath& directory) const override {
+    return ListBeneathMounts(*this, directory);
+  }
+
+  Result<SealState> SealAt(const AbsolutePath& path) const override { return ReadSealState(path); }
 
   Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
                                                 std::int64_t offset) override {

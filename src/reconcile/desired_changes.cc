@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "mounter/sealing.h"
 #include "reconcile/desired_rules.h"
 #include "reconcile/desired_state.h"
 #include "store/target_claims.h"
@@ -45,6 +46,16 @@ void MendFiles(StateRoot& root, const std::vector<DesiredMount>& mounts,
     Log(LogLevel::kWarning, "mending the file of the mount at {}: {}",
         mended.desired.front().request.target, written.error().message);
   }
+}
+
+// A target that has a record is its job's to unseal.
+void UnsealIfNoLongerWanted(StateRoot& root, const MountRequest& earlier, const MountRequest& now) {
+  const auto is_sealed = [&](const MountRequest& request) {
+    return WantsSeal(root.layout(), request) && request.target_options.verify;
+  };
+  if (!is_sealed(earlier) || is_sealed(now)) return;
+  const auto claim = ReadLiveClaim(root, now.target);
+  if (claim && !*claim) std::ignore = root.disk().Unseal(now.target);
 }
 
 }  // namespace
@@ -142,6 +153,12 @@ Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
     return saved;
   }
   MendFiles(root_, change.mounts, changes);
+  for (const DesiredMount& mount : changes.desired) {
+    if (const DesiredEntry* earlier = Holder(mount.request.target)) {
+      UnsealIfNoLongerWanted(root_, earlier->mount.request, mount.request);
+    }
+  }
+  SealDesired(root_, changes.desired);
   const MutexLock lock(mutex_);
   const auto remove = [&](const Slot& slot) CSI_REQUIRES(mutex_) {
     Erase(slot);

@@ -12,8 +12,6 @@ namespace csi_shim {
 // What the daemon has learnt about a volume that its records do not say. All of it is a hint:
 // losing it delays a repair and no more.
 struct Observed : Suspicions {
-  // Why the latest attempt failed, by target. Under "" if it failed for all.
-  std::map<std::string, std::string> errors;
   std::string notice;   // Such as a changed publish context.
   std::string ailment;  // The driver's own word.
   // An answer to a question that was asked before these is out of date.

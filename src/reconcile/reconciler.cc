@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "mounter/job.h"
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
@@ -43,14 +44,14 @@ std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const Layout& layout, const V
     const bool mounts = entry.kind == EntryKind::kDesired;
     // The end of the earlier mount at this target brings the volume back to the queue.
     if (mounts && withdrawn.contains(request.target)) continue;
-    Goal goal = {
-        .kind = mounts ? Goal::Kind::kMount : Goal::Kind::kUnmount,
-        .target = request.target,
-        .owner = entry.mount.owner,
-        .read_only = request.target_options.read_only,
-        .seal = request.target_options.seal != false && ReasonNotToSeal(layout, request).empty(),
-        .is_declared = true,
-        .may_interrupt_others = is_wholly_declared};
+    Goal goal = {.kind = mounts ? Goal::Kind::kMount : Goal::Kind::kUnmount,
+                 .target = request.target,
+                 .owner = entry.mount.owner,
+                 .read_only = request.target_options.read_only,
+                 .seal = WantsSeal(layout, request),
+                 .verify = request.target_options.verify,
+                 .is_declared = true,
+                 .may_interrupt_others = is_wholly_declared};
     goals.emplace_back(std::move(entry), std::move(goal));
   }
   return goals;
@@ -147,7 +148,7 @@ Result<bool> Reconciler::Pursue(LockedVolume& records, const DesiredEntry& entry
       // The job has probed both itself.
       observed.sick_mounts.erase(goal.target);
       observed.sick_mounts.erase(state.staging_path);
-      if (!outcome->notes.empty()) observed.notice = outcome->notes.back();
+      if (!outcome->notes.empty()) observed.notice = Join(outcome->notes, "; ");
     });
   }
   return !outcome->is_waiting;

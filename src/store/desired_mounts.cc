@@ -78,8 +78,7 @@ Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes) {
 }
 
 bool IsSavedAsDesired(const StateRoot& root, const DesiredMount& mount) {
-  return ReadRecord<DesiredMount>(root.disk(), DesiredFile(root, mount.request.target)).record ==
-         mount;
+  return ReadDesiredAt(root, mount.request.target) == mount;
 }
 
 Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount) {
@@ -125,15 +124,19 @@ Result<void> RemoveUnfinishedWrites(StateRoot& root) {
   return {};
 }
 
+std::optional<DesiredMount> ReadDesiredAt(const StateRoot& root, const AbsolutePath& target) {
+  return ReadRecord<DesiredMount>(root.disk(), DesiredFile(root, target)).record;
+}
+
 Result<bool> IsWithdrawn(const StateRoot& root, const AbsolutePath& target) {
   return CSI_TRY(root.disk().KindOf(DesiredFile(root, target))) == FileKind::kMissing;
 }
 
 Result<void> CheckNotDesiredByAnother(const StateRoot& root, const AbsolutePath& target,
                                       std::string_view owner) {
-  const auto entry = ReadRecord<DesiredMount>(root.disk(), DesiredFile(root, target));
-  if (!entry.record || entry.record->owner == owner) return {};
-  return Refused("{} belongs to owner {}", target, Quoted(entry.record->owner))
+  const auto mount = ReadDesiredAt(root, target);
+  if (!mount || mount->owner == owner) return {};
+  return Refused("{} belongs to owner {}", target, Quoted(mount->owner))
       .WithHint("choose another path");
 }
 

@@ -41,6 +41,9 @@ struct StoredDesired : Stored<DesiredMount> {
 // A target can have a desired mount and withdrawn ones, of other volumes or with other options.
 Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root);
 
+// Nothing if that path has none, or it is unreadable.
+std::optional<DesiredMount> ReadDesiredAt(const StateRoot& root, const AbsolutePath& target);
+
 Result<bool> IsWithdrawn(const StateRoot& root, const AbsolutePath& target);
 
 // Refuses a target that another owner has asked for, although it may not be mounted yet.

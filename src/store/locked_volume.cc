@@ -298,10 +298,12 @@ Result<void> LockedVolume::SaveTarget(const FileLock& /*claim*/, const TargetRec
   return CheckNotNested(*root_, record.path);
 }
 
-Result<void> LockedVolume::SaveSeal(const AbsolutePath& path, bool is_sealed) {
+Result<void> LockedVolume::UpdateTarget(const AbsolutePath& path,
+                                        const std::function<void(TargetRecord&)>& change) {
   Target& target = *FindTarget(path);
   TargetRecord record = target.record.value();
-  record.options.seal = is_sealed;
+  change(record);
+  if (target.pod || record == target.record) return {};
   CSI_TRY(Save(Own(target.path_hash, volume_files::kTargetSuffix), EncodeRecord(record)));
   target.record = std::move(record);
   return {};
@@ -318,24 +320,6 @@ void LockedVolume::NoteIdentity(const AbsolutePath& path,
                                 : Own(target->path_hash, volume_files::kIdentitySuffix);
   std::ignore = disk().Unlink(link);
   if (identity) std::ignore = disk().MakeLink(link, EncodeIdentity(*identity));
-}
-
-Result<void> LockedVolume::SetPublishSecrets(const AbsolutePath& path,
-                                             const std::optional<std::string>& secrets) {
-  Target& target = *FindTarget(path);
-  TargetRecord record = target.record.value();
-  if (target.pod || std::exchange(record.options.publish_secrets_path, secrets) == secrets)
-    return {};
-  CSI_TRY(Save(Own(target.path_hash, volume_files::kTargetSuffix), EncodeRecord(record)));
-  target.record = std::move(record);
-  return {};
-}
-
-void LockedVolume::NoteRepublish(const AbsolutePath& path) {
-  Target& target = *FindTarget(path);
-  if (target.pod || std::exchange(target.record.value().republished, true) == true) return;
-  std::ignore =
-      Save(Own(target.path_hash, volume_files::kTargetSuffix), EncodeRecord(*target.record));
 }
 
 Result<void> LockedVolume::SetTargetPhase(const AbsolutePath& path, Phase phase) {

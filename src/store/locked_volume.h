@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -53,11 +54,10 @@ class LockedVolume {
   Result<std::unique_ptr<FileLock>> ClaimTarget(const AbsolutePath& path, const Call& call);
   // Records the target as unsent. It becomes durable as the volume's record does.
   Result<void> SaveTarget(const FileLock& claim, const TargetRecord& record);
-  Result<void> SaveSeal(const AbsolutePath& path, bool is_sealed);
-  // These two only if possible. The second is for the staging path too.
-  void NoteRepublish(const AbsolutePath& path);
-  Result<void> SetPublishSecrets(const AbsolutePath& path,
-                                 const std::optional<std::string>& secrets);
+  // Rewrites the record of a target of ours, if it differs.
+  Result<void> UpdateTarget(const AbsolutePath& path,
+                            const std::function<void(TargetRecord&)>& change);
+  // Only if possible. It is for the staging path too.
   void NoteIdentity(const AbsolutePath& path, const std::optional<MountIdentity>& identity);
   Result<void> SetTargetPhase(const AbsolutePath& path, Phase phase);
   Result<void> ReleaseTarget(const AbsolutePath& path);

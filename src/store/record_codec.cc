@@ -95,6 +95,8 @@ void Fields(auto& field, TargetRecord& record) {
   field("owner", record.owner);
   Fields(field, record.options);
   field("republished", record.republished);
+  field("publishesUnsealed", record.publishes_unsealed);
+  field("driversFiles", record.drivers_files);
 }
 
 void Fields(auto& field, PodClaim& names) {
@@ -119,6 +121,12 @@ void Fields(auto& field, PluginVolume& record) {
   field("volume", record.volume);
   field("createdAs", record.created_as);
   field("createdAt", record.created_at);
+  // A record with neither key is older than both, and keeps what it has always shown.
+  std::optional<bool> is_undecided = record.shows_data ? std::nullopt : std::optional(true);
+  if constexpr (std::remove_reference_t<decltype(field)>::kReads) is_undecided.reset();
+  field("undecided", is_undecided);
+  field("showsData", record.shows_data);
+  if (!is_undecided && !record.shows_data) record.shows_data = record.created_as.has_value();
 }
 
 constexpr std::array<std::string_view, 3> kShapeNames = {"nothing", "below", "at"};
@@ -128,6 +136,8 @@ concept PlainJson = std::is_constructible_v<Json, T> && !std::is_enum_v<T>;
 
 class FieldWriter {
  public:
+  static constexpr bool kReads = false;
+
   template <typename T>
   static Json Write(T& value) {
     if constexpr (PlainJson<T>) {
@@ -161,6 +171,8 @@ class FieldWriter {
 // Throws on a field that is missing or of the wrong type.
 class FieldReader {
  public:
+  static constexpr bool kReads = true;
+
   template <typename T>
   static void Read(const Json& json, T& value) {
     if constexpr (std::is_unsigned_v<T> && !std::is_same_v<T, bool>) {

@@ -39,11 +39,17 @@ bool StateRoot::MayHavePodRecords() const {
   return !kind || *kind != FileKind::kMissing;
 }
 
+Result<void> StateRoot::WriteFormatIfMissing() {
+  const AbsolutePath file = layout_.FormatFile();
+  if (CSI_TRY(disk_.KindOf(file)) != FileKind::kMissing) return {};
+  return WriteDurably(disk_, file, TemporaryBeside(file), fmt::format("{}\n", kStateFormat), 0644);
+}
+
 Result<void> StateRoot::CreateLockFile() {
   CSI_TRY(disk_.MakeDirectory(layout_.Own(), ModeOf(layout_.Own())));
-  if (CSI_TRY(disk_.KindOf(layout_.FormatFile())) == FileKind::kMissing) {
-    CSI_TRY(WriteDurably(disk_, layout_.FormatFile(), TemporaryBeside(layout_.FormatFile()),
-                         fmt::format("{}\n", kStateFormat), 0644));
+  // The lock file needs no block, and this one can wait for the first record.
+  if (const auto written = WriteFormatIfMissing(); !written && !IsFullDisk(written.error())) {
+    return written;
   }
   // Whoever made the root may not have synced it. A directory above it can be closed to us.
   for (AbsolutePath made = layout_.root(); !made.IsRoot(); made = made.Parent()) {
@@ -52,7 +58,8 @@ Result<void> StateRoot::CreateLockFile() {
   return disk_.Write(layout_.LockFile(), "", 0600);
 }
 
-Result<std::unique_ptr<FileLock>> StateRoot::Lock(std::string_view name, const Call& call) {
+Result<std::unique_ptr<FileLock>> StateRoot::Lock(std::string_view name, const Call& call,
+                                                  LockLife life) {
   const std::int64_t offset = LockOffsetOf(name);
   const auto try_lock = [&]() -> Result<std::unique_ptr<FileLock>> {
     const AbsolutePath file = layout_.LockFile();
@@ -64,7 +71,7 @@ Result<std::unique_ptr<FileLock>> StateRoot::Lock(std::string_view name, const C
       if (!whole_root) return nullptr;
       if (CSI_TRY(disk_.KindOf(file)) == FileKind::kMissing) {
         const auto created = CreateLockFile();
-        if (!created && IsFullDisk(created.error())) return whole_root;
+        if (!created && IsFullDisk(created.error()) && life == LockLife::kBrief) return whole_root;
         CSI_TRY(created);
       }
     }
@@ -98,6 +105,8 @@ Result<void> StateRoot::MakeLastingDirectory(const AbsolutePath& directory) {
       CSI_TRY(disk_.KindOf(mark)) != FileKind::kMissing)
     return {};
   CSI_TRY(disk_.Unlink(mark));
+  // Two may race for the temporary file, and one winner is enough.
+  std::ignore = WriteFormatIfMissing();
   CSI_TRY(MakeDirectories(disk_, directory, ModeOf(directory)));
   for (AbsolutePath made = directory; !layout_.root().IsAtOrUnder(made); made = made.Parent()) {
     CSI_TRY(disk_.Sync(made.Parent()));

@@ -31,8 +31,10 @@ class StateRoot {
   bool MayHavePodRecords() const;
 
   // Waits for the lock of that name. A process that holds several takes a volume's first. It works
-  // on a full disk, even if we have never used the root.
-  Result<std::unique_ptr<FileLock>> Lock(std::string_view name, const Call& call);
+  // on a full disk; a brief one even if we have never used the root, by locking all of that.
+  enum class LockLife { kBrief, kLasting };
+  Result<std::unique_ptr<FileLock>> Lock(std::string_view name, const Call& call,
+                                         LockLife life = LockLife::kBrief);
 
   // Makes `directory` and its parents, so that a power cut keeps them, whoever made them first.
   Result<void> MakeDirectory(const AbsolutePath& directory);
@@ -42,6 +44,7 @@ class StateRoot {
   Result<void> MakeLastingDirectory(const AbsolutePath& directory);
 
  private:
+  Result<void> WriteFormatIfMissing();
   Result<void> CreateLockFile();
   mode_t ModeOf(const AbsolutePath& directory) const;
 

@@ -3,12 +3,21 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/encoding.h"
 #include "base/text.h"
 #include "os/atomic_file.h"
 #include "store/record_codec.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
+namespace {
+
+AbsolutePath RetiredNameFile(const StateRoot& root, const std::string& driver,
+                             std::string_view name) {
+  return root.layout().DeletedNames() / Sha256Hex(fmt::format("{}^{}", driver, name));
+}
+
+}  // namespace
 
 Result<void> CheckPluginVolumeName(std::string_view name) {
   constexpr std::size_t kLongest = 200;
@@ -50,6 +59,19 @@ Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const Stat
     if (CheckPluginVolumeName(name)) volumes[name] = ReadPluginVolume(root, name);
   }
   return volumes;
+}
+
+Result<void> RetireName(StateRoot& root, const std::string& driver, std::string_view name) {
+  const AbsolutePath file = RetiredNameFile(root, driver, name);
+  Result<void> saved = root.MakeLastingDirectory(file.Parent());
+  if (saved) saved = root.disk().Write(file, "", 0600);
+  if (saved) saved = root.disk().Sync(file.Parent());
+  return saved ? saved : CannotRecord(saved.error()).WithHint("delete it by its handle");
+}
+
+Result<bool> IsRetiredName(const StateRoot& root, const std::string& driver,
+                           std::string_view name) {
+  return CSI_TRY(root.disk().KindOf(RetiredNameFile(root, driver, name))) != FileKind::kMissing;
 }
 
 Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& root) {

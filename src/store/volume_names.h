@@ -22,6 +22,10 @@ Result<void> RemovePluginVolume(StateRoot& root, std::string_view name);
 
 Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const StateRoot& root);
 
+// A name outlives its volume, so that a repeated delete does not take it for some other's handle.
+Result<void> RetireName(StateRoot& root, const std::string& driver, std::string_view name);
+Result<bool> IsRetiredName(const StateRoot& root, const std::string& driver, std::string_view name);
+
 // Every name of either kind, with the engines' first. It reads a record of each volume.
 Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& root);
 

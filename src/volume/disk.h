@@ -25,6 +25,19 @@ enum class FileKind {
   kOther
 };
 
+// The directory, or a raw device's file, that a mount covers or is going to.
+struct MountPoint {
+  AbsolutePath path;
+  bool is_file = false;
+  std::vector<std::string> drivers_files;  // Sorted. Any other entry is the user's.
+};
+
+struct SealState {
+  bool is_immutable = false;
+  bool is_read_only = false;    // By its mode.
+  bool is_placeholder = false;  // Disk::Seal made it, where nothing was.
+};
+
 // Held until destroyed, or until the process dies.
 class FileLock {
  public:
@@ -72,11 +85,24 @@ class Disk {
     return {};
   }
 
-  // Sets or clears the immutable flag of the directory or file at `path`, beneath whatever is
-  // mounted there. What is missing is fine. Only an empty one is sealed.
-  virtual Result<void> SetSealed(const AbsolutePath& path, bool sealed) = 0;
+  // These three reach beneath whatever is mounted at the path.
+
+  // Durably makes a mount point immutable, or where that cannot be had, read-only by its mode. A
+  // missing one is made, with its parents. One that holds a user's files is left alone.
+  virtual Result<void> Seal(const MountPoint& mount_point) = 0;
+  // What is missing is fine, for both.
+  virtual Result<void> Unseal(const AbsolutePath& path) = 0;
+  virtual Result<std::vector<std::string>> ListBeneath(const AbsolutePath& directory) const = 0;
+  // In no order. One that fails does not stop the others.
+  virtual Result<void> SealAll(const std::vector<MountPoint>& mount_points) {
+    Result<void> all;
+    for (const MountPoint& mount_point : mount_points) {
+      if (auto sealed = Seal(mount_point); !sealed) all = std::move(sealed);
+    }
+    return all;
+  }
   // For a path with no mount.
-  virtual bool IsSealed(const AbsolutePath& path) const = 0;
+  virtual Result<SealState> SealAt(const AbsolutePath& path) const = 0;
 
   // Locks one byte of `file`, creating the file if need be, against all other threads and
   // processes. Null when someone else holds it.

@@ -144,6 +144,11 @@ class Provisioner {
   virtual Result<NewVolume> Create(const VolumeRequest& request, const StorageRequest& storage,
                                    const Call& call) = 0;
   virtual Result<void> Delete(const VolumeId& volume, const Secrets& secrets, const Call& call) = 0;
+  // The nodes that have the volume attached. None if the driver cannot tell.
+  virtual Result<std::vector<std::string>> NodesOf(const VolumeId& /*volume*/,
+                                                   const Call& /*call*/) {
+    return std::vector<std::string>();
+  }
   // Nothing if the driver has no such step.
   virtual Result<std::optional<Growth>> ExpandStorage(const VolumeRequest& request,
                                                       std::int64_t bytes, const Call& call) = 0;

@@ -54,6 +54,14 @@ std::string UniqueName(const VolumeId& volume) {
   return fmt::format("kubernetes.io/csi/{}^{}", volume.driver, volume.handle);
 }
 
+std::optional<VolumeId> ParseUniqueName(std::string_view text) {
+  constexpr std::string_view kPlugin = "kubernetes.io/csi/";
+  const std::size_t caret = text.find('^');
+  if (!text.starts_with(kPlugin) || caret == std::string_view::npos) return std::nullopt;
+  return VolumeId{std::string(text.substr(kPlugin.size(), caret - kPlugin.size())),
+                  std::string(text.substr(caret + 1))};
+}
+
 std::string DisplayName(const VolumeId& volume) {
   return Printable(fmt::format("{}/{}", volume.driver, volume.handle));
 }

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,6 +26,8 @@ std::string FullDriverName(std::string_view name);
 
 // The name that Kubernetes lists in a Node's volumesInUse.
 std::string UniqueName(const VolumeId& volume);
+// The reverse, for a CSI volume.
+std::optional<VolumeId> ParseUniqueName(std::string_view text);
 // "<driver>/<handle>", printable, for messages.
 std::string DisplayName(const VolumeId& volume);
 // The volume as a command's arguments, for the commands that messages suggest.

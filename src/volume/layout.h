@@ -53,6 +53,7 @@ class Layout {
   AbsolutePath Volumes() const { return Own() / "volumes"; }
   AbsolutePath VolumeDirectory(const VolumeKey& key) const { return Volumes() / key.str(); }
   AbsolutePath PluginVolumes() const { return Own() / "plugin-volumes"; }
+  AbsolutePath DeletedNames() const { return Own() / "deleted"; }
   AbsolutePath PluginUsers() const { return Own() / "plugin-users"; }
 
   // For workloads: the volume plugin's targets, and links to those of a cluster's claims.

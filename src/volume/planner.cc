@@ -108,11 +108,11 @@ Result<void> CheckTargetIsVacant(const TargetFacts& target) {
   return {};
 }
 
-// Promise 10. A target that was never published gets its seal from the publish.
+// Promise 10: the seal comes before any call.
 bool NeedsSealing(const Facts& facts, const Goal& goal) {
   const TargetFacts& target = facts.target;
-  return target.phase != Phase::kAbsent && !facts.taken.contains(Step::kSeal) &&
-         (goal.seal.value_or(target.is_sealed) != target.is_sealed || target.is_exposed);
+  return !facts.taken.contains(Step::kSeal) &&
+         (target.is_exposed || (target.phase != Phase::kAbsent && goal.seal != target.is_sealed));
 }
 
 // A failed forward call ends the attempt, after what must not be left as it is.
@@ -515,6 +515,13 @@ bool IsTurnedDown(int grpc_status) {
 // Those, and UNKNOWN, INTERNAL and DATA_LOSS.
 bool IsFinalAnswer(int grpc_status) {
   return IsTurnedDown(grpc_status) || std::ranges::count(std::array{2, 13, 15}, grpc_status) > 0;
+}
+
+// INVALID_ARGUMENT, NOT_FOUND, OUT_OF_RANGE, UNIMPLEMENTED and UNAUTHENTICATED are about the
+// request.
+bool SealMayExplain(const Error& error) {
+  return error.code != ErrorCode::kRetry &&
+         std::ranges::count(std::array{3, 5, 11, 12, 16}, error.grpc_status) == 0;
 }
 
 Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mounted) {

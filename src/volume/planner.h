@@ -70,7 +70,8 @@ struct Goal {
   AbsolutePath target;  // For the four that have one.
   std::string owner{kManualOwner};
   bool read_only = false;
-  std::optional<bool> seal;  // Unset leaves a target as it is.
+  bool seal = false;
+  bool verify = true;
   // In a teardown: drop a record that the driver will not confirm, if nothing is mounted.
   bool force = false;
 
@@ -119,7 +120,7 @@ struct TargetFacts {
   bool is_withdrawn = false;
   bool is_kubelets = false;  // Its record is a kubelet's.
   bool is_sealed = false;    // According to its record.
-  bool is_exposed = false;   // Sealed, yet with neither a mount nor the seal in place.
+  bool is_exposed = false;   // It is to be sealed, and has neither a mount nor the seal in place.
   // The driver has just answered OK to a publish, and the kernel belies it.
   bool is_rejected = false;
 };
@@ -186,6 +187,9 @@ struct Aftermath {
   bool is_final;  // A command then undoes its attempt. Otherwise it says to try again.
 };
 Aftermath AfterFailedCall(const Error& error, bool is_first_attempt, bool is_mounted);
+
+// Whether a driver could fail so because it may not make, change or remove a sealed mount point.
+bool SealMayExplain(const Error& error);
 
 // Whether that gRPC code says that the driver has done nothing.
 bool IsTurnedDown(int grpc_status);

@@ -82,7 +82,7 @@ std::string Redactor::Redact(std::string_view text, std::string_view harmless) c
   return redacted;
 }
 
-StringMap Seal(StringMap context, const Secrets& secrets) {
+StringMap MaskSecrets(StringMap context, const Secrets& secrets) {
   std::vector<std::pair<std::string, std::string>> longest_first(secrets.Reveal().begin(),
                                                                  secrets.Reveal().end());
   std::ranges::stable_sort(longest_first, std::greater(),
@@ -102,17 +102,17 @@ StringMap Seal(StringMap context, const Secrets& secrets) {
   return context;
 }
 
-bool IsSealed(const StringMap& context) {
+bool HasMaskedSecrets(const StringMap& context) {
   const std::string opening = fmt::format("{}secret:", kSealMark);
   return std::ranges::any_of(
       context, [&](const auto& entry) { return entry.second.find(opening) != std::string::npos; });
 }
 
-Result<StringMap> Unseal(StringMap context, const Secrets& secrets) {
+Result<StringMap> UnmaskSecrets(StringMap context, const Secrets& secrets) {
   for (auto& [name, text] : context) {
     for (const auto& [key, value] : secrets.Reveal()) text = ReplaceAll(text, SealOf(key), value);
   }
-  if (IsSealed(context)) {
+  if (HasMaskedSecrets(context)) {
     return Usage("the driver's context for this volume repeats a secret that is no longer given");
   }
   return context;

@@ -32,9 +32,9 @@ class Redactor {
 };
 
 // A context that must be stored and passed on, although the driver may have copied secrets into it.
-// Sealing puts the secret's key in place of its value, and unsealing puts the value back.
-StringMap Seal(StringMap context, const Secrets& secrets);
-bool IsSealed(const StringMap& context);
-Result<StringMap> Unseal(StringMap context, const Secrets& secrets);
+// Masking puts the secret's key in place of its value, and unmasking puts the value back.
+StringMap MaskSecrets(StringMap context, const Secrets& secrets);
+bool HasMaskedSecrets(const StringMap& context);
+Result<StringMap> UnmaskSecrets(StringMap context, const Secrets& secrets);
 
 }  // namespace csi_shim

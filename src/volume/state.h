@@ -133,6 +133,12 @@ struct TargetRecord {
   // Published again with no unpublish between, which a driver that counts its calls remembers.
   // Unset in a record that is too old to say.
   std::optional<bool> republished;
+  // The driver fails over the seal, and works without. Unset until a publish has shown.
+  std::optional<bool> publishes_unsealed;
+  // What the driver has put in the mount point, beneath its mount. Sorted.
+  std::optional<std::vector<std::string>> drivers_files;
+
+  friend bool operator==(const TargetRecord&, const TargetRecord&) = default;
 };
 
 struct MountRequest {
@@ -171,6 +177,9 @@ struct PluginVolume {
   // The name under which we created it. Unset for an adopted volume, which is never deleted.
   std::optional<std::string> created_as;
   std::string created_at;  // RFC 3339.
+  // Whether containers get its directory "data", or all of it. Unset for an adopted volume until
+  // its first mount tells.
+  std::optional<bool> shows_data;
 };
 
 // A file that may be missing, or there but unreadable.

@@ -1,11 +1,41 @@
 #include "volume_plugin/in_volume.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <sys/stat.h>
+
+#include <array>
 
 #include "mounter/holders.h"
 #include "os/forked_task.h"
 
 namespace csi_shim::plugin {
+namespace {
+
+constexpr std::string_view kMarker = ".csi-shim-shows-data";
+
+// `work` gives an errno or 0, and may only make system calls.
+Result<VolumeTop> InChild(const AbsolutePath& target, const Call& call,
+                          const std::function<int(int directory, VolumeTop&)>& work) {
+  struct {
+    int problem = 0;
+    VolumeTop top;
+  } report;
+  const ForkedTask task = CSI_TRY(Fork([&](int report_fd) {
+    const int directory = open(target.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    report.problem = directory < 0 ? errno : work(directory, report.top);
+    if (write(report_fd, &report, sizeof report) < 0) _exit(1);
+  }));
+  if (WaitUntilReadable({task.reports.get()}, DeadlineOf(call), call.stop).empty() ||
+      read(task.reports.get(), &report, sizeof report) != sizeof report) {
+    return Retry("preparing {}: its filesystem does not answer", target);
+  }
+  if (report.problem != 0)
+    return OsError("preparing", (target / kDataDirectory).str(), report.problem);
+  return report.top;
+}
+
+}  // namespace
 
 Result<HolderNames> ContainersOf(const MounterParts& parts, const VolumeId& volume,
                                  const AbsolutePath& target) {
@@ -20,21 +50,39 @@ Result<HolderNames> ContainersOf(const MounterParts& parts, const VolumeId& volu
       [&](const MountEntry& mount) { return IsAccountedFor(parts, mount); });
 }
 
-Result<void> MakeDirectoryInVolume(const AbsolutePath& path, mode_t mode, const Call& call) {
-  const ForkedTask task = CSI_TRY(Fork([&](int report_fd) {
+Result<VolumeTop> LookAtTop(const AbsolutePath& target, const Call& call) {
+  return InChild(target, call, [](int directory, VolumeTop& top) {
+    alignas(dirent64) std::array<char, 32768> buffer;
+    ssize_t bytes = 0;
+    while ((bytes = getdents64(directory, buffer.data(), buffer.size())) > 0) {
+      for (ssize_t at = 0; at < bytes;) {
+        const auto* entry = reinterpret_cast<const dirent64*>(&buffer.at(at));
+        const std::string_view name = entry->d_name;
+        at += entry->d_reclen;
+        if (name == "." || name == ".." || name == "lost+found") continue;
+        (name == kMarker          ? top.has_marker
+         : name == kDataDirectory ? top.has_data
+                                  : top.has_more) = true;
+      }
+    }
+    return bytes < 0 ? errno : 0;
+  });
+}
+
+Result<void> MakeDataDirectory(const AbsolutePath& target, mode_t mode, const Call& call) {
+  const std::string data(kDataDirectory);
+  const std::string marker(kMarker);
+  CSI_TRY(InChild(target, call, [&](int directory, VolumeTop&) {
     umask(0);
-    struct stat status = {};
-    int problem = mkdir(path.c_str(), mode) == 0 ? 0 : errno;
+    // A reader, or a full volume, goes without.
+    close(openat(directory, marker.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444));
+    const int problem = mkdirat(directory, data.c_str(), mode) == 0 ? 0 : errno;
     // An engine would follow a symlink out of the volume.
-    if (lstat(path.c_str(), &status) == 0) problem = S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
-    if (write(report_fd, &problem, sizeof problem) < 0) _exit(1);
+    struct stat status = {};
+    if (fstatat(directory, data.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return problem;
+    return S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
   }));
-  int problem = 0;
-  if (WaitUntilReadable({task.reports.get()}, DeadlineOf(call), call.stop).empty() ||
-      read(task.reports.get(), &problem, sizeof problem) != sizeof problem) {
-    return Retry("making {}: its filesystem does not answer", path);
-  }
-  return problem == 0 ? Result<void>() : OsError("making", path.str(), problem);
+  return {};
 }
 
 }  // namespace csi_shim::plugin

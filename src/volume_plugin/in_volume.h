@@ -10,7 +10,19 @@ namespace csi_shim::plugin {
 Result<HolderNames> ContainersOf(const MounterParts& parts, const VolumeId& volume,
                                  const AbsolutePath& target);
 
-// Makes it from a child process, since the filesystem may hang. One that exists is left as it is.
-Result<void> MakeDirectoryInVolume(const AbsolutePath& path, mode_t mode, const Call& call);
+// What containers see of a volume that an engine has created.
+inline constexpr std::string_view kDataDirectory = "data";
+
+// What the top directory of a volume holds.
+struct VolumeTop {
+  bool has_marker = false;  // MakeDataDirectory has been here, on any host.
+  bool has_data = false;
+  bool has_more = false;  // Anything else but lost+found.
+};
+
+// Both work from a child process, since the filesystem may hang.
+Result<VolumeTop> LookAtTop(const AbsolutePath& target, const Call& call);
+// Makes it, and its marker beside it. One that exists is left as it is.
+Result<void> MakeDataDirectory(const AbsolutePath& target, mode_t mode, const Call& call);
 
 }  // namespace csi_shim::plugin

@@ -30,7 +30,7 @@ std::vector<std::string_view> KnownKeys() {
   std::vector<std::string_view> keys = MountKeys();
   std::erase_if(
       keys, [](std::string_view key) { return IsOneOf(key, {"target", "block", "thisBootOnly"}); });
-  keys.insert(keys.begin() + 2, {"size", "parameter"});
+  keys.insert(keys.begin() + 2, {"size", "parameter", "whole"});
   return keys;
 }
 
@@ -81,6 +81,11 @@ Result<VolumeSpec> ParseVolumeOptions(const StringMap& options) {
   for (const auto& [key, field] : fields) {
     if (key == "size") {
       spec.storage.bytes = CSI_TRY(ParseSize(field.text));
+    } else if (key == "whole") {
+      spec.is_whole = ParseBoolean(field.text);
+      if (!spec.is_whole || !fields.contains("volume")) {
+        return Usage("whole is true or false, and is for a volume that is adopted");
+      }
     } else if (key == "parameter") {
       for (const DocumentNode& parameter : field.children)
         spec.storage.parameters[parameter.key] = parameter.text;

@@ -9,6 +9,7 @@ namespace csi_shim::plugin {
 struct VolumeSpec {
   DesiredMount mount;  // With no target or owner. It has a handle only if it adopts a volume.
   StorageRequest storage;
+  std::optional<bool> is_whole;  // Whether containers see all of an adopted volume.
 
   bool Adopts() const { return !mount.request.volume.handle.empty(); }
 };

@@ -1,8 +1,10 @@
 #include "volume_plugin/volumes.h"
 
 #include <fmt/chrono.h>
+#include <sys/stat.h>
 
 #include <random>
+#include <regex>
 #include <tuple>
 
 #include "base/log.h"
@@ -32,6 +34,34 @@ bool IsUnfinished(const Stored<PluginVolume>& stored) {
 std::string UnusedName(const std::string& name) {
   constexpr std::size_t kLongestStem = 100;
   return fmt::format("{}-{:08x}", name.substr(0, kLongestStem), std::random_device()());
+}
+
+// Whether the handle shows a name that UnusedName gave. A UUID and a cloud's vol-1a2b3c4d do not.
+bool ShowsUnusedName(const std::string& handle) {
+  static const std::regex name("[A-Za-z0-9_.]-[0-9a-f]{8}($|[^-0-9a-f])");
+  return std::regex_search(handle, name) && !handle.starts_with("vol-");
+}
+
+// Containers run as any user, so their files are open to whoever on the host can reach them.
+Result<void> CloseToOthers(const AbsolutePath& directory) {
+  if (mkdir(directory.c_str(), 0700) == 0 || chmod(directory.c_str(), 0700) == 0) return {};
+  return errno == ENOENT ? Result<void>() : OsError("closing", directory.str());
+}
+
+// Which files an adopted volume shows: the same that it showed where it was created.
+Result<bool> ShowsData(const VolumeSpec& spec, const VolumeId& volume, const VolumeTop& top,
+                       bool is_created_here) {
+  if (spec.is_whole) return !*spec.is_whole;
+  if (top.has_marker) return true;
+  // It has not been mounted since there were markers, or not at all.
+  if (is_created_here || (ShowsUnusedName(volume.handle) && (top.has_data || !top.has_more))) {
+    return true;
+  }
+  if (!top.has_data || top.has_more) return false;
+  return Refused("it holds nothing but a directory data, which may be all that its containers saw")
+      .WithHint(
+          "remove the volume, which keeps its storage, and adopt it again with whole=false, or "
+          "whole=true to show all of it");
 }
 
 Result<void> CheckSecretsAreReadable(const MountRequest& request) {
@@ -68,6 +98,7 @@ Volumes::Volumes(const Mounter& mounter, const ReconcileParts& parts, std::stop_
           {.scheduling = {.max_running_per_group = 1, .backoff = kReleaseBackoff}}) {}
 
 Result<void> Volumes::Recover() {
+  CSI_TRY(CloseToOthers(root().layout().PluginTargets()));
   CSI_TRY(UserCount::ForgetEarlierBoots(root()));
   for (const DesiredEntry& entry : parts_.desired.Under(kOwner, root().layout().PluginTargets())) {
     releases_.Mark(std::string(entry.mount.request.target.Name()), "", OnBackoff::kReset);
@@ -81,7 +112,7 @@ AbsolutePath Volumes::TargetOf(const std::string& name) const {
 
 // A new filesystem has a lost+found, which stops Docker's copy-up and PostgreSQL's initdb.
 AbsolutePath Volumes::MountpointOf(const std::string& name, const PluginVolume& record) const {
-  return record.created_as ? TargetOf(name) / "data" : TargetOf(name);
+  return record.shows_data == true ? TargetOf(name) / kDataDirectory : TargetOf(name);
 }
 
 // Even a damaged record is an answer: told that there is no such volume, Docker makes a local one.
@@ -159,7 +190,10 @@ Result<void> Volumes::CreateInTurn(const std::string& name, const StringMap& opt
     Log(LogLevel::kWarning, "an unfinished Create may have left a volume named {} with {}",
         unfinished->created_as.value_or(""), unfinished->volume.driver);
   }
-  if (!spec.Adopts()) record.created_as = resumes ? unfinished->created_as : UnusedName(name);
+  if (!spec.Adopts()) {
+    record.created_as = resumes ? unfinished->created_as : UnusedName(name);
+    record.shows_data = true;
+  }
   CSI_TRY(SavePluginVolume(root(), name, record));
   if (!record.created_as) return {};
 
@@ -196,7 +230,8 @@ Result<void> Volumes::RemoveInTurn(const std::string& name, const HasLeft& has_l
   CSI_TRY(Await(withdrawal, kLongestRelease, has_left));
   if (record.created_as) {
     const DesiredMount mount = CSI_TRY(ParseVolumeOptions(record.options)).mount;
-    CSI_TRY(mounter_.Delete(record.volume, mount.request.options, {NewCall(), mount.endpoints}));
+    CSI_TRY(
+        mounter_.Delete(record.volume, mount.request.options, {NewCall(), mount.endpoints}, name));
   }
   return RemovePluginVolume(root(), name);
 }
@@ -205,9 +240,9 @@ Result<AbsolutePath> Volumes::Mount(const std::string& name, const std::string& 
                                     const HasLeft& has_left) {
   AbsolutePath mountpoint;
   const Result<void> mounted = InTurn(name, /*is_alone=*/false, [&]() -> Result<void> {
-    const PluginVolume record = CSI_TRY(Require(name));
-    mountpoint = MountpointOf(name, record);
+    PluginVolume record = CSI_TRY(Require(name));
     CSI_TRY(Present(name, record, has_left));
+    mountpoint = MountpointOf(name, record);
     const MutexLock lock(mutex_);
     // Neither engine sends an Unmount for a Mount whose answer it did not get.
     if (has_left()) return Retry("the engine has stopped waiting");
@@ -218,18 +253,30 @@ Result<AbsolutePath> Volumes::Mount(const std::string& name, const std::string& 
   return mounted.error();
 }
 
-Result<void> Volumes::Present(const std::string& name, const PluginVolume& record,
+Result<void> Volumes::Present(const std::string& name, PluginVolume& record,
                               const HasLeft& has_left) {
-  DesiredMount mount = CSI_TRY(ParseVolumeOptions(record.options)).mount;
+  const VolumeSpec spec = CSI_TRY(ParseVolumeOptions(record.options));
+  DesiredMount mount = spec.mount;
   mount.request.volume = record.volume;
   mount.request.target = TargetOf(name);
   mount.owner = kOwner;
   mount.only_in_boot = root().boot_id();
+  CSI_TRY(CloseToOthers(root().layout().PluginTargets()));
   CSI_TRY(Await(CSI_TRY(parts_.desired.Add(mount)), kLongestMount, has_left));
-  if (!record.created_as) return {};
-  const mode_t mode = mount.request.options.fs_group ? 0775 : 0755;
-  return MakeDirectoryInVolume(MountpointOf(name, record), mode,
-                               AtMost(NewCall(), kLongestRelease));
+  const Call call = AtMost(NewCall(), kLongestRelease);
+  if (!record.shows_data) {
+    const VolumeTop top = CSI_TRY(LookAtTop(TargetOf(name), call));
+    const auto all = CSI_TRY(ReadPluginVolumes(root()));
+    const bool is_created_here = std::ranges::any_of(all, [&](const auto& entry) {
+      const auto& other = entry.second.record;
+      return other && other->created_as && other->volume == record.volume;
+    });
+    const MutexLock lock(mutex_);
+    record.shows_data = CSI_TRY(ShowsData(spec, record.volume, top, is_created_here));
+    CSI_TRY(SavePluginVolume(root(), name, record));
+  }
+  if (record.shows_data != true) return {};
+  return MakeDataDirectory(TargetOf(name), mount.request.options.fs_group ? 0775 : 0755, call);
 }
 
 Result<void> Volumes::Await(const DesiredChange& change, Duration limit,

@@ -62,8 +62,8 @@ class Volumes {
   Result<void> CreateInTurn(const std::string& name, const StringMap& options,
                             const VolumeSpec& spec);
   Result<void> RemoveInTurn(const std::string& name, const HasLeft& has_left);
-  Result<void> Present(const std::string& name, const PluginVolume& record,
-                       const HasLeft& has_left);
+  // Settles which files an adopted volume shows, at its first mount.
+  Result<void> Present(const std::string& name, PluginVolume& record, const HasLeft& has_left);
   Result<void> Await(const DesiredChange& change, Duration limit, const HasLeft& has_left) const;
 
   // False while the count is zero and a container still has it.

@@ -139,8 +139,8 @@ Reply Chaos::Answer(const ChaosVolume& volume, const Turn& turn) {
 }
 
 Words Chaos::MountWords(const ChaosVolume& volume) const {
-  const Words words = {"mount",  volume.handle, Manual(volume).str(),
-                       "--seal", "--endpoint",  volume.driver->scripted().endpoint()};
+  const Words words = {"mount", volume.handle, Manual(volume).str(), "--endpoint",
+                       volume.driver->scripted().endpoint()};
   return OnRoot(volume.is_raw ? words + Words{"--block"} : words);
 }
 

@@ -90,8 +90,7 @@ TEST_F(FsGroup, NorDoesAReaderThatComesFirst) {
 TEST_F(FsGroup, EntriesThatRefuseAreNamedAndPassedOver) {
   const AbsolutePath volume = driver().DirectoryOf("vol");
   for (const char* name : {".snapshot", "a/frozen", "z/last"}) MakeDirectory(volume / name);
-  for (const char* name : {".snapshot", "a/frozen"})
-    Must(SystemDisk().SetSealed(volume / name, true));
+  for (const char* name : {".snapshot", "a/frozen"}) Must(SystemDisk().Seal({volume / name}));
   EXPECT_THAT(
       Mount("vol", "a", Option()).err,
       testing::ContainsRegex("/a/(.snapshot|a/frozen) and 1 more: .peration not permitted"));
@@ -102,7 +101,7 @@ TEST_F(FsGroup, EntriesThatRefuseAreNamedAndPassedOver) {
   // As on a share that squashes root.
   const AbsolutePath whole = driver().DirectoryOf("whole");
   ASSERT_EQ(unlink((whole / kCanary).c_str()), 0);
-  Must(SystemDisk().SetSealed(whole, true));
+  Must(SystemDisk().Seal({whole}));
   EXPECT_THAT(Mount("whole", "b", Option()), ExitsSaying(0, Target("b").str() + ": "));
 }
 

@@ -87,9 +87,12 @@ TEST_F(Impaired, ADirectoryThatIsDeletedUnderItsMount) {
   EXPECT_THAT(Umount("a"), Exits(0));
 }
 
-TEST_F(Impaired, ALoopVolumeOnAFullDisk) {
+TEST_F(Impaired, AThinLoopVolumeOnAFullDisk) {
   MountTmpfs(root(), "size=24m");
-  CreateAndMount();
+  ASSERT_THAT(
+      Shim({"create", "v", "--driver", "loop", "--size", "16Mi", "--parameter", "thin=true"}),
+      Exits(0));
+  ASSERT_THAT(Shim({"mount", "v", Target("a").str()}), Exits(0));
   RunToEnd({"cp", "/dev/zero", (root() / "filler").str()});
   EXPECT_THAT(Shim({"doctor"}), ExitsSaying(1, "volume-abnormal"));
 }

@@ -92,8 +92,7 @@ TEST_F(Staging, UndoingWhatNoRecordNamesDialsNothingAndCreatesNothing) {
                              {"unstage", "--path", StagingOf("vol").str()},
                              {"detach", "vol"},
                              {"umount", Target("a").str()},
-                             {"list"},
-                             {"in-use"}}) {
+                             {"list"}}) {
     EXPECT_THAT(ShimOnDriver(words), Exits(0));
   }
   EXPECT_THAT(driver().Journal(), IsEmpty());

@@ -100,7 +100,7 @@ TEST_F(TargetPath, OneThatSomeoneUnmountedIsLostUntilItIsMountedAgain) {
 }
 
 TEST_F(TargetPath, FilesWrittenIntoALostOneAreKeptFromTheDriver) {
-  ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  ASSERT_THAT(Mount("vol", "a", {"--no-seal"}), Exits(0));
   NewChanges();
   Unmount(Target("a"));
   WriteText(Target("a/notes"), "mine");
@@ -114,7 +114,7 @@ TEST_F(TargetPath, FilesWrittenIntoALostOneAreKeptFromTheDriver) {
 
 TEST_F(TargetPath, ContentThatArrivesDuringTheStageIsNotPublishedOver) {
   driver().Next(kStage, After([&](const DriverCall&) { WriteText(Target("a/notes"), "mine"); }));
-  EXPECT_THAT(Mount("vol", "a"), ExitsSaying(3, "has content"));
+  EXPECT_THAT(Mount("vol", "a", {"--no-seal"}), ExitsSaying(3, "has content"));
   EXPECT_THAT(NewChanges(), ElementsAre(kAttach, kStage, kUnstage, kDetach));
   EXPECT_EQ(ReadText(Target("a/notes")), "mine");
   EXPECT_THAT(Leftovers(), IsEmpty());

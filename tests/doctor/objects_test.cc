@@ -69,7 +69,7 @@ TEST_F(DoctorObjects, TellWhatBecameOfAPod) {
   Unmount(target);
   EXPECT_THAT(Examine(), ElementsAre(Is("warning", "leftover-record", target, "unknown")));
   const Found running = Examine(With({PodObject("a", "vol")})).at(0);
-  EXPECT_THAT(running, Is("warning", "leftover-record", target, "the pod is running"));
+  EXPECT_THAT(running, Is("error", "leftover-record", target, "the pod is running"));
   EXPECT_EQ(running.interrupts, "pod shop/a");
 }
 
@@ -100,10 +100,15 @@ TEST_F(DoctorObjects, AMountNeedsItsAttachmentHere) {
               ElementsAre(Is("error", "attached-elsewhere", StagingOf("vol"), "but to node-2")));
   EXPECT_THAT(Examine(with(Attachment("vol", "node-1", false))),
               ElementsAre(Is("error", "attachment-missing", StagingOf("vol"), "pod shop/a")));
-  EXPECT_EQ(FixOnly(Is("error", "attachment-missing", StagingOf("vol")),
-                    with(Attachment("other", "node-2")))
-                .interrupts,
-            "pod shop/a");
+  const Found missing = Examine(with(Attachment("other", "node-2"))).at(0);
+  EXPECT_THAT(missing, Is("error", "attachment-missing", StagingOf("vol")));
+  EXPECT_EQ(missing.interrupts, "pod shop/a");
+  // The fix asks the cluster anew.
+  const Words kubectl = {fmt::format("BASH_FUNC_kubectl%%=() {{ cat {}; }}", File())};
+  with(Attachment("vol", "node-1"));
+  EXPECT_THAT(RunFix(missing, kubectl), ExitsSaying(3, "no longer suggests"));
+  with(Attachment("other", "node-2"));
+  EXPECT_THAT(RunFix(missing, kubectl), Exits(0));
   EXPECT_THAT(Leftovers(), IsEmpty());
   EXPECT_TRUE(CanaryIsIntact("vol"));
 }

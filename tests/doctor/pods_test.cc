@@ -213,5 +213,27 @@ TEST_F(DoctorPods, WhatIsUnderWayIsNoFinding) {
   EXPECT_THAT(Examine(), IsEmpty());
 }
 
+TEST_F(DoctorPods, AFixThatIsPastedOnceThePodIsBackDoesNothing) {
+  const AbsolutePath target = Run("pod-a", "vol");
+  Unmount(target);
+  const auto findings = Examine();
+  ASSERT_THAT(findings, ElementsAre(Is("warning", "leftover-record", target)));
+  BindMount(StagingOf("vol"), target);
+  const auto container = StartContainer("pod-a");
+  EXPECT_THAT(RunFix(findings.front()), ExitsSaying(3, "no longer suggests"));
+  EXPECT_EQ(LayersAt(target), 1);
+  EXPECT_EQ(driver().Count(Rpc::kUnpublish), 0);
+}
+
+TEST_F(DoctorPods, ARunningPodWithABareTargetIsStoppedFirst) {
+  const AbsolutePath target = Run("pod-a", "vol");
+  Unmount(target);
+  WriteText(target / "table", "rows");
+  const auto container = StartContainer("pod-a");
+  FixOnly(Is("error", "stray-data", target, "the pod is running"));
+  EXPECT_FALSE(container->IsRunning());
+  EXPECT_THAT(Examine(), ElementsAre(Is("warning", "stray-data", target)));
+}
+
 }  // namespace
 }  // namespace csi_shim::test

@@ -139,14 +139,15 @@ class NodeService final : public v1::Node::Service {
     usage->set_total(1000);
     usage->set_used(300);
     usage->set_available(700);
+    if (setup_.has_health_call) return;
     reply.mutable_volume_condition()->set_abnormal(!setup_.ailment.empty());
     reply.mutable_volume_condition()->set_message(setup_.ailment);
   }
 
   void Diagnose(v1::NodeGetVolumeHealthResponse& reply) const {
     if (setup_.ailment.empty()) return;
-    v1::VolumeHealth::Entry* entry = reply.mutable_volume_health()->add_health_statuses();
-    entry->set_status(v1::VolumeHealth::Entry::DEGRADED);
+    auto* entry = reply.mutable_volume_health()->add_health_statuses();
+    entry->set_status(static_cast<v1::VolumeHealthErrorType>(setup_.health_status));
     entry->set_message(setup_.ailment);
   }
 

@@ -43,6 +43,7 @@ struct DriverSetup {
 
   std::optional<Rpc> garbled;  // Its reply does not parse.
   std::string ailment;         // If set, every volume is reported abnormal, with this message.
+  int health_status = 1;       // Of that ailment, in the health call.
   StringMap volume_context;    // What CreateVolume answers.
   StringMap publish_context = {{"slot", "seven"}};  // What ControllerPublishVolume answers.
 

@@ -52,6 +52,7 @@ nlohmann::json ShimTest::Listed(const std::string& volume) const {
 }
 
 Words ShimTest::VolumesInUse() const {
+  if (!Exists(root())) return {};
   Words names = JsonOf(Shim({"in-use", "--json"})).at("volumesInUse");
   for (std::string& name : names) name.erase(0, name.find('^') + 1);
   return names;

@@ -47,6 +47,18 @@ class Pods : public ClusterTest {
     }));
   }
 
+  void CheckPassedOverGroupIsReported(ClusterHost& host) {
+    cluster().AddVolume("typeless");
+    const Json passed_over = cluster().AddPodWith(
+        "passed-over", host, "{name: a, persistentVolumeClaim: {claimName: typeless}}",
+        "securityContext: {fsGroup: 0},");
+    EXPECT_TRUE(Eventually([&] {
+      return cluster().EventsOf(passed_over).find("fsGroup is passed over") != std::string::npos;
+    }));
+    cluster().Delete(PodPath("passed-over"));
+    cluster().AwaitDetached("typeless");
+  }
+
   void CheckRawBlock(ClusterHost& host) {
     cluster().AddVolume("raw", "volumeMode: Block,");
     const Json pod = cluster().AddPod("database", host, "raw");
@@ -136,6 +148,7 @@ TEST_F(Pods, GetAttachedVolumesAsFromAKubeletAndGiveThemBack) {
   AddCsiDriver("podInfoOnMount: true");
   ClusterHost& host = cluster().Join("a");
   CheckRequestsToDriver(host);
+  CheckPassedOverGroupIsReported(host);
   CheckRawBlock(host);
   CheckDeletionWaitsForUnpublishOnly(host);
 

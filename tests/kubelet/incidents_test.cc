@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "fakes/faulty_filesystem.h"
 #include "kubelet/real_kubelet.h"
 #include "os/system_disk.h"
 #include "support/checkout.h"
@@ -89,7 +90,7 @@ TEST_F(Incident, OurUnmountLeavesKubeletWhatItNeeds) {
                   host().layout().root(), sandbox() / "logs");
   const AbsolutePath running = RunPod("a");
   EXPECT_THAT(Shell(umount + running.str()), ExitsSaying(0, "the record stays"));
-  const Found found = FixOnly(Is("warning", "leftover-record", running, "the pod is running"));
+  const Found found = FixOnly(Is("error", "leftover-record", running, "the pod is running"));
   EXPECT_EQ(found.interrupts, "pod default/a");
   ExpectRecovered("a");
 
@@ -219,6 +220,22 @@ TEST_F(Incident, APodStaysInContainerCreating) {
   ASSERT_TRUE(PodGoes("raw"));
   ASSERT_TRUE(Eventually([&] { return FilesUnder(host().layout().BlockVolumes()).empty(); }));
   EXPECT_TRUE(IsGivenBack(host(), "a"));
+}
+
+TEST_F(Incident, APodWaitsForAStageThatHasDied) {
+  cluster().AddVolume("a");
+  FaultyFilesystem filesystem(driver().DirectoryOf("a"));
+  driver().Always(Rpc::kPublish, Fail(Code::kInvalidArgument));
+  CreatePod("a", "a");
+  ASSERT_TRUE(KubeletLogs("scripted failure"));
+  filesystem.Die();
+  Unmount(driver().DirectoryOf("a"));
+  const Found found =
+      FixOnly(Is("error", "mount-broken", host().StagingOf("a")), /*with_objects=*/true);
+  EXPECT_THAT(found.fix, Not(HasSubstr("unstage")));
+  driver().ClearScripts();
+  ASSERT_TRUE(PodGoes("a") && IsGivenBack(host(), "a"));
+  EXPECT_EQ(ReadText(RunPod("again", "a") / kCanary), "a");
 }
 
 TEST_F(Incident, PodsComeAndGoWithNoWarning) {

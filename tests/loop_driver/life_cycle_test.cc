@@ -184,12 +184,14 @@ TEST_P(EitherBacking, RefusesToDetachOrDeleteWhileInUse) {
 
 TEST_P(EitherBacking, TeardownNeedsNeitherRoomNorADescription) {
   MountTmpfs(sandbox / "state", "size=8m");
-  driver.BringUp("v");
+  driver.BringUp("v", 4 * kMebibyte);
   Must(driver.Publish("v", target));
   WriteText(driver.Files("v") / "volume.json", "{\"format\":1,");
   EXPECT_THAT(SystemDisk().Write(sandbox / "state/filler", std::string(8 * kMebibyte, 'x'), 0600),
               FailsWith(ErrorCode::kFailed, "No space"));
-  EXPECT_THAT(driver.Create("more"), Answers(grpc::RESOURCE_EXHAUSTED, "No space"));
+  EXPECT_THAT(driver.Create("more"),
+              testing::AnyOf(Answers(grpc::RESOURCE_EXHAUSTED, "No space"),
+                             Answers(grpc::OUT_OF_RANGE, "has room for 0 B")));
   EXPECT_TRUE(Must(driver.List()).entries(0).status().volume_condition().abnormal());
   Must(driver.Unpublish("v", target));
   Must(driver.Unstage("v"));

@@ -17,7 +17,8 @@ TEST_F(Slip, HelpAndVersionAreCommandsOnlyInACommandsPlace) {
 
 TEST_F(Slip, AMistypedRootIsNotTakenForAHealthyOne) {
   for (const char* command : {"list", "in-use", "doctor"}) {
-    EXPECT_THAT(Shim({command}), ExitsSaying(0, root().str() + " does not exist"));
+    const int exit_code = command == std::string_view("list") ? 0 : 3;
+    EXPECT_THAT(Shim({command}), ExitsSaying(exit_code, root().str() + " does not exist"));
   }
   MakeDirectory(root());
   EXPECT_EQ(Shim({"doctor"}).err, "");

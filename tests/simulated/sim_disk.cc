@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "os/atomic_file.h"
+
 namespace csi_shim::test {
 namespace {
 
@@ -95,7 +97,9 @@ void SimDisk::PutDirectory(const AbsolutePath& path) {
 }
 
 void SimDisk::PutFile(const AbsolutePath& path, std::string_view content) {
-  PutDirectory(path.Parent());
+  const AbsolutePath directory = path.Parent();
+  PutDirectory(directory);
+  if (!directory.IsRoot()) ChangeDurably(directory, Find(directory));
   ChangeDurably(path, std::make_shared<Inode>(Inode{FileKind::kFile, std::string(content)}));
 }
 
@@ -223,15 +227,27 @@ Result<void> SimDisk::Sync(const AbsolutePath& path) {
   return {};
 }
 
-Result<void> SimDisk::SetSealed(const AbsolutePath& path, bool sealed) {
+Result<void> SimDisk::Seal(const MountPoint& mount_point) {
+  const AbsolutePath& path = mount_point.path;
+  if (!Find(path)) {
+    CSI_TRY(MakeDirectories(*this, path, 0));
+    Find(path)->is_placeholder = true;
+  }
   before_change();
-  if (const auto inode = Find(path)) inode->is_sealed = sealed && inode->entries.empty();
+  Find(path)->is_sealed = Find(path)->entries.empty();
   return {};
 }
 
-bool SimDisk::IsSealed(const AbsolutePath& path) const {
+Result<void> SimDisk::Unseal(const AbsolutePath& path) {
+  before_change();
+  if (const auto inode = Find(path)) inode->is_sealed = inode->is_placeholder = false;
+  return {};
+}
+
+Result<SealState> SimDisk::SealAt(const AbsolutePath& path) const {
   const auto inode = Find(path);
-  return inode && inode->is_sealed;
+  return inode ? SealState{inode->is_sealed, inode->is_placeholder, inode->is_placeholder}
+               : SealState();
 }
 
 std::unique_ptr<FileLock> SimDisk::TryLock(const std::string& name) {

@@ -53,8 +53,13 @@ class SimDisk final : public Disk {
   Result<void> Unlink(const AbsolutePath& path) override;
   Result<void> RemoveEmptyDirectory(const AbsolutePath& path) override;
   Result<void> Sync(const AbsolutePath& path) override;
-  Result<void> SetSealed(const AbsolutePath& path, bool sealed) override;
-  bool IsSealed(const AbsolutePath& path) const override;
+  Result<void> Seal(const MountPoint& mount_point) override;
+  Result<void> Unseal(const AbsolutePath& path) override;
+  Result<std::vector<std::string>> ListBeneath(const AbsolutePath& directory) const override {
+    return List(directory);
+  }
+  Result<SealState> SealAt(const AbsolutePath& path) const override;
+  bool IsSealed(const AbsolutePath& path) const { return SealAt(path)->is_immutable; }
   Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
                                                 std::int64_t offset) override;
   Result<std::unique_ptr<FileLock>> TryLockDirectory(const AbsolutePath& directory) override;
@@ -69,6 +74,7 @@ class SimDisk final : public Disk {
     std::string content;
     bool content_is_synced = true;
     bool is_sealed = false;
+    bool is_placeholder = false;
     Entries entries;
     Entries synced_entries;
     std::vector<Entries> unsynced_changes;

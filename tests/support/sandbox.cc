@@ -65,10 +65,10 @@ void Sandbox::DetachLoopDevices() const {
 }
 
 void Sandbox::Reboot() {
+  DetachLoopDevices();  // While those on an inner filesystem still show their files' paths.
   for (auto mounts = MountsUnder(path_); mounts.size() > 1; mounts = MountsUnder(path_)) {
     Unmount(Must(AbsolutePath::Parse(mounts.back())));
   }
-  DetachLoopDevices();
   if (!Eventually([&] { return LoopDevices().empty(); })) {
     throw std::runtime_error("a loop device outlived the reboot");
   }

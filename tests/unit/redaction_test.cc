@@ -39,10 +39,10 @@ TEST(Redaction, HidesFlagsAndContextButNotTheHandleOrTheDevice) {
 TEST(Redaction, ASealedContextHoldsNoSecretAndComesBackWhole) {
   const Secrets secrets({{"short", "hunter2"}, {"long", "hunter22-and-more"}});
   const StringMap context = {{"url", "x:hunter22-and-more@y/hunter2"}, {"plain", "text"}};
-  const StringMap sealed = Seal(context, secrets);
-  EXPECT_THAT(sealed.at("url"), Not(HasSubstr("hunter")));
-  EXPECT_EQ(Must(Unseal(sealed, secrets)), context);
-  EXPECT_FALSE(Unseal(sealed, Secrets()));
+  const StringMap masked = MaskSecrets(context, secrets);
+  EXPECT_THAT(masked.at("url"), Not(HasSubstr("hunter")));
+  EXPECT_EQ(Must(UnmaskSecrets(masked, secrets)), context);
+  EXPECT_FALSE(UnmaskSecrets(masked, Secrets()));
 }
 
 }  // namespace

@@ -230,5 +230,42 @@ TEST_F(VolumePlugin, BadInputGetsAnErrorStatusAndChangesNothing) {
   EXPECT_THAT(driver().Changes(), IsEmpty());
 }
 
+TEST_F(VolumePlugin, AVolumeOfAnEngineIsDeletedOnlyByTheEngine) {
+  ASSERT_THAT(Create("made"), Exits(0));
+  ASSERT_THAT(Create("adopted", {{"volume", "old"}}), Exits(0));
+  const std::string handle = driver().Calls(Rpc::kCreate).at(0).volume;
+  for (const std::string& name : Words{"made", handle, "adopted", "old"}) {
+    EXPECT_THAT(ShimOnDriver({"delete", name, "--force"}),
+                ExitsSaying(3, "Docker or Podman has it"))
+        << name;
+  }
+  EXPECT_EQ(driver().Count(Rpc::kDelete), 0);
+  EXPECT_THAT(Send("Remove", "made"), Exits(0));
+  EXPECT_EQ(driver().Count(Rpc::kDelete), 1);
+}
+
+TEST_F(VolumePlugin, AnAdoptedVolumeShowsWhatItShowedWhereItWasCreated) {
+  ASSERT_THAT(Create("first"), Exits(0));
+  WriteText(Mount("first", "1") / "table", "rows");
+  EXPECT_EQ(std::filesystem::status(layout().PluginTargets().str()).permissions(),
+            std::filesystem::perms::owner_all);
+  // To another host it is a handle like any other.
+  const AbsolutePath made = driver().DirectoryOf(driver().Calls(Rpc::kCreate).at(0).volume);
+  MustRun({"cp", "-aT", made.str(), driver().DirectoryOf("moved").str()});
+  // These two are from before there were markers.
+  for (const char* handle : {"db-3fa1b2c4", "opaque"}) {
+    WriteText(driver().DirectoryOf(handle) / "data/table", "rows");
+    std::filesystem::remove((driver().DirectoryOf(handle) / kCanary).str());
+  }
+  for (const char* handle : {"moved", "db-3fa1b2c4", "opaque"})
+    ASSERT_THAT(Create(handle, {{"volume", handle}}), Exits(0));
+  for (const char* name : {"moved", "db-3fa1b2c4"})
+    EXPECT_EQ(ReadText(Mount(name, "1") / "table"), "rows");
+  EXPECT_THAT(Send("Mount", "opaque", "1"), IsRefused("whole=false"));
+  ASSERT_THAT(Send("Remove", "opaque"), Exits(0));
+  ASSERT_THAT(Create("opaque", {{"volume", "opaque"}, {"whole", "false"}}), Exits(0));
+  EXPECT_EQ(ReadText(Mount("opaque", "1") / "table"), "rows");
+}
+
 }  // namespace
 }  // namespace csi_shim::test

@@ -78,7 +78,7 @@ class Agent {
   }
 
   Result<void> Start(const csi_shim::VolumeId& volume, const std::string& task) const {
-    const csi_shim::TargetOptions own = {.context = {{"task", task}}, .seal = true};
+    const csi_shim::TargetOptions own = {.context = {{"task", task}}};
     if (auto mounted = node_.Mount(volume, tasks_ / task, {}, own); !mounted) return mounted;
     std::ofstream(tasks_ / task / task) << "hello\n";  // All the work that our tasks do.
     std::cout << "running " << task << '\n';

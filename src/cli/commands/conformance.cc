@@ -183,7 +183,7 @@ Result<void> ConsultRecords(Invocation& invocation, conformance::Options& option
   settled = CSI_TRY(
       Inherit(state.creation.record->settings.options, Commitment::kCreated, settled, true));
   if (settled.context)
-    settled.context = CSI_TRY(Unseal(*settled.context, options.controller_secrets));
+    settled.context = CSI_TRY(UnmaskSecrets(*settled.context, options.controller_secrets));
   return {};
 }
 

@@ -9,7 +9,7 @@ namespace csi_shim::cli {
 namespace {
 
 Result<int> RunInUse(Invocation& invocation) {
-  WarnOfMissingRoot(invocation);
+  CSI_TRY(CheckRootIsSeen(invocation));
   const InUseReport report = ReportInUse(CSI_TRY(ListVolumes(invocation.engine().parts())));
   std::string names;
   for (const std::string& name : report.volumes) names += Printable(name) + "\n";

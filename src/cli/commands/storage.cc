@@ -5,6 +5,8 @@
 #include "cli/documents.h"
 #include "cli/invocation.h"
 #include "cli/options.h"
+#include "mounter/inventory.h"
+#include "store/volume_names.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -15,6 +17,43 @@ constexpr Option kFirstSize = {"--size", "SIZE", "At least this large, such as 1
 constexpr Option kTopology = {"--topology", "K=V",
                               "Where it must be accessible (repeats) [this node]", kRepeated};
 constexpr Option kNewSize = {"--size", "SIZE", "At least this large, such as 2Gi", kRequired};
+constexpr Option kDespiteOtherNodes = {
+    kForce.name, "", "Delete it although the driver says that another node has it"};
+
+// What cannot be undone takes no guess: a handle does not win over another volume's name.
+Result<void> CheckUnambiguous(Invocation& invocation, const std::string& text) {
+  CSI_TRY(CheckHandle(text));
+  const auto& parts = invocation.engine().parts();
+  auto found = CSI_TRY(VolumesCalled(parts, text, std::nullopt, /*handle_wins=*/false));
+  if (found.size() > 1) {
+    found = CSI_TRY(VolumesCalled(parts, text, CSI_TRY(invocation.NamedDriver()), false));
+  }
+  if (found.size() <= 1) return {};
+  std::vector<std::string> names;
+  names.reserve(found.size());
+  for (const VolumeId& volume : found) names.push_back(ShellQuoted(UniqueName(volume)));
+  return Usage("{} is ambiguous: several volumes have that handle or name", Quoted(text))
+      .WithHint("say which, as " + Join(names, " or "));
+}
+
+Result<std::optional<VolumeId>> FindVolumeToDelete(Invocation& invocation,
+                                                   const std::string& text) {
+  CSI_TRY(CheckUnambiguous(invocation, text));
+  // A named driver is asked even with no record, since the volume may have been made elsewhere.
+  const auto volume = invocation.endpoints() == Endpoints()
+                          ? CSI_TRY(invocation.FindVolumeToUndo(text))
+                          : CSI_TRY(invocation.FindVolume(text));
+  if (!volume || ParseUniqueName(text)) return volume;
+  StateRoot& root = invocation.engine().root();
+  if (volume->handle != text) {
+    if (!invocation.arguments().Has(kDryRun)) CSI_TRY(RetireName(root, volume->driver, text));
+    return volume;
+  }
+  const auto known =
+      CSI_TRY(VolumesCalled(invocation.engine().parts(), text, volume->driver, true));
+  return known.empty() && CSI_TRY(IsRetiredName(root, volume->driver, text)) ? std::nullopt
+                                                                             : volume;
+}
 
 Result<int> RunCreate(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
@@ -41,13 +80,7 @@ Result<int> RunDelete(Invocation& invocation) {
   const std::string handle = invocation.arguments().Get(kVolume);
   const VolumeOptions options = CSI_TRY(ReadVolumeOptions(invocation.arguments()));
   const Operation operation = CSI_TRY(invocation.BeginChange());
-  // A named driver is asked even with no record, since the volume may have been made elsewhere.
-  std::optional<VolumeId> volume;
-  if (invocation.endpoints() == Endpoints()) {
-    volume = CSI_TRY(invocation.FindVolumeToUndo(handle));
-  } else {
-    volume = CSI_TRY(invocation.FindVolume(handle));
-  }
+  const auto volume = CSI_TRY(FindVolumeToDelete(invocation, handle));
   if (!volume) {
     return invocation.PrintOutcome(
         {}, std::nullopt, fmt::format("no record names {}, so nothing was deleted", handle));
@@ -63,6 +96,7 @@ Result<int> RunExpand(Invocation& invocation) {
   const std::int64_t bytes = CSI_TRY(ParseSize(arguments.Get(kNewSize)));
   const VolumeOptions options = CSI_TRY(ReadVolumeOptions(arguments));
   const Operation operation = CSI_TRY(invocation.BeginChange());
+  CSI_TRY(CheckUnambiguous(invocation, arguments.Get(kVolume)));
   const VolumeId volume = CSI_TRY(invocation.FindVolume(arguments.Get(kVolume)));
   const ExpandOutcome expansion =
       CSI_TRY(invocation.mounter().Expand(volume, bytes, options, operation));
@@ -93,7 +127,7 @@ Command DeleteCommand() {
   return {"delete",
           kEverydayGroup,
           "Delete a volume, and its data, once it is detached",
-          Options{kVolume, kDryRun} + ControllerOptions(),
+          Options{kVolume, kDespiteOtherNodes, kDryRun} + ControllerOptions(),
           {"delete data"},
           RunDelete};
 }

@@ -1,0 +1,26 @@
+// A loop volume's file, and its room on the disk.
+#pragma once
+
+#include <cstdint>
+
+#include "base/error.h"
+#include "base/path.h"
+
+namespace csi_shim::loop {
+
+// Creates the file if need be, and never shrinks it. Unless it `is_thin`, all of it is given its
+// room on the disk. Where the disk has too little, the error is ENOSPC, and nothing has changed.
+Result<void> GrowImage(const AbsolutePath& image, std::int64_t bytes, bool is_thin);
+
+// How much of the file has no room on the disk yet.
+Result<std::int64_t> UnreservedBytes(const AbsolutePath& image);
+
+// ENOSPC, with both amounts, unless the disk under `file` can spare `bytes`.
+Result<void> CheckRoom(const AbsolutePath& file, std::int64_t bytes);
+
+// Both are durable. The backup holds only what has been written, and appears whole or not at all.
+Result<void> BackUpImage(const AbsolutePath& image, const AbsolutePath& backup);
+// In place, so a loop device keeps its file. It can be repeated.
+Result<void> RestoreImage(const AbsolutePath& image, const AbsolutePath& backup);
+
+}  // namespace csi_shim::loop
