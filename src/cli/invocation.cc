@@ -11,6 +11,7 @@
 #include "csi_shim/node.h"
 #include "mounter/inventory.h"
 #include "node/user_input.h"
+#include "os/kernel_mounts.h"
 #include "os/resolve_path.h"
 
 namespace csi_shim::cli {
@@ -55,6 +56,7 @@ Result<void> Invocation::Start() {
 }
 
 Result<void> Invocation::OpenRoot(const std::string& root) {
+  CSI_TRY(CheckKernel());  // No option is to blame for that.
   auto engine = Engine::Open(root, DefaultEngineOptions());
   if (!engine && arguments_.Has(kRoot)) return engine.error().While(arguments_.OriginOf(kRoot));
   engine_ = CSI_TRY(std::move(engine));

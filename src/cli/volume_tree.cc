@@ -26,7 +26,7 @@ void Draw(const std::vector<Branch>& branches, const std::string& indent, std::s
 }
 
 std::string WhatIsAt(const AbsolutePath& path, const MountList& mounts) {
-  if (const auto device = BlockDeviceAt(path.str())) {
+  if (const auto device = KnownBlockDeviceAt(path)) {
     return fmt::format("block device {}:{}", major(*device), minor(*device));
   }
   return mounts.empty() ? "nothing mounted" : doctor::DescribeMount(mounts.front());

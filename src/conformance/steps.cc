@@ -9,6 +9,7 @@
 #include "csi/channel.h"
 #include "mounts/holders.h"
 #include "mounts/identity.h"
+#include "mounts/mount_relations.h"
 #include "os/system_disk.h"
 #include "volume/options.h"
 
@@ -65,7 +66,8 @@ Verdict ConfirmPublished(Trial& trial, const Subject& subject) {
 Verdict ConfirmUnmounted(Trial& trial, Rpc step, const AbsolutePath& path) {
   const MountList left = CSI_TRY(trial.session().mounts.AtOrUnder(path));
   if (left.empty()) return {};
-  const HolderNames holders = CSI_TRY(HoldersOfMount(trial.session().kernel(), path));
+  const auto scan = CSI_TRY(NodeScan::Take(trial.session().kernel()));
+  const HolderNames holders = NamesOf(WhatKeepsBusy(*scan, path));
   return Verdict::Fail(
       fmt::format("no mount once {} has answered OK", MethodOf(step)),
       fmt::format("{} is still mounted at {}{}", left.back().fs_type, left.back().mount_point,
@@ -232,7 +234,8 @@ Verdict TakeSnapshot(Trial& trial, Rpc rpc, Subject& snapshot) {
 
 Result<std::optional<MountEntry>> DiskFilesystemAt(Trial& trial, const Subject& subject) {
   auto mount = CSI_TRY(trial.session().mounts.Find(subject.target));
-  if (mount && (!mount->root.IsRoot() || !trial.session().host.DeviceOf(*mount))) mount.reset();
+  if (mount && (!IsWhole(*mount) || CSI_TRY(trial.session().host.DisksOf(*mount)).empty()))
+    mount.reset();
   return mount;
 }
 

@@ -51,6 +51,9 @@ std::optional<VolumeId> ProvenOwnerOfLostRecord(const Survey& survey, const Site
 // The directories of a site that holds nothing at all, each before its parent. Otherwise none.
 std::vector<AbsolutePath> EmptyDirectoriesOf(const Survey& survey, const Site& site);
 
+// The block device that the site has to itself. Binds of a disk's directories share it by design.
+std::optional<dev_t> WholeDeviceAt(const Survey& survey, const Site& site);
+
 // Whether a pod's target shows the directory under its staging mount, on the node's own disk.
 bool ShowsHostsDisk(const Site& target);
 

@@ -1,30 +1,17 @@
 // A container's copy of a mount outlives the node's. By then no record or path leads to it, so
 // these checks start from the mount namespaces.
-#include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <array>
 
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
-#include "mounts/holders.h"
+#include "mounts/footprint_holders.h"
 #include "os/processes.h"
 #include "os/system_host.h"
 
 namespace csi_shim::doctor {
 namespace {
-
-// As opposed to the filesystems that a container is made of.
-bool MayBeVolume(const MountEntry& mount) {
-  constexpr auto kTypes = std::to_array<std::string_view>(
-      {"btrfs", "ceph", "cifs", "fuse", "lustre", "nfs", "smb3", "zfs"});
-  return !mount.mount_point.IsRoot() && mount.fs_type != "squashfs" && mount.fs_type != "fusectl" &&
-         mount.fs_type != "nfsd" &&
-         (major(mount.device) != 0 || std::ranges::any_of(kTypes, [&](std::string_view type) {
-            return mount.fs_type.starts_with(type);
-          }));
-}
 
 AbsolutePath FromOutside(const ForeignMount& foreign) {
   return AbsolutePath() /
@@ -94,11 +81,11 @@ void CheckLetGo(const Survey& survey, Findings& findings) {
   for (const ForeignMount& foreign : survey.foreign.all()) {
     const MountEntry& mount = *foreign.mount;
     const MountNamespace& where = *foreign.where;
-    if (!let_go.contains(&where)) continue;
+    if (!let_go.contains(&where) || where.pid == 0) continue;
     if (MayBeVolume(mount) && !filesystems.contains(mount.device)) {
       add(where, where.pid, fmt::format("{} at {}", DescribeMount(mount), mount.mount_point));
     } else if (mount.fs_type == "devtmpfs" && !shown.contains({mount.device, mount.root}) &&
-               BlockDeviceAt(FromOutside(foreign).str())) {
+               KnownBlockDeviceAt(FromOutside(foreign))) {
       add(where, where.pid, fmt::format("the device /dev{} at {}", mount.root, mount.mount_point));
     }
     of_pods_gone.emplace(where.id, &where);
@@ -109,12 +96,12 @@ void CheckLetGo(const Survey& survey, Findings& findings) {
     return !pod || ReadPodDirectory(survey.parts.root, pod->uid) != PodDirectory::kMissing;
   });
   if (of_pods_gone.empty()) return;
-  for (const OpenFile& file : survey.parts.host.OpenFiles()) {
-    if (!file.block_device || file.pid == 0) continue;
+  for (const auto& [device, open] : survey.scan->files().by_block_device) {
+    const OpenFile& file = *open;
+    if (file.pid == 0) continue;
     const auto where = of_pods_gone.find(MountNamespaceOf(file.pid));
     if (where == of_pods_gone.end()) continue;
-    add(*where->second, file.pid,
-        fmt::format("the device /dev/{} open", KernelNameOf(*file.block_device)));
+    add(*where->second, file.pid, fmt::format("the device /dev/{} open", KernelNameOf(device)));
   }
 }
 

@@ -28,6 +28,16 @@ Finding PartialView(const Survey& survey) {
           LookWith(survey, "look from the host", fmt::format("--enter {} doctor", host))};
 }
 
+Finding UnreadProcesses(const Survey& survey) {
+  return {Kind::kViewPartial,
+          Severity::kWarning,
+          survey.layout().root(),
+          survey.foreign.gap(),
+          "a holder may be missing here, and no volume is released without --force",
+          LookWith(survey, "give csi-shim CAP_SYS_PTRACE and no security profile, then look again",
+                   "doctor")};
+}
+
 Finding ClusterUnreachable(const Survey& survey) {
   return {Kind::kClusterUnreachable,
           Severity::kError,
@@ -119,10 +129,7 @@ std::vector<VolumeUse> UsesOf(const Survey& survey) {
     if (!volume) continue;
     VolumeUse& use = uses.emplace_back(*volume, site.pod != nullptr ? site.pod->name : "");
     if (const auto pv = pvs.find(use.pv_name); pv != pvs.end()) use.claim = pv->second.claim;
-    const MountEntry& mount = site.mounts.front();
-    const auto raw = mount.fs_type == "devtmpfs" ? BlockDeviceAt(site.path.str()) : std::nullopt;
-    const auto device = survey.parts.host.DeviceOf(mount);
-    if (raw || device) use.device = KernelNameOf(raw ? *raw : device->number);
+    if (const auto device = WholeDeviceAt(survey, site)) use.device = KernelNameOf(*device);
     use.pod = site.of_pod;
   }
   return uses;
@@ -149,6 +156,7 @@ class Examination {
 
     Findings findings;
     if (survey->IsBlind()) findings.push_back(PartialView(*survey));
+    if (!survey->foreign.gap().empty()) findings.push_back(UnreadProcesses(*survey));
     if (!clues_.cluster_problem.empty()) findings.push_back(ClusterUnreachable(*survey));
     if (!survey->pods.kubelet_runs()) {
       for (const AbsolutePath& root : RootsOfRunningKubelets())

@@ -62,7 +62,7 @@ Result<std::vector<AbsolutePath>> MountsOfDevice(const MounterParts& parts, std:
   for (const MountEntry& mount : *table) {
     if (mount.source == source || mount.device == device ||
         (device && mount.fs_type == "devtmpfs" &&
-         BlockDeviceAt(mount.mount_point.str()) == device)) {
+         KnownBlockDeviceAt(mount.mount_point) == device)) {
       paths.push_back(mount.mount_point);
     }
   }
@@ -108,9 +108,9 @@ Result<std::vector<VolumeStatus>> LookUp(const MounterParts& parts, const PodNam
   if (!clue.empty() && std::ranges::none_of(volumes, fits)) {
     if (!paths.empty()) paths.front() = CSI_TRY(ResolvePath(clue));
     const std::string file = paths.empty() ? fmt::format("/dev/{}", clue) : paths.front().str();
-    std::ranges::move(
-        CSI_TRY(MountsOfDevice(parts, paths.empty() ? file : clue, BlockDeviceAt(file))),
-        std::back_inserter(paths));
+    std::ranges::move(CSI_TRY(MountsOfDevice(parts, paths.empty() ? file : clue,
+                                             KnownBlockDeviceAt(CSI_TRY(MakeAbsolute(file))))),
+                      std::back_inserter(paths));
   }
   std::erase_if(volumes, std::not_fn(fits));
   return volumes;

@@ -78,6 +78,15 @@ Finding SickMount(const Survey& survey, const Site& site, const MountEntry& moun
                               : TearDown(survey, site)};
 }
 
+Finding BehindHungMount(const Site& site, const Error& error) {
+  return {Kind::kMountHung,
+          Severity::kError,
+          site.path,
+          fmt::format("the mount of {} is out of reach: {}", VolumeAt(site), error.message),
+          "it can be neither repaired nor unmounted until that filesystem's server is back",
+          {"see what is mounted above it", "findmnt"}};
+}
+
 // Only a record of ours says what was mounted.
 const MountIdentity* ConfirmedAt(const Site& site) {
   return site.volume == nullptr || site.mounts.empty() ? nullptr
@@ -161,24 +170,14 @@ Finding LostStagingMount(const Survey& survey, const Site& target, const Site& s
           {target.of_pod.value()}};
 }
 
-// The block device that the site has to itself. Binds of a disk's directories share it by design.
-std::optional<dev_t> WholeDeviceAt(const Survey& survey, const Site& site) {
-  const bool is_raw = site.pod != nullptr
-                          ? site.pod->block_link.has_value()
-                          : site.IsOurTarget() && site.volume->own.record &&
-                                site.volume->own.record->settings.options.block == true;
-  if (is_raw && (site.pod != nullptr || !site.mounts.empty()))
-    return BlockDeviceAt(site.path.str());
-  if (site.mounts.empty() || !site.mounts.front().root.IsRoot()) return std::nullopt;
-  const auto device = survey.parts.host.DeviceOf(site.mounts.front());
-  return device ? std::optional(device->number) : std::nullopt;
-}
-
 void CheckSharedDevices(const Survey& survey, Findings& findings) {
   std::map<dev_t, std::map<VolumeId, const Site*>> volumes_by_device;
   for (const Site& site : survey.sites) {
     const auto volume = site.volume == nullptr ? std::nullopt : site.volume->Identify();
-    const auto device = volume ? WholeDeviceAt(survey, site) : std::nullopt;
+    // Subvolumes share their disk by design.
+    const bool is_subvolume = !site.mounts.empty() && site.mounts.front().fs_type == "btrfs" &&
+                              !site.mounts.front().root.IsRoot();
+    const auto device = volume && !is_subvolume ? WholeDeviceAt(survey, site) : std::nullopt;
     if (device) volumes_by_device[*device].try_emplace(*volume, &site);
   }
   for (const auto& [device, volumes] : volumes_by_device) {
@@ -199,6 +198,17 @@ void CheckSharedDevices(const Survey& survey, Findings& findings) {
 }
 
 }  // namespace
+
+std::optional<dev_t> WholeDeviceAt(const Survey& survey, const Site& site) {
+  const bool is_raw = site.pod != nullptr
+                          ? site.pod->block_link.has_value()
+                          : site.IsOurTarget() && site.volume->own.record &&
+                                site.volume->own.record->settings.options.block == true;
+  if (is_raw && (site.pod != nullptr || !site.mounts.empty())) return KnownBlockDeviceAt(site.path);
+  if (site.mounts.empty()) return std::nullopt;
+  const auto disks = OwnDisksOf(survey.parts.kernel(), {site.mounts.front()});
+  return disks && !disks->empty() ? std::optional(disks->front().number) : std::nullopt;
+}
 
 bool ShowsHostsDisk(const Site& target) {
   return target.pod != nullptr && target.volume != nullptr && !target.mounts.empty() &&
@@ -237,7 +247,12 @@ std::set<AbsolutePath> CheckMounts(const Survey& survey, const HealthMap& health
         findings.push_back(LostStagingMount(survey, *target, site));
       }
     }
-    // What hangs may be a filesystem on the way to it.
+    const auto reach = survey.disk().CheckReachable(site.path);
+    if (!reach && !site.mounts.empty()) {
+      findings.push_back(BehindHungMount(site, reach.error()));
+      out_of_reach.insert(site.path);
+      continue;
+    }
     if (std::ranges::none_of(MountsToProbe(survey, site), is_hung) && IsForeign(survey, site)) {
       findings.push_back(ForeignMountAt(survey, site));
       continue;

@@ -112,13 +112,14 @@ Blindness FindBlindness(const Survey& survey, std::optional<pid_t> kubelet) {
 
 }  // namespace
 
-Survey::Survey(Engine& its_engine, const Clues& its_clues, MountIndex ours, ForeignIndex others,
+Survey::Survey(Engine& its_engine, const Clues& its_clues, std::shared_ptr<const NodeScan> its_scan,
                const Call& call)
     : engine(its_engine),
       parts(engine.parts()),
       clues(its_clues),
-      mounts(std::move(ours)),
-      foreign(std::move(others)),
+      scan(std::move(its_scan)),
+      mounts(scan->ours()),
+      foreign(scan->foreign()),
       pods(parts.root, engine.kubelet().ReadPods(call), clues.objects, mounts, foreign),
       hosts(Ancestors()) {}
 
@@ -146,9 +147,7 @@ std::vector<Pod> Survey::PodsAt(const Site& site) const {
 Result<std::unique_ptr<const Survey>> TakeSurvey(Engine& engine, const Clues& clues,
                                                  const Call& call) {
   const MounterParts& parts = engine.parts();
-  MountIndex ours(CSI_TRY(parts.mounts.All()));
-  ForeignIndex others(CSI_TRY(parts.mounts.OtherNamespaces({})));
-  auto survey = std::make_unique<Survey>(engine, clues, std::move(ours), std::move(others), call);
+  auto survey = std::make_unique<Survey>(engine, clues, CSI_TRY(parts.ScanNode()), call);
   survey->tree = CSI_TRY(ReadKubeletTree(parts.root));
   for (const PodUse& use : std::exchange(survey->tree.unrecorded, {})) {
     if (ConfirmedMounts(*survey, use.target).empty()) {

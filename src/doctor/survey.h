@@ -46,14 +46,15 @@ struct Blindness {
 
 // Its parts point into each other.
 struct Survey {
-  Survey(Engine& its_engine, const Clues& its_clues, MountIndex ours, ForeignIndex others,
+  Survey(Engine& its_engine, const Clues& its_clues, std::shared_ptr<const NodeScan> its_scan,
          const Call& call);
 
   Engine& engine;
   const MounterParts& parts;
   const Clues& clues;
-  MountIndex mounts;
-  ForeignIndex foreign;
+  std::shared_ptr<const NodeScan> scan;
+  const MountIndex& mounts;
+  const ForeignIndex& foreign;
   Pods pods;
   KubeletTree tree;
   std::vector<VolumeState> volumes;

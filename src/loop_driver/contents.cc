@@ -10,10 +10,10 @@
 #include "base/units.h"
 #include "loop_driver/filesystem.h"
 #include "loop_driver/image.h"
+#include "os/block_devices.h"
 #include "os/device_content.h"
 #include "os/mount_operations.h"
 #include "os/system_disk.h"
-#include "os/system_host.h"
 
 namespace csi_shim::loop {
 namespace {
@@ -22,7 +22,7 @@ namespace {
 Result<std::string> FindOrMakeFilesystem(const Volume& volume, Description description,
                                          const LoopDevice& device, const std::string& wanted) {
   // The mkfs of a driver that was killed can still be at work.
-  if (!description.has_data && IsClaimed(device)) {
+  if (!description.has_data && CSI_TRY(IsClaimed(device))) {
     return Retry("another program is using {}", device.path);
   }
   const DeviceContent content = description.is_half_formatted && !description.has_data
@@ -55,9 +55,9 @@ Result<std::string> FindOrMakeFilesystem(const Volume& volume, Description descr
 // A writer would spread the damage. One that is mounted elsewhere cannot be repaired.
 Result<void> CheckFitToMount(const Volume& volume, const LoopDevice& device, bool is_for_writing) {
   Result<void> sound;
-  if (!IsClaimed(device)) {
+  if (!CSI_TRY(IsClaimed(device))) {
     sound = RepairIfMarked(device.path);
-  } else if (const std::string fault = SystemHost().FaultOf(device.number); !fault.empty()) {
+  } else if (const std::string fault = CSI_TRY(sysfs::FaultOf(device.number)); !fault.empty()) {
     sound = Failed("{}, and is still mounted elsewhere", fault);
   }
   if (sound || !is_for_writing) return {};
@@ -127,7 +127,8 @@ Result<void> UndoUnfinishedGrowth(const Presence& presence) {
   const Volume& volume = presence.volume();
   if (CSI_TRY(SystemDisk().KindOf(volume.backup())) == FileKind::kMissing) return {};
   const auto device = presence.Device();
-  if (device && IsClaimed(*device)) return Retry("another program is using {}", device->path);
+  if (device && CSI_TRY(IsClaimed(*device)))
+    return Retry("another program is using {}", device->path);
   // What the device has yet to write would land on top of the backup.
   if (device) CSI_TRY(DropCache(*device));
   CSI_TRY(RestoreImage(volume.storage(), volume.backup()));
@@ -154,7 +155,7 @@ Result<void> MountContents(const Presence& presence, const AbsolutePath& staging
   }
 
   const bool grows = description.must_grow && !access.mounts_read_only;
-  if (grows && !CanGrowMounted(type) && !IsClaimed(device)) {
+  if (grows && !CanGrowMounted(type) && !CSI_TRY(IsClaimed(device))) {
     NoteGrowth(volume, GrowWithBackup(presence, device));
     CSI_TRY(UndoUnfinishedGrowth(presence));
     // No power cut may bring the backup back, once there are newer writes.

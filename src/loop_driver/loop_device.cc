@@ -223,7 +223,7 @@ Result<std::vector<std::string>> BindsOf(const MountTable& mounts, const Absolut
 
 Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file) {
   if (const auto held = CSI_TRY(Hold(device.path, file))) {
-    if (IsClaimed(device)) {
+    if (CSI_TRY(IsClaimed(device))) {
       return Refused("{} is still mounted, here or in another mount namespace", device.path);
     }
     if (ioctl(held->fd.get(), LOOP_CLR_FD) != 0) return OsError("detaching", device.path.str());
@@ -258,9 +258,10 @@ Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file)
   return {};
 }
 
-bool IsClaimed(const LoopDevice& device) {
+Result<bool> IsClaimed(const LoopDevice& device) {
   const UniqueFd fd(open(device.path.c_str(), O_RDONLY | O_EXCL | O_CLOEXEC));
-  return !fd && errno == EBUSY;
+  if (fd || errno == EBUSY) return !fd;
+  return OsError("opening", device.path.str());
 }
 
 }  // namespace csi_shim::loop

@@ -62,6 +62,6 @@ Result<void> DropCache(const LoopDevice& device);
 Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file);
 
 // Whether a mount in any namespace, or a program such as mkfs, has claimed it.
-bool IsClaimed(const LoopDevice& device);
+Result<bool> IsClaimed(const LoopDevice& device);
 
 }  // namespace csi_shim::loop

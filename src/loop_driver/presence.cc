@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "os/block_devices.h"
 #include "os/resolve_path.h"
-#include "os/system_host.h"
 
 namespace csi_shim::loop {
 
@@ -43,7 +43,7 @@ bool Presence::Shows(const MountEntry& mount) const {
 Result<std::optional<MountEntry>> Presence::MountAt(const AbsolutePath& path) const {
   auto top = CSI_TRY(mounts_->Find(path));
   if (!top || Shows(*top)) return top;
-  const auto device = BlockDeviceAt(path.str());
+  const auto device = top->fs_type.ends_with("tmpfs") ? CSI_TRY(BlockDeviceAt(path)) : std::nullopt;
   if (device && std::ranges::count(devices_, *device, &LoopDevice::number) > 0) return top;
   return std::nullopt;
 }

@@ -119,7 +119,11 @@ Result<AbsolutePath> ResolveTarget(const StateRoot& root, std::string_view text)
       if (CSI_TRY(ReadLiveClaim(root, path))) return as_typed;
     }
   }
-  return ResolvePath(text);
+  // A driver may have left a symlink at a target, which is not followed, however it is spelt.
+  return ResolvePath(text, [&](const AbsolutePath& link) {
+    const auto claim = ReadLiveClaim(root, link);
+    return claim && *claim;
+  });
 }
 
 Result<void> CheckRequest(const Layout& layout, const MountRequest& request) {

@@ -69,7 +69,7 @@ Result<void> SavePublishContext(Job& job, StringMap context) {
 }
 
 Result<void> ConfirmAttach(Job& job) {
-  if (HasLostDevice(job.parts(), job.state())) {
+  if (CSI_TRY(HasLostDevice(job.parts(), job.state()))) {
     // The stage was one of the disk that is gone.
     if (job.state().stage == Phase::kDone) CSI_TRY(job.records().SetStagePhase(Phase::kUncertain));
     ForgetVanishedDevices(job);

@@ -2,27 +2,35 @@
 
 #include <algorithm>
 
+#include "mounter/holders.h"
 #include "mounts/holders.h"
 #include "mounts/mount_index.h"
 
 namespace csi_shim {
 namespace {
 
-Result<std::optional<BlockDevice>> SoleDeviceOf(const MounterParts& parts, const VolumeState& state,
-                                                const MountEntry& mount) {
-  // A bind of a subdirectory always has the whole filesystem mounted somewhere else.
-  const auto device = mount.root.IsRoot() ? parts.host.DeviceOf(mount) : std::nullopt;
-  if (!device) return std::nullopt;
-  // The second time the workloads' own copies are there too, so the first answer stands.
-  if (std::ranges::count(state.SoleDevices(parts.root.boot_id()), *device, &SoleDevice::device) >
-      0) {
-    return device;
+// The mounts of a stage may lie below its path. What lies inside a mount is someone else's.
+Result<std::vector<std::pair<AbsolutePath, Occupant>>> OccupantsOf(const MounterParts& parts,
+                                                                   const VolumeState& state,
+                                                                   const AbsolutePath& path) {
+  std::vector<std::pair<AbsolutePath, Occupant>> occupants;
+  if (const Occupant top = CSI_TRY(OccupantOf(parts.kernel(), path))) {
+    occupants.emplace_back(path, top);
+  } else if (path == state.staging_path) {
+    for (const MountEntry& mount : CSI_TRY(parts.mounts.AtOrUnder(path))) {
+      const Occupant below = CSI_TRY(OccupantOf(parts.kernel(), mount.mount_point));
+      if (below) occupants.emplace_back(mount.mount_point, below);
+    }
   }
-  const auto table = CSI_TRY(parts.mounts.Around(mount));
-  const MountList others = OtherMountsOf(*table, mount, false, [&](const MountEntry& entry) {
-    return state.FindTarget(entry.mount_point) != nullptr;
-  });
-  return others.empty() ? device : std::nullopt;
+  return occupants;
+}
+
+// No two filesystems have one number at a time, so the earlier of them has ended.
+bool IsSuperseded(const Footprint& earlier, const Footprint& now) {
+  return earlier.boot_id != now.boot_id ||
+         (earlier.filesystem == now.filesystem && !now.is_raw && !earlier.is_raw &&
+          !earlier.instance.token.empty() && !now.instance.token.empty() &&
+          earlier.instance.token != now.instance.token);
 }
 
 // Of two different mounts that have appeared at once, either may be the stranger's.
@@ -30,8 +38,10 @@ Result<bool> CoversAnother(const MounterParts& parts, const Occupant& occupant,
                            const MountIdentity& identity) {
   const auto below =
       occupant.mount ? CSI_TRY(parts.mounts.ParentOf(*occupant.mount)) : std::nullopt;
-  return below && below->mount_point == occupant.mount->mount_point && below->fs_type != "autofs" &&
-         !IsSameVolume(Identify(parts.kernel(), {below, occupant.raw}, identity.boot_id), identity);
+  if (!below || below->mount_point != occupant.mount->mount_point || below->fs_type == "autofs")
+    return false;
+  const Occupant covered = {below, occupant.raw};
+  return !IsSameVolume(CSI_TRY(Identify(parts.kernel(), covered, identity.boot_id)), identity);
 }
 
 // Then the note holds for the next mount too, even if that is never confirmed.
@@ -69,9 +79,8 @@ Result<StagingMount> DescribeStagingMount(const MounterParts& parts, const Volum
   if (mounts.empty()) return StagingMount();
   const auto top = CSI_TRY(parts.mounts.Find(state.staging_path));
   const MountEntry& mount = top ? *top : mounts.front();
-  const auto sole_device = CSI_TRY(SoleDeviceOf(parts, state, mount));
   return StagingMount{top ? StagingShape::kAt : StagingShape::kBelow, mount.read_only,
-                      parts.root.boot_id(), mount.device, sole_device};
+                      parts.root.boot_id(), mount.device};
 }
 
 Result<void> NoteMount(Job& job, const AbsolutePath& path, const Occupant& occupant,
@@ -79,7 +88,7 @@ Result<void> NoteMount(Job& job, const AbsolutePath& path, const Occupant& occup
   const MounterParts& parts = job.parts();
   std::optional<MountIdentity> identity;
   if (occupant) {
-    identity = Identify(parts.kernel(), occupant, parts.root.boot_id());
+    identity = CSI_TRY(Identify(parts.kernel(), occupant, parts.root.boot_id()));
     identity->shows_staging = shows_staging;
     const bool is_recognised = shows_staging || job.state().IdentityAt(path) != nullptr;
     if (!is_recognised && CSI_TRY(CoversAnother(parts, occupant, *identity))) identity.reset();
@@ -88,53 +97,53 @@ Result<void> NoteMount(Job& job, const AbsolutePath& path, const Occupant& occup
   return {};
 }
 
-Result<std::optional<VolumeRecord>> RecordWithDeviceAt(Job& job, const AbsolutePath& path,
-                                                       const Occupant& occupant) {
+Result<VolumeRecord> RecordWithFootprints(Job& job, const AbsolutePath& path) {
   const MounterParts& parts = job.parts();
   const VolumeState& state = job.state();
-  SoleDevice sole = {parts.root.boot_id()};
-  if (occupant.raw) {
-    sole.device = occupant.raw->device;
-    // A bind of the target shows the same file as the target does.
-    std::tie(sole.filesystem, sole.raw_file) =
-        occupant.mount ? Place(occupant.mount->device, occupant.mount->root)
-                       : MountIndex(CSI_TRY(parts.mounts.All())).PlaceAt(path);
-  } else if (occupant.mount) {
-    const auto device = CSI_TRY(SoleDeviceOf(parts, state, *occupant.mount));
-    if (!device) return std::nullopt;
-    sole.device = *device;
-    sole.filesystem = occupant.mount->device;
-  }
-  if (!occupant || std::ranges::count(state.SoleDevices(sole.boot_id), sole) > 0)
-    return std::nullopt;
   VolumeRecord record =
       state.own.record.value_or(VolumeRecord{.settings = {job.driver().volume()}});
-  std::erase_if(record.target_devices, [&](const SoleDevice& earlier) {
-    return earlier.boot_id != sole.boot_id || parts.host.HasVanished(earlier.device);
-  });
-  record.target_devices.push_back(std::move(sole));
+  for (const auto& [where, occupant] : CSI_TRY(OccupantsOf(parts, state, path))) {
+    // Which mounts are its source was settled the first time, before any workload had made more.
+    const auto is_noted = [&](const Footprint& now) {
+      return std::ranges::any_of(record.footprints, [&](const Footprint& noted) {
+        return noted.boot_id == now.boot_id && noted.filesystem == now.filesystem &&
+               noted.device == now.device && noted.instance == now.instance &&
+               now.part.IsAtOrUnder(noted.part);
+      });
+    };
+    if (is_noted(
+            CSI_TRY(FootprintOf(parts.kernel(), where, occupant, parts.root.boot_id(), nullptr))))
+      continue;
+    const Footprint now =
+        CSI_TRY(FootprintOf(parts.kernel(), where, occupant, parts.root.boot_id(),
+                            [&](const MountEntry& mount) { return IsAccountedFor(parts, mount); }));
+    std::erase_if(record.footprints,
+                  [&](const Footprint& earlier) { return IsSuperseded(earlier, now); });
+    record.footprints.push_back(now);
+  }
   return record;
 }
 
-Result<void> NoteUnconfirmedDevice(Job& job, const AbsolutePath& path) {
-  const Occupant occupant = CSI_TRY(OccupantOf(job.parts().kernel(), path));
+Result<void> NoteFootprints(Job& job, const AbsolutePath& path) {
   // Such a target's device file may show another volume's disk by now.
-  if (occupant.raw && job.state().IdentityAt(path) != nullptr) return {};
-  const auto record = CSI_TRY(RecordWithDeviceAt(job, path, occupant));
-  if (record) job.records().SaveRecordIfPossible(*record);
+  const MountIdentity* noted = job.state().IdentityAt(path);
+  if ((noted != nullptr && (noted->is_raw || noted->shows_staging)) || !job.volume()) return {};
+  const VolumeRecord record = CSI_TRY(RecordWithFootprints(job, path));
+  if (!record.footprints.empty() && record != job.state().own.record)
+    job.records().SaveRecordIfPossible(record);
   return {};
 }
 
 void ForgetVanishedDevices(Job& job) {
-  const Host& host = job.parts().host;
   auto record = job.state().own.record;
   if (!record) return;
-  std::erase_if(record->target_devices,
-                [&](const SoleDevice& sole) { return host.HasVanished(sole.device); });
-  if (auto& mount = record->staging_mount;
-      mount && mount->sole_device && host.HasVanished(*mount->sole_device)) {
-    mount->sole_device.reset();
-  }
+  std::erase_if(record->footprints, [&](Footprint& footprint) {
+    const auto is_gone = job.parts().host.HasVanished(footprint.device);
+    if (!is_gone || !*is_gone) return false;
+    // A btrfs goes on without the disk that it began on.
+    footprint.device = {};
+    return footprint.instance.token.empty();
+  });
   if (record != job.state().own.record) job.records().SaveRecordIfPossible(*record);
 }
 

@@ -1,5 +1,5 @@
-// Noting what the kernel shows once the driver has answered: which mount is the volume's, and which
-// block devices the volume alone has.
+// Noting what the kernel shows once the driver has answered: which mount is the volume's, and what
+// lies under it.
 #pragma once
 
 #include "mounter/job.h"
@@ -18,14 +18,12 @@ Result<StagingMount> DescribeStagingMount(const MounterParts& parts, const Volum
 Result<void> NoteMount(Job& job, const AbsolutePath& path, const Occupant& occupant,
                        bool shows_staging);
 
-// The volume's record with the device at a target added, if it is new and the volume's alone.
-Result<std::optional<VolumeRecord>> RecordWithDeviceAt(Job& job, const AbsolutePath& path,
-                                                       const Occupant& occupant);
+// The volume's record, with the footprints of what is mounted for it at or under `path`.
+Result<VolumeRecord> RecordWithFootprints(Job& job, const AbsolutePath& path);
+// Saves that if there is room, for a teardown or for a call that was not confirmed.
+Result<void> NoteFootprints(Job& job, const AbsolutePath& path);
 
 // For when the driver has taken a disk away, or has given the volume a new one.
 void ForgetVanishedDevices(Job& job);
-
-// Notes which device the teardown must free, for a call that was not confirmed.
-Result<void> NoteUnconfirmedDevice(Job& job, const AbsolutePath& path);
 
 }  // namespace csi_shim

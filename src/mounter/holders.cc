@@ -1,126 +1,211 @@
 #include "mounter/holders.h"
 
-#include <sys/sysmacros.h>
-
 #include <algorithm>
 
 #include "base/text.h"
-#include "mounts/holders.h"
+#include "mounts/identity.h"
 #include "store/kubelet_tree.h"
 #include "store/target_claims.h"
 
 namespace csi_shim {
 namespace {
 
-Holders DeviceInUse(const SoleDevice& sole, const HolderNames& holders) {
-  const dev_t number = sole.device.number;
-  return {
-      Retry("block device {}:{} is still in use: {}", major(number), minor(number),
-            ListHolders(holders))
-          .WithHint("repeat this once the holder has let go; until then the volume stays in use")};
+MountRole RoleOf(const MounterParts& parts, const std::vector<AbsolutePath>& leaving,
+                 const AbsolutePath& path) {
+  const Layout& layout = parts.root.layout();
+  if (std::ranges::any_of(leaving, [&](const auto& own) { return path.IsAtOrUnder(own); }))
+    return MountRole::kLeaving;
+  if (path.IsAtOrUnder(layout.CsiStaging()) || path.IsAtOrUnder(layout.FlexStaging()))
+    return MountRole::kStaying;
+  if (path.IsAtOrUnder(layout.Plugins())) return MountRole::kDrivers;
+  if (IsRecordedPodMount(parts.root, path)) return MountRole::kStaying;
+  const auto claim = ReadLiveClaim(parts.root, path);
+  return claim && *claim ? MountRole::kStaying : MountRole::kStrangers;
 }
 
-Result<HolderNames> MountsOf(const MounterParts& parts, const SoleDevice& sole) {
-  return FindMounts(
-      parts.mounts, [&](const MountEntry& mount) { return ShowsDevice(mount, sole); },
-      [&](const MountEntry& mount) { return IsAccountedFor(parts, mount); });
-}
-
-Result<Holders> FindDeviceHolders(const MounterParts& parts, const SoleDevice& sole) {
-  if (parts.host.HasVanished(sole.device)) return Holders();
-  const DeviceUse use = parts.host.UseOf(sole.device);
-  // Only a mount claims a device. A raw one is held by any opener, and by a bind of its file.
-  if (use == DeviceUse::kFree && !sole.raw_file) return Holders();
-  const auto table = CSI_TRY(parts.mounts.All());
-  // Another handle for the same device keeps it in use under that name.
-  const dev_t filesystem = sole.raw_file ? sole.device.number : sole.filesystem;
-  if (std::ranges::any_of(*table, [&](const MountEntry& mount) {
-        return mount.device == filesystem && IsAccountedFor(parts, mount);
-      })) {
-    return Holders();
+// With the binds that a kubelet has made of each.
+std::vector<AbsolutePath> WithPodBinds(const VolumeState& state, std::vector<AbsolutePath> paths) {
+  for (const Target& target : state.targets) {
+    if (target.pod && std::ranges::count(paths, target.pod->target) > 0)
+      paths.push_back(target.pod->binds);
   }
-  HolderNames holders = CSI_TRY(MountsOf(parts, sole));
-  std::ranges::move(
-      Openers(parts.host, [&](const OpenFile& file) { return HoldsDevice(file, sole); }),
-      std::back_inserter(holders));
-  if (!holders.empty() || use == DeviceUse::kBusy) return DeviceInUse(sole, holders);
-  if (use == DeviceUse::kFree) return Holders();
-  return Holders{
-      Retry("we cannot open block device {}:{} to learn whether it is still in use",
-            major(sole.device.number), minor(sole.device.number))
-          .WithHint("repeat this where /sys and /dev show it, or force it", {.option = "force"}),
-      /*is_certain=*/false};
+  return paths;
 }
 
-// The later mounts of `staged` in our own table, or in that of the process `seen_by`.
-Holders BindsIn(const MounterParts& parts, const MountList& table, const MountEntry& staged,
-                std::optional<pid_t> seen_by) {
-  const MountList binds = OtherMountsOf(
-      table, staged, true, [&](const MountEntry& entry) { return IsAccountedFor(parts, entry); });
-  if (binds.empty()) return {};
-  const AbsolutePath& first = binds.front().mount_point;
-  return {Refused("its filesystem is also mounted at {}{}{}", first,
-                  binds.size() > 1 ? fmt::format(" and {} more", binds.size() - 1) : "",
-                  seen_by ? fmt::format(", in the mount namespace of process {}", *seen_by) : "")
-              .WithHint(fmt::format("when nothing uses that, run{}: umount {}",
-                                    seen_by ? " there" : "", ShellQuoted(first.str())))};
+Holders Unknown(const Error& error) {
+  return {error.As(ErrorCode::kRetry)
+              .WithHint("the volume stays in use; repeat this, or force it", {.option = "force"}),
+          /*is_certain=*/false};
 }
 
-Result<Holders> FindBindsOutside(const MounterParts& parts, const MountList& staged) {
-  for (const NamespaceId id : parts.host.OuterNamespaces()) {
-    const auto found = CSI_TRY(parts.mounts.OtherNamespaces(id));
-    if (found.empty()) continue;
-    const MountNamespace& outer = found.front();
-    for (const MountEntry& mount : staged) {
-      // The root may have another path there, but the volume's directory has the same name.
-      const auto theirs = std::ranges::find_if(outer.mounts, [&](const MountEntry& other) {
-        return other.device == mount.device && other.root == mount.root &&
-               other.mount_point.Parent().Name() == mount.mount_point.Parent().Name();
-      });
-      if (theirs == outer.mounts.end()) continue;
-      Holders binds = BindsIn(parts, outer.mounts, *theirs, outer.pid);
-      if (binds.reason) return binds;
-    }
+Holders HeldBy(const std::vector<Holder>& holders) {
+  const Error error = Retry("it is still in use: {}", ListHolders(NamesOf(holders)));
+  const auto bind =
+      std::ranges::find_if(holders, [](const Holder& holder) { return holder.mount != nullptr; });
+  if (bind == holders.end())
+    return {error.WithHint(
+        "repeat this once the holder has let go; until then the volume stays in use")};
+  return {error.As(ErrorCode::kRefused)
+              .WithHint("when nothing uses that, run: umount " +
+                        ShellQuoted(bind->mount->mount_point.str()))};
+}
+
+Result<Holders> Search(const MounterParts& parts, const std::vector<HolderSearch>& searches) {
+  if (searches.empty()) return Holders();
+  const auto scan = CSI_TRY(parts.ScanNode());
+  Holders worst;
+  for (const HolderSearch& search : searches) {
+    const auto report = FindHoldersOf(parts.host, *scan, search);
+    if (report && !report->holders.empty()) return HeldBy(report->holders);
+    if (!report) worst = Unknown(report.error());
+    if (!report || !report->is_unexplained) continue;
+    // Whatever keeps a share alive could be any other part of it.
+    const Footprint& footprint = search.footprint;
+    if (footprint.HasDevice() || footprint.part.IsRoot()) return HeldBy({});
+    worst = Unknown(HeldBy({}).reason.value());
   }
-  return Holders();
+  return worst;
+}
+
+// Whether another mount of the volume goes on showing what the target does.
+Result<bool> IsBackedByOthers(const MounterParts& parts, const VolumeState& state,
+                              const Target& target, const AbsolutePath& path) {
+  const auto& identity = target.identity;
+  const Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), path));
+  const bool is_staged = MayHaveActed(state.stage) && state.stage != Phase::kSkipped;
+  if (is_staged && (occupant.raw || (identity && (identity->is_raw || identity->shows_staging))))
+    return true;
+  if (occupant.mount && CSI_TRY(ShowsStaging(parts.kernel(), *occupant.mount, state.staging_path)))
+    return true;
+  return identity && std::ranges::any_of(state.targets, [&](const Target& other) {
+           return &other != &target && !other.released && other.phase == Phase::kDone &&
+                  other.identity && other.identity->filesystem == identity->filesystem &&
+                  IsSameVolume(*identity, *other.identity);
+         });
+}
+
+// Whether a call of ours may have mounted something at `path` that we have never seen.
+bool MayHaveMissedMount(const MounterParts& parts, const VolumeState& state,
+                        const AbsolutePath& path) {
+  const Target* target = state.FindTarget(path);
+  const Phase phase = target != nullptr ? target->phase : state.stage;
+  return phase == Phase::kUncertain && !state.IsKubelets() && state.IdentityAt(path) == nullptr &&
+         state.Footprints(parts.root.boot_id()).empty();
 }
 
 }  // namespace
 
 bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount) {
-  if (mount.mount_point.IsAtOrUnder(parts.root.layout().Plugins())) return true;
-  if (IsRecordedPodMount(parts.root, mount.mount_point)) return true;
-  const auto claim = ReadLiveClaim(parts.root, mount.mount_point);
-  return claim && *claim;
+  return RoleOf(parts, {}, mount.mount_point) != MountRole::kStrangers;
+}
+
+Result<bool> ShowsAnotherVolume(const MounterParts& parts, const VolumeState& state,
+                                const MountEntry& mount) {
+  std::vector<AbsolutePath> own = {state.staging_path};
+  for (const Target& target : state.targets) {
+    if (const auto path = target.Path()) own.push_back(*path);
+  }
+  return !OlderMountsOf(*CSI_TRY(parts.mounts.Around(mount)), mount, [&](const MountEntry& older) {
+            return RoleOf(parts, own, older.mount_point) != MountRole::kStaying;
+          }).empty();
+}
+
+Result<std::vector<HolderSearch>> SearchesFor(const MounterParts& parts, const VolumeState& state,
+                                              const std::vector<AbsolutePath>& leaving,
+                                              bool is_before_call) {
+  const Settings* settings = state.CurrentSettings();
+  HolderSearch common = {
+      .mount_points = WithPodBinds(state, leaving),
+      .drivers_namespace =
+          [&parts, endpoint = settings != nullptr ? settings->endpoints.node : ""] {
+            return parts.host.NamespaceOfDriver(endpoint);
+          },
+      .is_before_call = is_before_call};
+  common.role_of = [&parts, paths = common.mount_points](const MountEntry& mount) {
+    return RoleOf(parts, paths, mount.mount_point);
+  };
+  for (const Target& target : state.targets) {
+    if (const auto path = target.Path(); path && target.released)
+      common.mount_points.push_back(*path);
+  }
+  std::vector<HolderSearch> searches;
+  const auto add = [&](Footprint footprint, std::optional<int> mount_id) {
+    if (std::ranges::any_of(searches, [&](const HolderSearch& earlier) {
+          return earlier.footprint.filesystem == footprint.filesystem &&
+                 footprint.part.IsAtOrUnder(earlier.footprint.part);
+        }))
+      return;
+    searches.push_back(common);
+    searches.back().footprint = std::move(footprint);
+    searches.back().mount_id = mount_id;
+  };
+  for (const AbsolutePath& path : leaving) {
+    for (const MountEntry& mount : CSI_TRY(parts.mounts.AtOrUnder(path))) {
+      // What a stranger has mounted inside a filesystem is no part of the volume.
+      if (mount.mount_point != path && !searches.empty() && CSI_TRY(parts.mounts.Find(path)))
+        continue;
+      Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), mount.mount_point));
+      occupant.mount = mount;
+      add(CSI_TRY(FootprintOf(parts.kernel(), mount.mount_point, occupant, parts.root.boot_id(),
+                              nullptr)),
+          mount.id);
+    }
+  }
+  const bool is_whole_volume = std::ranges::count(leaving, state.staging_path) > 0;
+  const MountIdentity* noted = state.IdentityAt(leaving.front());
+  for (Footprint& footprint : state.Footprints(parts.root.boot_id())) {
+    if (!is_whole_volume && noted != nullptr && noted->filesystem != 0 &&
+        noted->filesystem != footprint.filesystem)
+      continue;
+    const auto is_free = IsProvedFree(parts.host, footprint);
+    if (!is_free && !is_before_call) return is_free.error();
+    if (!is_free || !*is_free) add(std::move(footprint), std::nullopt);
+  }
+  return searches;
+}
+
+HolderSearch BindSearch(const MounterParts& parts, const MountEntry& ours) {
+  return {.footprint = {.filesystem = ours.device, .part = ours.root},
+          .mount_id = ours.id,
+          .role_of = [&parts, path = ours.mount_point](const MountEntry& mount) {
+            return RoleOf(parts, {path}, mount.mount_point);
+          }};
 }
 
 Result<Holders> FindBinds(const MounterParts& parts, const VolumeState& state) {
-  const MountList staged = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
-  for (const MountEntry& mount : staged) {
-    Holders binds = BindsIn(parts, *CSI_TRY(parts.mounts.Around(mount)), mount, std::nullopt);
-    if (binds.reason) return binds;
-  }
-  // A debug pod sees the stage, and not what the host has made of it.
-  const auto& identity = state.staging_identity;
-  if (!staged.empty() && (!identity || identity->seen_from != parts.mounts.OwnNamespace())) {
-    Holders binds = CSI_TRY(FindBindsOutside(parts, staged));
-    if (binds.reason) return binds;
-  }
-  // An opener does not count yet, since the driver's own helper is one until the unstage.
-  for (const SoleDevice& sole : state.SoleDevices(parts.root.boot_id())) {
-    if (!sole.raw_file || parts.host.HasVanished(sole.device)) continue;
-    const HolderNames binds = CSI_TRY(MountsOf(parts, sole));
-    if (!binds.empty()) return DeviceInUse(sole, binds);
+  for (const MountEntry& mount : CSI_TRY(parts.mounts.AtOrUnder(state.staging_path))) {
+    const MountIndex ours(CSI_TRY(parts.mounts.Around(mount)));
+    if (const auto binds = FindBindsOf(ours, BindSearch(parts, mount)); !binds.empty())
+      return HeldBy(binds);
   }
   return Holders();
 }
 
-Result<Holders> FindHolders(const MounterParts& parts, const VolumeState& state) {
-  for (const SoleDevice& sole : state.SoleDevices(parts.root.boot_id())) {
-    Holders holders = CSI_TRY(FindDeviceHolders(parts, sole));
-    if (holders.reason) return holders;
+Result<Holders> FindHoldersBeforeCall(const MounterParts& parts, const VolumeState& state,
+                                      const AbsolutePath& path,
+                                      const std::optional<AbsolutePath>& target) {
+  if (const Target* own = state.FindTarget(path);
+      own != nullptr && CSI_TRY(IsBackedByOthers(parts, state, *own, path))) {
+    return Holders();
   }
-  return Holders();
+  std::vector<AbsolutePath> leaving = {path};
+  // Only a dry run finds it still mounted.
+  if (target && target != path && state.FindUser(*target) != nullptr) leaving.push_back(*target);
+  const auto searches = CSI_TRY(SearchesFor(parts, state, leaving, /*is_before_call=*/true));
+  if (!searches.empty() || !MayHaveMissedMount(parts, state, path)) return Search(parts, searches);
+
+  const auto scan = CSI_TRY(parts.ScanNode());
+  const Settings* settings = state.CurrentSettings();
+  const auto orphans =
+      FindOrphanedMounts(*scan, path, settings != nullptr ? settings->volume.handle : "/",
+                         settings != nullptr && settings->options.block == true);
+  if (orphans && orphans->empty()) return Holders();
+  return Unknown(orphans ? HeldBy(*orphans).reason.value() : orphans.error());
+}
+
+Result<Holders> FindHoldersAfterCalls(const MounterParts& parts, const VolumeState& state) {
+  const auto searches = SearchesFor(parts, state, {state.staging_path}, /*is_before_call=*/false);
+  return searches ? Search(parts, *searches) : Unknown(searches.error());
 }
 
 }  // namespace csi_shim

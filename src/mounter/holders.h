@@ -1,7 +1,9 @@
-// Who else still has a volume, although no record says so. Each error names them.
+// Who else still has a volume, although no record says so. The engine, doctor and the volume plugin
+// all ask here.
 #pragma once
 
 #include "mounter/parts.h"
+#include "mounts/footprint_holders.h"
 #include "volume/state.h"
 
 namespace csi_shim {
@@ -9,12 +11,29 @@ namespace csi_shim {
 // Whether it is some volume's staging path or target, or a driver's own workings.
 bool IsAccountedFor(const MounterParts& parts, const MountEntry& mount);
 
-// What holds the unstage: a bind that someone made of the staged filesystem in our namespace, or of
-// the raw device's file in any.
+// Whether `mount` is a bind of what another volume has mounted.
+Result<bool> ShowsAnotherVolume(const MounterParts& parts, const VolumeState& state,
+                                const MountEntry& mount);
+
+// What would have to be free once the volume's mounts at or under `leaving` are gone: what those
+// show now, and what the records say that they showed. The arguments outlive the searches.
+Result<std::vector<HolderSearch>> SearchesFor(const MounterParts& parts, const VolumeState& state,
+                                              const std::vector<AbsolutePath>& leaving,
+                                              bool is_before_call);
+
+// Enough for FindBindsOf.
+HolderSearch BindSearch(const MounterParts& parts, const MountEntry& ours);
+
+// What holds a restage: a bind that someone made in our namespace. Containers are left their
+// copies, since the volume stays in use.
 Result<Holders> FindBinds(const MounterParts& parts, const VolumeState& state);
 
-// What holds the record afterwards: whoever has a block device that the volume alone had, as a
-// container with its own copy of a mount does.
-Result<Holders> FindHolders(const MounterParts& parts, const VolumeState& state);
+// What holds the reverse call for `path`, which could cut a holder off. `target` leaves too.
+Result<Holders> FindHoldersBeforeCall(const MounterParts& parts, const VolumeState& state,
+                                      const AbsolutePath& path,
+                                      const std::optional<AbsolutePath>& target);
+
+// What holds the record, once all of the volume's mounts are gone.
+Result<Holders> FindHoldersAfterCalls(const MounterParts& parts, const VolumeState& state);
 
 }  // namespace csi_shim

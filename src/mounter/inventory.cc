@@ -34,8 +34,11 @@ TargetStatus StatusOfTarget(const MounterParts& parts, const VolumeState& state,
   if (target.released) status.summary = ListedState::kReleased;
   if (target.released || !target.record) return status;
   const auto mount = StateOfTarget(parts, state, target.record->path, &target);
-  status.mount = mount ? *mount : MountState::kLost;
-  if (!mount) return status;
+  if (!mount) {
+    status.mount = mount.error().os_error == ETIMEDOUT ? MountState::kHung : MountState::kLost;
+    return status;
+  }
+  status.mount = *mount;
   if (target.pod) {
     TakeKernelsWord(parts, status);
   } else if (IsMissing(*mount) || target.phase == Phase::kLapsed) {
@@ -100,11 +103,12 @@ std::string TroubleAt(const MounterParts& parts, const VolumeState& state, const
   }
   if (!IsMounted(mount)) return "";
   const auto occupant = OccupantOf(parts.kernel(), path);
-  const MountHealth health =
-      occupant ? VisibleHealth(parts.kernel(), *occupant, confirmed) : MountHealth();
+  if (!occupant) return occupant.error().message;
+  const MountHealth health = VisibleHealth(parts.kernel(), *occupant, confirmed);
   if (!health.IsSound()) return Describe(path, health);
-  return mount == MountState::kBroken ? fmt::format("{} shows the bare staging directory", path)
-                                      : "";
+  if (mount != MountState::kBroken) return "";
+  return fmt::format("{} shows {}", path,
+                     occupant->mount ? "the bare staging directory" : "a device that is gone");
 }
 
 // The first will do: a target's trouble is mostly its staging mount's too.

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "mounter/admission.h"
+#include "mounter/confirmation.h"
 #include "mounter/holders.h"
 #include "mounter/observe.h"
 #include "mounter/steps.h"
@@ -88,8 +89,15 @@ Result<void> Job::Ask(const Decision& question, Facts& facts) {
     facts.same_view = CompareViews(facts);
   } else if (question.step == Step::kFindBinds) {
     facts.binds = CSI_TRY(FindBinds(parts_, state()));
+  } else if (question.step == Step::kFindHoldersBeforeCall) {
+    const auto target = goal_.HasTarget() ? std::optional(goal_.target) : std::nullopt;
+    const auto holders = FindHoldersBeforeCall(parts_, state(), question.path, target);
+    if (!holders) return holders.error().As(ErrorCode::kRetry);
+    facts.holders_before_call = *holders;
+    // Once our mount is gone, nothing else could tell what the holder has.
+    if (holders->reason && !operation_.dry_run) CSI_TRY(NoteFootprints(*this, question.path));
   } else if (question.step == Step::kFindHolders) {
-    facts.holders = CSI_TRY(FindHolders(parts_, state()));
+    facts.holders = CSI_TRY(FindHoldersAfterCalls(parts_, state()));
   } else if (question.step == Step::kAskKubelet) {
     facts.kubelet_needs_record = KubeletNeedsRecord(question.path);
   } else {
@@ -116,7 +124,8 @@ bool Job::KubeletNeedsRecord(const AbsolutePath& path) const {
 Result<void> Job::CompareViews(const Facts& facts) {
   // With no driver to unmount elsewhere, force would act from here.
   const auto driver_mounts_here = [&] {
-    return !driver_.FindDriver() || parts_.host.SharesOurNamespace(driver_.endpoint());
+    return !driver_.FindDriver() ||
+           parts_.host.NamespaceOfDriver(driver_.endpoint()) == parts_.mounts.OwnNamespace();
   };
   for (const AbsolutePath& path : {facts.target.path, facts.staging.path}) {
     if (path != facts.staging.path && !MayHaveActed(facts.target.phase)) continue;

@@ -1,6 +1,7 @@
 #include "mounter/likely_causes.h"
 
 #include "base/text.h"
+#include "mounts/footprint_holders.h"
 
 namespace csi_shim {
 namespace {
@@ -20,15 +21,45 @@ std::vector<std::string> DeviceTroubles(const MounterParts& parts, const StringM
   return troubles;
 }
 
+// Who has claimed a device that the attach or the driver's error has named.
+std::optional<std::string> ExclusiveOpener(const MounterParts& parts, const StringMap& context,
+                                           const Error& error) {
+  std::string text = error.message;
+  for (const auto& entry : context) text += " " + entry.second;
+  for (std::size_t start = text.find("/dev/"); start != std::string::npos;
+       start = text.find("/dev/", start + 1)) {
+    const auto path =
+        AbsolutePath::Parse(text.substr(start, text.find_first_of(" \t\n\"',;)\\", start) - start));
+    const auto device = path ? parts.host.DeviceAt(*path) : path.error();
+    const auto is_claimed = device && *device ? parts.host.IsClaimed((*device)->device) : false;
+    if (!is_claimed || !*is_claimed) continue;
+    const HolderSearch search = {
+        .footprint = {.part = *path, .is_raw = true, .device = (*device)->device},
+        .role_of = [](const MountEntry&) { return MountRole::kStrangers; },
+        .drivers_namespace = [] { return NamespaceId(); }};
+    const auto scan = parts.ScanNode();
+    const auto report = scan ? FindHoldersOf(parts.host, **scan, search) : scan.error();
+    return "its device is open exclusively: " +
+           ListHolders(report ? NamesOf(report->holders) : HolderNames());
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Error WithLikelyCause(Job& job, const VolumeRequest& request, const AbsolutePath& directory,
                       const Error& error) {
   constexpr int kPermissionDenied = 7;
   constexpr int kUnauthenticated = 16;
-  if (error.code == ErrorCode::kRetry) return error;
+  constexpr int kAborted = 10;
+  if (error.code == ErrorCode::kRetry && error.grpc_status != kAborted) return error;
   Error explained = error;
   std::vector<std::string> causes = DeviceTroubles(job.parts(), request.publish_context);
+  // Once it is mounted, its device is rightly in use.
+  if (job.state().Footprints(job.parts().root.boot_id()).empty()) {
+    if (auto opener = ExclusiveOpener(job.parts(), request.publish_context, error))
+      causes.push_back(*std::move(opener));
+  }
   if ((error.grpc_status == kPermissionDenied || error.grpc_status == kUnauthenticated) &&
       request.secrets.Reveal().empty()) {
     causes.emplace_back("the call had no secrets");

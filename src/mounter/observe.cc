@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mounter/holders.h"
 #include "store/desired_mounts.h"
 #include "store/target_claims.h"
 
@@ -61,16 +62,35 @@ Result<bool> HasGoneReadOnly(const MounterParts& parts, const VolumeState& state
   return mount && mount->read_only;
 }
 
-bool IsAsConfirmed(const MounterParts& parts, const MountIdentity& confirmed,
-                   const Occupant& occupant) {
-  return IsSameVolume(confirmed, Identify(parts.kernel(), occupant, parts.root.boot_id()));
+Result<bool> IsAsConfirmed(const MounterParts& parts, const VolumeState& state,
+                           const MountIdentity& confirmed, const Occupant& occupant) {
+  const MountIdentity now = CSI_TRY(Identify(parts.kernel(), occupant, parts.root.boot_id()));
+  if (IsSameVolume(confirmed, now)) {
+    // Some drivers give all their volumes one source, so another's mount can look like a cure.
+    const bool is_new = occupant.mount && !now.device && now.filesystem != confirmed.filesystem;
+    return !is_new || !CSI_TRY(ShowsAnotherVolume(parts, state, *occupant.mount));
+  }
+  // The very same filesystem is the volume, whatever has become of its disks and their names.
+  for (const Footprint& footprint : state.Footprints(parts.root.boot_id())) {
+    if (occupant.mount && occupant.mount->device == footprint.filesystem &&
+        occupant.mount->root.IsAtOrUnder(footprint.part) &&
+        occupant.mount->root == confirmed.root &&
+        CSI_TRY(parts.host.LifeOf(footprint.filesystem, footprint.instance.token)) ==
+            Life::kAlive) {
+      return true;
+    }
+  }
+  return false;
 }
 
 // Whose mount it is, at a target where the driver once confirmed one.
 Result<MountState> Recognise(const MounterParts& parts, const VolumeState& state,
                              const MountIdentity& confirmed, const Occupant& occupant) {
-  if (IsAsConfirmed(parts, confirmed, occupant)) {
-    const bool is_stale = occupant.raw && parts.host.HasVanished(confirmed.device.value());
+  // A device file or a link that the driver made itself outlasts a reboot, unlike its disk.
+  if (confirmed.is_raw && !occupant.mount && confirmed.boot_id != parts.root.boot_id())
+    return MountState::kBroken;
+  if (CSI_TRY(IsAsConfirmed(parts, state, confirmed, occupant))) {
+    const bool is_stale = occupant.raw && CSI_TRY(parts.host.HasVanished(confirmed.device.value()));
     return is_stale ? MountState::kBroken : MountState::kMounted;
   }
   if (!occupant.mount) return MountState::kForeign;
@@ -99,7 +119,8 @@ Result<MountState> StateOfStaging(const MounterParts& parts, const VolumeState& 
   if (mounts.empty()) return confirmed == nullptr ? MountState::kBare : MountState::kLost;
   const Occupant top = CSI_TRY(OccupantOf(parts.kernel(), state.staging_path));
   const auto& identity = state.staging_identity;
-  if (top && identity && !IsAsConfirmed(parts, *identity, top)) return MountState::kForeign;
+  if (top && identity && !CSI_TRY(IsAsConfirmed(parts, state, *identity, top)))
+    return MountState::kForeign;
   if (state.stage != Phase::kDone) {
     const bool is_stacked = state.staging.record && IsStacked(mounts, state.staging_path);
     return is_stacked ? MountState::kStacked : MountState::kMounted;
@@ -114,6 +135,10 @@ Result<MountState> StateOfTarget(const MounterParts& parts, const VolumeState& s
   const Phase phase = target == nullptr || target->released ? Phase::kAbsent : target->phase;
   const Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), path));
   if (!occupant) {
+    // The driver's link to a device that is gone.
+    if (MayHaveActed(phase) && target->identity && target->identity->is_raw &&
+        CSI_TRY(parts.root.disk().KindOf(path)) == FileKind::kLink)
+      return MountState::kBroken;
     const bool was_mounted =
         phase == Phase::kDone && target->record && target->record->options.verify;
     return was_mounted || phase == Phase::kLapsed ? MountState::kLost : MountState::kBare;
@@ -198,7 +223,7 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
                             !facts.target.has_content &&
                             !CSI_TRY(parts.root.disk().SealAt(goal.target)).is_immutable;
   // Promise 10: the device's number may be another disk's by now, so no confirmation of it stands.
-  if (HasLostDevice(parts, state)) {
+  if (CSI_TRY(HasLostDevice(parts, state))) {
     if (state.attach == Phase::kDone) facts.attachment.phase = Phase::kLapsed;
     if (state.stage == Phase::kDone && !IsMounted(staging)) facts.staging.phase = Phase::kLapsed;
   }
@@ -210,10 +235,11 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
   return facts;
 }
 
-bool HasLostDevice(const MounterParts& parts, const VolumeState& state) {
-  return std::ranges::any_of(state.SoleDevices(parts.root.boot_id()), [&](const SoleDevice& sole) {
-    return parts.host.HasVanished(sole.device);
-  });
+Result<bool> HasLostDevice(const MounterParts& parts, const VolumeState& state) {
+  for (const Footprint& footprint : state.Footprints(parts.root.boot_id())) {
+    if (CSI_TRY(parts.host.HasVanished(footprint.device))) return true;
+  }
+  return false;
 }
 
 Result<bool> HasContent(const MounterParts& parts, const AbsolutePath& target,

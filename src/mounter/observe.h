@@ -21,7 +21,7 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
                       const Suspicions& suspicions);
 
 // Whether a disk that the driver confirmed in this boot has gone since.
-bool HasLostDevice(const MounterParts& parts, const VolumeState& state);
+Result<bool> HasLostDevice(const MounterParts& parts, const VolumeState& state);
 
 // Whether an unmounted `target` is anything but missing, an empty directory or an empty file. The
 // sorted `drivers_files` do not count.

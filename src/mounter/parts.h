@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "mounts/health.h"
+#include "mounts/node_scan.h"
 #include "store/state_root.h"
 #include "volume/driver.h"
 #include "volume/host.h"
@@ -42,8 +43,10 @@ struct MounterParts {
   DriverSource& drivers;
   SecretsSource& secrets;
   MounterHooks hooks;
+  std::shared_ptr<NodeScanner> scanner = std::make_shared<NodeScanner>();
 
   Kernel kernel() const { return {mounts, host}; }
+  Result<std::shared_ptr<const NodeScan>> ScanNode() const { return scanner->Scan(kernel()); }
 };
 
 // What the daemon has learnt in the background. It can start a repair, which then looks for itself.

@@ -68,7 +68,7 @@ Result<std::optional<Error>> FindFalsePublish(const Job& job, const TargetRecord
   }
   // With no disk to note, we would never learn that another has taken the device's number.
   if (occupant.raw && occupant.raw->device.sequence == 0 &&
-      !job.parts().host.FaultOf(occupant.raw->device.number).empty()) {
+      !CSI_TRY(job.parts().host.FaultOf(occupant.raw->device.number)).empty()) {
     wrong = "a device with no disk";
   }
   if (!wrong.empty()) {
@@ -110,9 +110,9 @@ Result<std::optional<Error>> VerifyPublish(Job& job, const TargetRecord& target)
     return Retry("the driver answered OK, but the mount at {} is not the volume's", path);
   }
   if (!shows_staging || occupant.raw) {
-    if (const auto record = CSI_TRY(RecordWithDeviceAt(job, path, occupant))) {
-      CSI_TRY(job.records().SaveRecord(*record));
-    }
+    const VolumeRecord record = CSI_TRY(RecordWithFootprints(job, path));
+    if (record != state.own.record) CSI_TRY(job.records().SaveRecord(record));
+    if (occupant.raw) ForgetVanishedDevices(job);
   }
   CSI_TRY(NoteMount(job, path, occupant, shows_staging));
   NoteSurprises(job, path, occupant);
@@ -212,7 +212,7 @@ Error AfterFailedPublish(Job& job, const Error& error, bool is_first) {
   const bool is_mounted = !occupant || *occupant || !below || !below->empty();
   const Aftermath aftermath = AfterFailedCall(error, is_first, is_mounted);
   std::ignore = job.records().SetTargetPhase(path, aftermath.phase);
-  std::ignore = NoteUnconfirmedDevice(job, path);
+  std::ignore = NoteFootprints(job, path);
   return aftermath.is_final ? error : LeftUncertain(job, error);
 }
 
@@ -291,7 +291,7 @@ Result<void> TakeUnpublish(Job& job, const AbsolutePath& path) {
     const auto lock = CSI_TRY(LockTargetPath(parts.root, path, job.call()));
     return CSI_TRY(IsVacant(parts.root, path)) ? PeelMounts(job, path, unpublish) : Result<void>();
   }
-  if (target.phase != Phase::kDone || !target.identity) CSI_TRY(NoteUnconfirmedDevice(job, path));
+  CSI_TRY(NoteFootprints(job, path));
   CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
   if (target.pod) {
     CSI_TRY(UnmountPodBinds(parts.mounts, *target.pod, job.call()));

@@ -20,7 +20,8 @@ Result<void> CheckRootIsUncovered(const MounterParts& parts) {
   const MountIndex mounts(CSI_TRY(parts.mounts.All()));
   for (const AbsolutePath& tree : {layout.CsiStaging(), layout.FlexStaging(), layout.Pods()}) {
     for (const MountEntry& mount : mounts.AtOrUnder(tree)) {
-      const auto kind = disk.KindOf(mount.mount_point);
+      const auto kind =
+          disk.CheckReachable(mount.mount_point) ? disk.KindOf(mount.mount_point) : Error();
       if (!kind || *kind != FileKind::kMissing) continue;
       // It may have been unmounted just now.
       if (std::ranges::count(*CSI_TRY(parts.mounts.All()), mount) == 0) continue;

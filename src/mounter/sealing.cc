@@ -56,7 +56,8 @@ void SealDesired(StateRoot& root, const std::vector<DesiredMount>& mounts) {
     const MountRequest& request = mount.request;
     if (!WantsSeal(root.layout(), request) || !request.target_options.verify) continue;
     const auto claim = ReadLiveClaim(root, request.target);
-    if (claim && !*claim && CheckNotNested(root, request.target)) {
+    if (claim && !*claim && CheckNotNested(root, request.target) &&
+        root.disk().CheckReachable(request.target)) {
       mount_points.push_back({request.target, request.options.block == true});
     }
   }
@@ -107,6 +108,7 @@ Result<void> UnsealIfAsked(Job& job, const AbsolutePath& path) {
 Result<void> RemoveSeal(Job& job, const AbsolutePath& path) {
   const MounterParts& parts = job.parts();
   Disk& disk = parts.root.disk();
+  CSI_TRY(disk.CheckReachable(path));
   const bool is_placeholder = CSI_TRY(disk.SealAt(path)).is_placeholder;
   const bool is_file = CSI_TRY(disk.KindOf(path)) == FileKind::kEmptyFile;
   if (is_file) CSI_TRY(CheckFileIsNotBound(parts, path));

@@ -40,26 +40,13 @@ Result<void> ConfirmStage(Job& job) {
     const MountList below = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
     if (!below.empty()) occupant.mount = below.front();
   }
-  VolumeRecord record = state.own.record.value();
+  VolumeRecord record = CSI_TRY(RecordWithFootprints(job, state.staging_path));
   record.staging_mount = mount;
   CSI_TRY(job.records().SaveRecord(record));
   ForgetVanishedDevices(job);
   CSI_TRY(NoteMount(job, state.staging_path, occupant, /*shows_staging=*/false));
   if (!job.goal().HasTarget()) NoteSurprises(job, state.staging_path, occupant);
   return job.records().SetStagePhase(Phase::kDone);
-}
-
-// Notes which device the unstage must free, for a stage that was never confirmed.
-Result<void> NoteUnconfirmedMount(Job& job) {
-  const VolumeState& state = job.state();
-  if (state.stage == Phase::kDone) return {};
-  const StagingMount mount = CSI_TRY(DescribeStagingMount(job.parts(), state));
-  if (!mount.sole_device) return {};
-  VolumeRecord record =
-      state.own.record.value_or(VolumeRecord{.settings = {job.driver().volume()}});
-  record.staging_mount = mount;
-  job.records().SaveRecordIfPossible(record);
-  return {};
 }
 
 }  // namespace
@@ -98,7 +85,7 @@ Result<void> TakeStage(Job& job) {
     const Aftermath aftermath =
         AfterFailedCall(staged.error(), is_first, may_be_final && is_mounted());
     std::ignore = job.records().SetStagePhase(aftermath.phase);
-    std::ignore = NoteUnconfirmedDevice(job, staging);
+    std::ignore = NoteFootprints(job, staging);
     const Error error = WithLikelyCause(job, request, staging.Parent(), staged.error());
     return aftermath.is_final ? error : LeftUncertain(job, error);
   }
@@ -107,7 +94,7 @@ Result<void> TakeStage(Job& job) {
 
 Result<void> TakeUnstage(Job& job) {
   const AbsolutePath& staging = job.state().staging_path;
-  CSI_TRY(NoteUnconfirmedMount(job));
+  CSI_TRY(NoteFootprints(job, staging));
   Driver* driver = CSI_TRY(job.driver().FindDriver());
   if (driver->traits().stages) {
     CSI_TRY(job.records().SetStagePhase(Phase::kUncertain));
@@ -120,6 +107,12 @@ Result<void> TakeUnstage(Job& job) {
       Result<void> unstaged = unstage();
       return !unstaged && UnsealBareStaging(job) ? unstage() : unstaged;
     }));
+    // That takes away the copies of the mount in other namespaces, which keep its filesystem alive.
+    if (!job.goal().IsForward() && !job.state().Footprints(job.parts().root.boot_id()).empty()) {
+      Disk& disk = job.parts().root.disk();
+      if (!disk.RemoveEmptyDirectory(staging) && UnsealBareStaging(job))
+        std::ignore = disk.RemoveEmptyDirectory(staging);
+    }
   } else if (!CSI_TRY(job.parts().mounts.AtOrUnder(staging)).empty()) {
     return CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), staging);
   }

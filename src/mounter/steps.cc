@@ -97,10 +97,9 @@ Error WithHolders(const Job& job, const AbsolutePath& path, Error error) {
   const Kernel kernel = job.parts().kernel();
   const auto mount = kernel.mounts.Find(path);
   if (error.code == ErrorCode::kRetry || !mount || !*mount) return error;
-  const auto holders = HoldersOfMount(kernel, path);
-  if (holders && (!holders->empty() || error.message.find("busy") != std::string::npos)) {
-    error.message += "; " + ListHolders(*holders);
-  }
+  const auto scan = job.parts().ScanNode();
+  const HolderNames holders = scan ? NamesOf(WhatKeepsBusy(**scan, path)) : HolderNames();
+  if (!holders.empty()) error.message += "; " + ListHolders(holders);
   return error;
 }
 
@@ -181,13 +180,15 @@ void NoteSurprises(Job& job, const AbsolutePath& path, const Occupant& occupant)
       occupant.mount ? kernel.mounts.ParentOf(*occupant.mount) : std::optional<MountEntry>();
   const auto warning =
       carrier && *carrier ? FindOneWayPropagation(kernel, **carrier) : std::nullopt;
-  if (warning && kernel.host.SharesOurNamespace(job.driver().endpoint())) job.Note(*warning);
+  if (warning &&
+      kernel.host.NamespaceOfDriver(job.driver().endpoint()) == kernel.mounts.OwnNamespace())
+    job.Note(*warning);
 }
 
 Result<void> PeelMounts(Job& job, const AbsolutePath& path,
                         const std::function<Result<void>()>& reverse_call) {
   const MountTable& mounts = job.parts().mounts;
-  const bool had_lost_device = HasLostDevice(job.parts(), job.state());
+  const bool had_lost_device = CSI_TRY(HasLostDevice(job.parts(), job.state()));
   for (std::size_t before = CSI_TRY(mounts.AtOrUnder(path)).size();;) {
     if (const auto undone = reverse_call(); !undone) {
       return LeftUncertain(job, WithHolders(job, path, undone.error()));

@@ -19,16 +19,33 @@ bool TurnsReadOnlyOnErrors(std::string_view type) {
              type) > 0;
 }
 
+MountHealth Unknown(const Error& error) {
+  return Impaired("whether it works is unknown: " + error.message);
+}
+
+MountHealth HealthOfDisks(const Kernel& kernel, const Occupant& occupant) {
+  const auto disks = OwnDisksOf(kernel, occupant);
+  if (!disks) return Unknown(disks.error());
+  for (const BlockDevice& disk : *disks) {
+    const auto fault = kernel.host.FaultOf(disk.number);
+    if (!fault || !fault->empty()) return fault ? Impaired(*fault) : Unknown(fault.error());
+  }
+  return {};
+}
+
 MountHealth HealthOfRaw(const Kernel& kernel, const Occupant& occupant,
                         const MountIdentity* confirmed) {
-  if (confirmed != nullptr && confirmed->device && kernel.host.HasVanished(*confirmed->device)) {
+  const auto is_gone = confirmed != nullptr && confirmed->device
+                           ? kernel.host.HasVanished(*confirmed->device)
+                           : false;
+  if (!is_gone) return Unknown(is_gone.error());
+  if (*is_gone)
     return {MountState::kBroken, "its disk is gone, and another may get the device's number"};
-  }
   if (occupant.mount && occupant.mount->is_deleted) return Impaired("its device file is deleted");
   if (confirmed != nullptr && !confirmed->read_only && occupant.IsReadOnly()) {
     return Impaired("its device has gone read-only");
   }
-  return Impaired(kernel.host.FaultOf(occupant.raw.value().device.number));
+  return HealthOfDisks(kernel, occupant);
 }
 
 }  // namespace
@@ -42,14 +59,12 @@ MountHealth VisibleHealth(const Kernel& kernel, const Occupant& occupant,
   if (std::ranges::count(Split(mount.options, ','), "shutdown") > 0) {
     return {MountState::kBroken, "its filesystem has shut down"};
   }
-  if (mount.is_deleted) return Impaired("the directory that it shows is deleted");
+  if (mount.is_deleted) return {MountState::kBroken, "the directory that it shows is deleted"};
   if (confirmed != nullptr ? mount.read_only && !confirmed->read_only
                            : mount.has_gone_read_only && TurnsReadOnlyOnErrors(mount.fs_type)) {
     return Impaired("its filesystem has gone read-only");
   }
-  // A disk of which the volume is only a directory is the host's to look after.
-  const auto device = mount.root.IsRoot() ? kernel.host.DeviceOf(mount) : std::nullopt;
-  return Impaired(device ? kernel.host.FaultOf(device->number) : "");
+  return HealthOfDisks(kernel, occupant);
 }
 
 Result<std::vector<MountHealth>> CheckHealth(const Kernel& kernel,

@@ -1,6 +1,7 @@
 #include "mounts/holders.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/text.h"
@@ -9,8 +10,9 @@ namespace csi_shim {
 
 std::string ListHolders(const HolderNames& holders) {
   if (holders.empty()) {
-    return "we see no holder, so it is a process or a mount outside our PID namespace, a mount "
-           "namespace with no process, an overlay, a loop device, a bound socket or an NFS export";
+    return "we see no mount and no open file, so it was left frozen (mount it, and run fsfreeze "
+           "--unfreeze there), or is held by a process outside our PID namespace, an overlay, a "
+           "loop device, a bound socket or an NFS export";
   }
   constexpr std::size_t kMostNamed = 5;
   HolderNames named = holders;
@@ -21,56 +23,53 @@ std::string ListHolders(const HolderNames& holders) {
   return Join(named, "; ");
 }
 
-HoldFilter HoldsMount(const MountIndex& ours, const ForeignIndex& foreign,
-                      const AbsolutePath& path) {
-  std::set<int> ids;
-  for (const MountEntry& mount : ours.AtOrUnder(path)) ids.insert(mount.id);
-  // An unmount propagates, and fails if any copy that it reaches is busy.
-  for (const ForeignMount* copy : foreign.On(ours, path)) {
-    if (copy->Follows(ours.Around(path))) ids.insert(copy->mount->id);
-  }
-  return [ids, path](const OpenFile& file) {
-    return file.path ? file.path->IsAtOrUnder(path) : ids.contains(file.mount_id);
-  };
+Result<void> CheckNoGap(const std::string& gap) {
+  if (gap.empty()) return {};
+  return Retry("we cannot see all that could hold it: {}", gap);
 }
 
-bool HoldsDevice(const OpenFile& file, const SoleDevice& sole) {
-  return file.block_device == sole.device.number ||
-         (!sole.raw_file && file.pid != 0 && file.filesystem == sole.filesystem);
+Holder HolderOf(const OpenFile& file) {
+  return {.description = fmt::format("{} {}", file.holder, file.how), .file = &file};
 }
 
-bool ShowsDevice(const MountEntry& mount, const SoleDevice& sole) {
-  return mount.device == sole.filesystem && mount.root == sole.raw_file.value_or(mount.root);
-}
-
-std::vector<OpenFile> OnePerHolder(const std::vector<OpenFile>& files, const HoldFilter& holds) {
-  std::vector<OpenFile> found;
-  std::set<std::string_view> named;
-  for (const OpenFile& file : files) {
-    if (holds(file) && named.insert(file.holder).second) found.push_back(file);
-  }
-  return found;
-}
-
-HolderNames Openers(const Host& host, const HoldFilter& holds) {
+HolderNames NamesOf(const std::vector<Holder>& holders) {
   HolderNames names;
-  for (const OpenFile& file : OnePerHolder(host.OpenFiles(), holds)) {
-    names.push_back(fmt::format("{} {}", file.holder, file.how));
-  }
-  return names;
-}
-
-Result<HolderNames> HoldersOfMount(const Kernel& kernel, const AbsolutePath& path) {
-  const MountIndex ours(CSI_TRY(kernel.mounts.All()));
-  const ForeignIndex foreign(CSI_TRY(kernel.mounts.OtherNamespaces({})));
-  HolderNames names = Openers(kernel.host, HoldsMount(ours, foreign, path));
-  const MountList mounts = ours.AtOrUnder(path);
-  for (const MountEntry& mount : mounts) {
-    if (mount.mount_point != path && mounts.front().mount_point == path) {
-      names.push_back(fmt::format("{} is mounted inside it", mount.mount_point));
+  std::set<std::string_view> seen;
+  for (const Holder& holder : holders) {
+    if (seen.insert(holder.file != nullptr ? holder.file->holder : holder.description).second) {
+      names.push_back(holder.description);
     }
   }
   return names;
+}
+
+std::vector<Holder> WhatKeepsBusy(const NodeScan& scan, const AbsolutePath& path) {
+  std::map<std::string_view, const OpenFile*> files;
+  const auto add_files_on = [&](int mount_id) {
+    for (auto [entry, end] = scan.files().by_mount.equal_range(mount_id); entry != end; ++entry) {
+      // The same one each time, whatever the order of the index.
+      const OpenFile*& first = files[entry->second->holder];
+      if (first == nullptr || entry->second < first) first = entry->second;
+    }
+  };
+  const MountList mounts = scan.ours().AtOrUnder(path);
+  for (const MountEntry& mount : mounts) add_files_on(mount.id);
+  // An unmount propagates, and fails if any copy that it reaches is busy.
+  for (const ForeignMount* copy : scan.foreign().On(scan.ours(), path)) {
+    if (copy->Follows(scan.ours().Around(path))) add_files_on(copy->mount->id);
+  }
+  for (const OpenFile* file : scan.files().of_kernel) {
+    if (file->path.value().IsAtOrUnder(path)) files.emplace(file->holder, file);
+  }
+  std::vector<Holder> holders;
+  holders.reserve(files.size());
+  for (const auto& entry : files) holders.push_back(HolderOf(*entry.second));
+  for (const MountEntry& mount : mounts) {
+    if (mount.mount_point == path || mounts.front().mount_point != path) continue;
+    holders.push_back({fmt::format("{} is mounted inside it", mount.mount_point),
+                       scan.ours().by_id().at(mount.id)});
+  }
+  return holders;
 }
 
 Result<HolderNames> FindMounts(const MountTable& mounts, const MountFilter& is_sought,
@@ -97,6 +96,7 @@ Result<HolderNames> FindMounts(const MountTable& mounts, const MountFilter& is_s
     if (is_sought(*other.mount) && !covered.contains(other.place))
       names.push_back(other.Describe());
   }
+  if (names.empty()) CSI_TRY(CheckNoGap(foreign.gap()));
   return names;
 }
 
@@ -112,7 +112,7 @@ Result<void> CheckUnmountedEverywhere(const MountTable& mounts, const Disk& disk
   const MountIndex ours(CSI_TRY(mounts.All()));
   const ForeignIndex foreign(CSI_TRY(mounts.OtherNamespaces({})));
   const auto elsewhere = foreign.On(ours, path);
-  if (elsewhere.empty()) return {};
+  if (elsewhere.empty()) return CheckNoGap(foreign.gap());
   return Refused("{} is in use: {}", path, elsewhere.front()->Describe())
       .WithHint("stop that process, or run this in its namespace");
 }

@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "mounts/kernel.h"
-#include "mounts/mount_index.h"
+#include "mounts/node_scan.h"
 #include "volume/disk.h"
-#include "volume/state.h"
 
 namespace csi_shim {
 
@@ -18,25 +17,26 @@ using HolderNames = std::vector<std::string>;
 // The first few, as one clause. With none, the kinds of holder that we cannot see.
 std::string ListHolders(const HolderNames& holders);
 
-using HoldFilter = std::function<bool(const OpenFile&)>;
+// The error "unknown", if a look at other processes has left that gap.
+Result<void> CheckNoGap(const std::string& gap);
 
-// Whether a file makes an unmount of `path` fail with EBUSY.
-HoldFilter HoldsMount(const MountIndex& ours, const ForeignIndex& foreign,
-                      const AbsolutePath& path);
-// Whether it is the device, or a file of its filesystem.
-bool HoldsDevice(const OpenFile& file, const SoleDevice& sole);
-// Whether it is a mount of the device's filesystem, or a bind of a raw device's file.
-bool ShowsDevice(const MountEntry& mount, const SoleDevice& sole);
+// One mount or open file that keeps a volume in use.
+struct Holder {
+  std::string description;            // One of HolderNames.
+  const MountEntry* mount = nullptr;  // One of these three is set. They point into the scan.
+  const ForeignMount* foreign = nullptr;
+  const OpenFile* file = nullptr;
+};
 
-// The first file of each holder that `holds` accepts.
-std::vector<OpenFile> OnePerHolder(const std::vector<OpenFile>& files, const HoldFilter& holds);
+Holder HolderOf(const OpenFile& file);
+// Without repeats.
+HolderNames NamesOf(const std::vector<Holder>& holders);
 
-// Whoever has such a file.
-HolderNames Openers(const Host& host, const HoldFilter& holds);
-// All that makes an unmount of `path` fail with EBUSY.
-Result<HolderNames> HoldersOfMount(const Kernel& kernel, const AbsolutePath& path);
+// All that makes an unmount of `path` fail with EBUSY, with one file for each process.
+std::vector<Holder> WhatKeepsBusy(const NodeScan& scan, const AbsolutePath& path);
+
 // The mounts that `is_sought` accepts, here and in other namespaces. Left out are ours that
-// `is_known` accepts, and their copies.
+// `is_known` accepts, and their copies. Finding none is an error if there could be more.
 Result<HolderNames> FindMounts(
     const MountTable& mounts, const MountFilter& is_sought,
     const MountFilter& is_known = [](const MountEntry&) { return false; });

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "mounts/kernel.h"
+#include "mounts/mount_relations.h"
 #include "volume/state.h"
 
 namespace csi_shim {
@@ -21,8 +22,14 @@ struct Occupant {
 
 Result<Occupant> OccupantOf(const Kernel& kernel, const AbsolutePath& path);
 
-// Needs an occupant.
-MountIdentity Identify(const Kernel& kernel, const Occupant& occupant, std::string boot_id);
+// These three need an occupant.
+Result<MountIdentity> Identify(const Kernel& kernel, const Occupant& occupant, std::string boot_id);
+// None for a mere directory of a disk, which is the host's to look after.
+Result<std::vector<BlockDevice>> OwnDisksOf(const Kernel& kernel, const Occupant& occupant);
+// A mount that `is_known` accepts is nobody's source. Without that, none is looked for.
+Result<Footprint> FootprintOf(const Kernel& kernel, const AbsolutePath& path,
+                              const Occupant& occupant, std::string boot_id,
+                              const MountFilter& is_known);
 
 // Whether `now` is the mount that was `confirmed`, or one with which a driver has healed it: a new
 // filesystem with no block device, and the same type, source and directory.

@@ -9,8 +9,8 @@ void CollectSubtree(const std::multimap<std::string, Value>& index, const std::s
                     std::vector<Value>& found) {
   const auto [first, last] = index.equal_range(top);
   for (auto entry = first; entry != last; ++entry) found.push_back(entry->second);
-  const std::string inside = top + "/";
-  for (auto entry = index.lower_bound(inside);
+  const std::string inside = top.ends_with('/') ? top : top + "/";
+  for (auto entry = index.upper_bound(inside);
        entry != index.end() && entry->first.starts_with(inside); ++entry) {
     found.push_back(entry->second);
   }
@@ -22,7 +22,25 @@ std::string TextOf(const Place& place) { return fmt::format("{}:{}", place.first
 
 MountIndex::MountIndex(std::shared_ptr<const MountList> table)
     : table_(std::move(table)), by_id_(IndexById(*table_)) {
-  for (const MountEntry& mount : *table_) by_mount_point_.emplace(mount.mount_point.str(), &mount);
+  for (const MountEntry& mount : *table_) {
+    by_mount_point_.emplace(mount.mount_point.str(), &mount);
+    by_shown_.emplace(TextOf({mount.device, mount.root}), &mount);
+  }
+}
+
+std::vector<const MountEntry*> MountIndex::Showing(const Place& shown) const {
+  std::vector<const MountEntry*> found;
+  CollectSubtree(by_shown_, TextOf(shown), found);
+  return found;
+}
+
+std::vector<const MountEntry*> MountIndex::Containing(const Place& shown) const {
+  std::vector<const MountEntry*> found;
+  for (AbsolutePath outer = shown.second;; outer = outer.Parent()) {
+    const auto [first, last] = by_shown_.equal_range(TextOf({shown.first, outer}));
+    for (auto entry = first; entry != last; ++entry) found.push_back(entry->second);
+    if (outer.IsRoot()) return found;
+  }
 }
 
 MountList MountIndex::AtOrUnder(const AbsolutePath& path) const {
@@ -66,13 +84,16 @@ bool ForeignMount::Follows(const MountEntry* carrier) const {
 }
 
 std::string ForeignMount::Describe(std::string_view what) const {
+  if (where->pid == 0) {
+    return fmt::format("the mount namespace that {} keeps has {} mounted at {}", where->command,
+                       what, mount->mount_point);
+  }
   return fmt::format("process {} ({}) has {} mounted at {} in another mount namespace", where->pid,
                      where->command, what, mount->mount_point);
 }
 
-ForeignIndex::ForeignIndex(std::vector<MountNamespace> namespaces)
-    : namespaces_(std::move(namespaces)) {
-  for (const MountNamespace& where : namespaces_) {
+ForeignIndex::ForeignIndex(MountNamespaces namespaces) : namespaces_(std::move(namespaces)) {
+  for (const MountNamespace& where : namespaces_.found) {
     const MountsById by_id = IndexById(where.mounts);
     for (const MountEntry& mount : where.mounts) {
       const auto parent = by_id.find(mount.parent_id);
@@ -80,7 +101,16 @@ ForeignIndex::ForeignIndex(std::vector<MountNamespace> namespaces)
                          PlaceOf(mount, by_id)});
     }
   }
-  for (const ForeignMount& mount : mounts_) by_place_.emplace(TextOf(mount.place), &mount);
+  for (const ForeignMount& mount : mounts_) {
+    by_place_.emplace(TextOf(mount.place), &mount);
+    by_shown_.emplace(TextOf({mount.mount->device, mount.mount->root}), &mount);
+  }
+}
+
+std::vector<const ForeignMount*> ForeignIndex::Showing(const Place& shown) const {
+  std::vector<const ForeignMount*> found;
+  CollectSubtree(by_shown_, TextOf(shown), found);
+  return found;
 }
 
 std::vector<const ForeignMount*> ForeignIndex::On(const MountIndex& ours,

@@ -21,6 +21,10 @@ class MountIndex {
 
   // By mount point, and oldest first within one.
   MountList AtOrUnder(const AbsolutePath& path) const;
+  // Those that show that directory of that filesystem, or one inside it.
+  std::vector<const MountEntry*> Showing(const Place& shown) const;
+  // Those that show it, or one around it. The nearest comes first.
+  std::vector<const MountEntry*> Containing(const Place& shown) const;
   // The mount that shows the directory in which `path` lies. Null in a chroot.
   const MountEntry* Around(const AbsolutePath& path) const;
   // What a mount at `path` would cover.
@@ -32,6 +36,7 @@ class MountIndex {
   std::shared_ptr<const MountList> table_;
   MountsById by_id_;
   std::multimap<std::string, const MountEntry*> by_mount_point_;
+  std::multimap<std::string, const MountEntry*> by_shown_;
 };
 
 struct ForeignMount {
@@ -49,18 +54,23 @@ struct ForeignMount {
 // The mounts of the other namespaces.
 class ForeignIndex {
  public:
-  explicit ForeignIndex(std::vector<MountNamespace> namespaces);
+  explicit ForeignIndex(MountNamespaces namespaces);
   ForeignIndex(ForeignIndex&&) = default;
 
   const std::vector<ForeignMount>& all() const { return mounts_; }
+  // What could not be read, so that there may be more. Empty if nothing.
+  const std::string& gap() const { return namespaces_.gap; }
+  // As MountIndex's.
+  std::vector<const ForeignMount*> Showing(const Place& shown) const;
 
   // Those at or under the directory that we call `path`, by whatever name they know it.
   std::vector<const ForeignMount*> On(const MountIndex& ours, const AbsolutePath& path) const;
 
  private:
-  std::vector<MountNamespace> namespaces_;
+  MountNamespaces namespaces_;
   std::vector<ForeignMount> mounts_;
   std::multimap<std::string, const ForeignMount*> by_place_;
+  std::multimap<std::string, const ForeignMount*> by_shown_;
 };
 
 }  // namespace csi_shim

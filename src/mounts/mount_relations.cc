@@ -23,7 +23,13 @@ Place PlaceOf(const MountEntry& mount, const MountsById& by_id) {
   return {below->device, below->root / mount.mount_point.RelativeTo(below->mount_point)};
 }
 
-MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool only_later,
+bool IsWhole(const MountEntry& mount) {
+  return mount.root.IsRoot() ||
+         (mount.fs_type == "btrfs" &&
+          (mount.options + ",").find(fmt::format(",subvol={},", mount.root)) != std::string::npos);
+}
+
+MountList OlderMountsOf(const MountList& table, const MountEntry& mount,
                         const MountFilter& is_known) {
   std::vector<const MountEntry*> ours;
   std::vector<const MountEntry*> others;
@@ -33,7 +39,7 @@ MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool on
     if (!ShowsPartOf(entry, mount)) continue;
     if (entry.mount_point.IsAtOrUnder(mount.mount_point) || is_known(entry)) {
       ours.push_back(&entry);
-    } else if (is_later || !only_later) {
+    } else if (!is_later) {
       others.push_back(&entry);
     }
   }

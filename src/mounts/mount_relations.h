@@ -19,6 +19,14 @@ using MountsById = std::unordered_map<int, const MountEntry*>;
 MountsById IndexById(const MountList& table);
 Place PlaceOf(const MountEntry& mount, const MountsById& by_id);
 
+inline bool IsNfs(const MountEntry& mount) {
+  return mount.fs_type == "nfs" || mount.fs_type == "nfs4";
+}
+
+// Whether it shows a whole filesystem or a whole btrfs subvolume, and so can have its disks to
+// itself.
+bool IsWhole(const MountEntry& mount);
+
 // Whether `part` shows what `whole` does, or a directory inside that.
 inline bool ShowsPartOf(const MountEntry& part, const MountEntry& whole) {
   return part.device == whole.device && part.root.IsAtOrUnder(whole.root);
@@ -27,10 +35,9 @@ inline bool ShowsPartOf(const MountEntry& part, const MountEntry& whole) {
 // Picks out the mounts that the caller can account for.
 using MountFilter = std::function<bool(const MountEntry&)>;
 
-// The other mounts of `mount`'s filesystem, or of the part of it that `mount` shows. Left out are
-// those at or under `mount` itself, those that `is_known` accepts, and the twins that propagation
-// made of either. With `only_later`, also those older than `mount`.
-MountList OtherMountsOf(const MountList& table, const MountEntry& mount, bool only_later,
+// The older mounts of what `mount` shows, or of a part of that. Left out are those at or under
+// `mount` itself, those that `is_known` accepts, and the twins that propagation made of either.
+MountList OlderMountsOf(const MountList& table, const MountEntry& mount,
                         const MountFilter& is_known);
 
 }  // namespace csi_shim

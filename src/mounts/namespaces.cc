@@ -2,21 +2,23 @@
 
 #include <algorithm>
 
-#include "mounts/mount_index.h"
+#include "mounts/holders.h"
 
 namespace csi_shim {
 namespace {
 
-Result<std::vector<MountNamespace>> WitnessesOf(const Kernel& kernel,
-                                                std::optional<NamespaceId> witness) {
-  std::vector<MountNamespace> found;
-  if (witness == kernel.mounts.OwnNamespace()) return found;
-  if (witness) found = CSI_TRY(kernel.mounts.OtherNamespaces(witness));
-  if (!found.empty()) return found;
-  for (const NamespaceId outer : kernel.host.OuterNamespaces()) {
-    std::ranges::move(CSI_TRY(kernel.mounts.OtherNamespaces(outer)), std::back_inserter(found));
-  }
-  return found;
+Result<MountNamespaces> WitnessesOf(const Kernel& kernel, std::optional<NamespaceId> witness) {
+  MountNamespaces witnesses;
+  const auto add = [&](NamespaceId id) -> Result<void> {
+    MountNamespaces one = CSI_TRY(kernel.mounts.OtherNamespaces(id));
+    std::ranges::move(one.found, std::back_inserter(witnesses.found));
+    return CheckNoGap(one.gap);
+  };
+  if (witness == kernel.mounts.OwnNamespace()) return witnesses;
+  if (witness) CSI_TRY(add(*witness));
+  if (!witnesses.found.empty()) return witnesses;
+  for (const NamespaceId outer : kernel.host.OuterNamespaces()) CSI_TRY(add(outer));
+  return witnesses;
 }
 
 }  // namespace

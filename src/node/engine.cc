@@ -40,8 +40,10 @@ Engine::Engine(const AbsolutePath& root, AbsolutePath root_as_given, std::string
                 Consulting(kubelet_, std::move(options.hooks))}) {}
 
 Result<std::unique_ptr<Engine>> Engine::Open(std::string_view root, EngineOptions options) {
+  CSI_TRY(CheckKernel());
   const auto path = ResolvePath(root);
   if (!path) return path.error().While("the root");
+  CSI_TRY(SystemDisk().CheckReachable(Layout(*path).Own()));
   if (!IsUtf8(path->str())) return Usage("the root {} is not UTF-8", Quoted(root));
   const FileKind kind = CSI_TRY(SystemDisk().KindOf(*path));
   if (kind != FileKind::kDirectory && kind != FileKind::kMissing) {

@@ -1,69 +1,26 @@
 #include "os/kernel_mounts.h"
 
 #include <fcntl.h>
-#include <libmount.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/text.h"
 #include "mounts/mount_relations.h"
 #include "os/descriptor_io.h"
+#include "os/mount_info.h"
 #include "os/mount_tracker.h"
+#include "os/reachable.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
+#include "volume/layout.h"
 
 namespace csi_shim {
 namespace {
 
 constexpr const char* kOwnTable = "/proc/self/mountinfo";
-
-std::string_view OrEmpty(const char* text) { return text == nullptr ? "" : text; }
-
-MountEntry ToEntry(libmnt_fs* mount) {
-  // Since Linux 6.15 an ext4 that gave up after errors says emergency_ro and stays "rw".
-  const bool read_only = mnt_fs_get_option(mount, "ro", nullptr, nullptr) == 0 ||
-                         mnt_fs_get_option(mount, "emergency_ro", nullptr, nullptr) == 0;
-  const auto group = [&](std::string_view tag) {
-    for (const std::string_view field : Split(OrEmpty(mnt_fs_get_optional_fields(mount)), ' ')) {
-      if (field.starts_with(tag)) return ParseInteger<int>(field.substr(tag.size())).value_or(0);
-    }
-    return 0;
-  };
-  MountEntry entry = {
-      .id = mnt_fs_get_id(mount),
-      .parent_id = mnt_fs_get_parent_id(mount),
-      .device = mnt_fs_get_devno(mount),
-      .mount_point = KernelPath(OrEmpty(mnt_fs_get_target(mount))),
-      .fs_type = std::string(OrEmpty(mnt_fs_get_fstype(mount))),
-      .source = std::string(OrEmpty(mnt_fs_get_source(mount))),
-      .options = std::string(OrEmpty(mnt_fs_get_options(mount))),
-      .read_only = read_only,
-      .has_gone_read_only = read_only && OrEmpty(mnt_fs_get_vfs_options(mount)).starts_with("rw"),
-      .peer_group = group("shared:"),
-      .master = group("master:")};
-  SetRoot(entry, OrEmpty(mnt_fs_get_root(mount)));
-  return entry;
-}
-
-Result<MountList> ParseTable(const char* file) {
-  const std::unique_ptr<libmnt_table, void (*)(libmnt_table*)> table(mnt_new_table(),
-                                                                     mnt_unref_table);
-  const std::unique_ptr<libmnt_iter, void (*)(libmnt_iter*)> cursor(mnt_new_iter(MNT_ITER_FORWARD),
-                                                                    mnt_free_iter);
-  if (const int problem = mnt_table_parse_file(table.get(), file); problem != 0) {
-    return OsError("reading", file, -problem).As(ErrorCode::kRetry);
-  }
-  MountList mounts;
-  for (libmnt_fs* mount = nullptr; mnt_table_next_fs(table.get(), cursor.get(), &mount) == 0;) {
-    mounts.push_back(ToEntry(mount));
-  }
-  // We can always see the mount of /proc itself, so an empty table is a failed read.
-  if (mounts.empty()) return Retry("reading {}: it is empty", file);
-  return mounts;
-}
 
 // The table spells a path with the symlinks among its parents resolved.
 Result<AbsolutePath> AsInTable(const AbsolutePath& path) {
@@ -73,7 +30,9 @@ Result<AbsolutePath> AsInTable(const AbsolutePath& path) {
 enum class PathAnswer { kMountPoint, kNoMountPoint, kUnknown };
 
 // An empty mask keeps FUSE from refusing the question to other users.
-PathAnswer AskPath(const AbsolutePath& path, struct statx& status) {
+Result<PathAnswer> AskPath(const AbsolutePath& path, struct statx& status) {
+  // A staging path lies beside our records, which we could not do without anyway.
+  if (path.Name() != kStagingName) CSI_TRY(CheckReachable(path));
   if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, 0,
             &status) != 0) {
     return errno == ENOENT || errno == ENOTDIR ? PathAnswer::kNoMountPoint : PathAnswer::kUnknown;
@@ -84,6 +43,22 @@ PathAnswer AskPath(const AbsolutePath& path, struct statx& status) {
 }
 
 }  // namespace
+
+Result<void> CheckKernel() {
+  struct statx status = {};
+  const bool has_answered = statx(AT_FDCWD, "/", AT_STATX_DONT_SYNC, 0, &status) == 0;
+  if (has_answered && (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) != 0) return {};
+  // glibc's stand-in for a statx that is missing answers EINVAL.
+  if (!has_answered && errno != EINVAL && errno != ENOSYS && errno != EPERM)
+    return OsError("looking at", "/").As(ErrorCode::kRetry);
+  utsname kernel = {};
+  uname(&kernel);
+  return Refused(
+             "statx does not tell of mounts here, on Linux {}, so we could not see who holds a "
+             "volume",
+             kernel.release)
+      .WithHint("csi-shim needs Linux 5.8 or later, and a seccomp profile that allows statx");
+}
 
 struct KernelMounts::Snapshot {
   explicit Snapshot(MountList parsed) : mounts(std::move(parsed)), by_id(IndexById(mounts)) {}
@@ -101,7 +76,7 @@ Result<std::shared_ptr<const KernelMounts::Snapshot>> KernelMounts::Current() co
   // No event tells of a filesystem that has gone read-only, or of a root that was deleted.
   constexpr Duration kLongestLife = std::chrono::seconds(1);
   if (!snapshot_ || std::chrono::steady_clock::now() - snapshot_->taken > kLongestLife) {
-    MountList mounts = CSI_TRY(ParseTable(kOwnTable));
+    MountList mounts = CSI_TRY(ReadMountInfo(kOwnTable));
     snapshot_ = std::make_shared<const Snapshot>(std::move(mounts));
     if (parses_left_ > 0) --parses_left_;
   }
@@ -134,8 +109,9 @@ Result<std::optional<MountEntry>> KernelMounts::ParentOf(const MountEntry& mount
 
 std::uint64_t KernelMounts::StampAt(const AbsolutePath& path) const {
   struct statx status = {};
-  const PathAnswer answer = AskPath(path, status);
-  if (answer != PathAnswer::kMountPoint) return answer == PathAnswer::kUnknown ? 1 : 0;
+  const auto answer = AskPath(path, status);
+  if (!answer || *answer == PathAnswer::kUnknown) return 1;
+  if (*answer == PathAnswer::kNoMountPoint) return 0;
   // The next mount is likely to get the same id.
   return std::hash<std::string>()(fmt::format("{} {}:{} {}", status.stx_mnt_id,
                                               status.stx_dev_major, status.stx_dev_minor,
@@ -147,7 +123,7 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
   constexpr int kAttempts = 10;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     struct statx status = {};
-    const PathAnswer answer = AskPath(path, status);
+    const PathAnswer answer = CSI_TRY(AskPath(path, status));
     if (answer == PathAnswer::kNoMountPoint) return std::nullopt;
     if (answer == PathAnswer::kUnknown) {
       const AbsolutePath listed_as = CSI_TRY(AsInTable(path));
@@ -193,22 +169,8 @@ Result<std::shared_ptr<const MountList>> KernelMounts::All() const {
   return std::shared_ptr<const MountList>(table, &table->mounts);
 }
 
-Result<std::vector<MountNamespace>> KernelMounts::OtherNamespaces(
-    std::optional<NamespaceId> only) const {
-  // A process that has exited, or that is not ours to inspect, is passed over.
-  std::set<NamespaceId> seen = {0, own_namespace_};
-  std::vector<MountNamespace> others;
-  const std::vector<pid_t> pids = CSI_TRY(OtherProcesses());
-  for (const pid_t pid : pids) {
-    const NamespaceId id = MountNamespaceOf(pid);
-    if (seen.contains(id) || id != only.value_or(id)) continue;
-    auto mounts = ParseTable(fmt::format("/proc/{}/mountinfo", pid).c_str());
-    if (!mounts) continue;
-    seen.insert(id);
-    others.push_back({id, pid, CommandOf(pid), std::move(*mounts)});
-    if (only) break;
-  }
-  return others;
+Result<MountNamespaces> KernelMounts::OtherNamespaces(std::optional<NamespaceId> only) const {
+  return ReadOtherNamespaces(only ? MountList() : *CSI_TRY(All()), only);
 }
 
 }  // namespace csi_shim

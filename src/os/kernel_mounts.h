@@ -9,6 +9,9 @@ namespace csi_shim {
 
 class MountTracker;
 
+// Refuses a kernel that cannot tell us where mounts are.
+Result<void> CheckKernel();
+
 // Asks statx about single paths, and parses the table again only after the kernel has changed it.
 // Needs Linux 5.8. Once it has parsed the table `parses_before_tracking` times, a MountTracker
 // answers what it can, if the kernel allows one. A single command is done before that would pay.
@@ -24,8 +27,9 @@ class KernelMounts final : public MountTable {
   Result<std::shared_ptr<const MountList>> Around(const MountEntry& mount) const override;
   Result<std::shared_ptr<const MountList>> All() const override;
   NamespaceId OwnNamespace() const override { return own_namespace_; }
-  Result<std::vector<MountNamespace>> OtherNamespaces(
-      std::optional<NamespaceId> only) const override;
+  Result<MountNamespaces> OtherNamespaces(std::optional<NamespaceId> only) const override;
+
+  Result<std::optional<MountEntry>> WithId(int id) const;
 
  private:
   struct Snapshot;
@@ -33,7 +37,6 @@ class KernelMounts final : public MountTable {
   Result<std::shared_ptr<const Snapshot>> Current() const;
   // Null until it has begun, or if it cannot.
   MountTracker* Tracker() const;
-  Result<std::optional<MountEntry>> WithId(int id) const;
 
   const NamespaceId own_namespace_ = MountNamespaceOf(getpid());
   mutable Mutex mutex_;

@@ -12,6 +12,7 @@
 #include <span>
 
 #include "os/forked_task.h"
+#include "os/reachable.h"
 #include "os/system_clock.h"
 
 namespace csi_shim {
@@ -45,6 +46,7 @@ class SharedSlots {
 };
 
 std::uint64_t MountIdOf(const AbsolutePath& path) {
+  if (!CheckReachable(path)) return std::hash<std::string>()(path.str());
   struct statx status = {};
   statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_STATX_DONT_SYNC, 0, &status);
   return status.stx_mnt_id;

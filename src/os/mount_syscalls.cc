@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "mounts/mount_relations.h"
 
 namespace csi_shim {
 namespace {
@@ -122,6 +123,13 @@ void SetRoot(MountEntry& mount, std::string_view text) {
   constexpr std::string_view kDeleted = "//deleted";
   mount.is_deleted = text.ends_with(kDeleted);
   if (mount.is_deleted) text.remove_suffix(kDeleted.size());
+  // Every directory of an export shows one number and the root "/". Only the source tells them
+  // apart.
+  if (const std::size_t path = mount.source.find(":/"); IsNfs(mount) && path != std::string::npos) {
+    const auto root = AbsolutePath::Parse(mount.source.substr(path + 1));
+    mount.root = root ? *root : AbsolutePath();
+    return;
+  }
   mount.root = KernelPath(text);
 }
 

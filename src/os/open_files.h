@@ -1,12 +1,11 @@
 #pragma once
 
-#include <vector>
-
 #include "volume/host.h"
 
 namespace csi_shim {
 
-// Host::OpenFiles, from /proc and /sys. It waits for no filesystem.
-std::vector<OpenFile> ListOpenFiles();
+// As Host's ListOpenFiles and LiesIn. Neither waits for a filesystem.
+OpenFiles ReadOpenFiles();
+Result<bool> OpenFileLiesIn(const OpenFile& file, const AbsolutePath& directory);
 
 }  // namespace csi_shim

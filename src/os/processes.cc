@@ -38,6 +38,15 @@ pid_t ParentProcessOf(pid_t pid) {
   return 0;
 }
 
+bool IsKernelThread(pid_t pid) {
+  constexpr unsigned kKernelThread = 0x200000;
+  const auto status = ReadFile((ProcOf(pid) / "stat").str(), kProcFileLimit);
+  if (!status) return false;
+  // The flags are the seventh field after the command's name.
+  const auto fields = Split(std::string_view(*status).substr(status->rfind(')') + 1), ' ');
+  return fields.size() > 7 && (ParseInteger<unsigned>(fields[7]).value_or(0) & kKernelThread) != 0;
+}
+
 }  // namespace
 
 Result<std::vector<pid_t>> OtherProcesses() {
@@ -48,6 +57,16 @@ Result<std::vector<pid_t>> OtherProcesses() {
   }
   std::ranges::sort(pids);  // The oldest of a namespace is the likeliest to last.
   return pids;
+}
+
+bool LeavesGap(const Error& error, pid_t pid) {
+  const int problem = error.os_error;
+  if (problem == ENOENT || problem == ESRCH || problem == EINVAL) return false;
+  if (problem != EACCES && problem != EPERM) return true;
+  if (pid == 1 || (pid != 0 && IsKernelThread(pid))) return false;
+  // The kernel gives the first user namespace a fixed number, PROC_USER_INIT_INO.
+  const std::string users = LinkText(AbsolutePath() / "proc/self/ns/user");
+  return geteuid() == 0 && (users.empty() || users == "user:[4026531837]");
 }
 
 std::string CommandOf(pid_t pid) {

@@ -16,6 +16,11 @@ namespace csi_shim {
 // Every process but ours.
 Result<std::vector<pid_t>> OtherProcesses();
 
+// Whether a failed look at another process may hide something. It does not if the process has
+// ended, or if we are not the machine's root, whose volumes only our own processes can have.
+// Security modules close init and kernel threads even to root, and those are no workloads.
+bool LeavesGap(const Error& error, pid_t pid);
+
 // Such as "sleep". Empty once it has exited.
 std::string CommandOf(pid_t pid);
 

@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "base/text.h"
+#include "os/reachable.h"
 #include "os/system_disk.h"
 
 namespace csi_shim {
@@ -22,7 +23,8 @@ Result<std::string> AgainstWorkingDirectory(std::string_view text) {
 }
 
 // Uses readlink alone: realpath and stat would wait for a filesystem that hangs.
-Result<AbsolutePath> Follow(AbsolutePath resolved, std::string_view rest, int& links_left) {
+Result<AbsolutePath> Follow(AbsolutePath resolved, std::string_view rest, const LinkFilter& is_kept,
+                            int& links_left) {
   if (rest.starts_with('/')) resolved = AbsolutePath();
   for (const std::string_view name : Split(rest, '/')) {
     if (name.empty() || name == ".") continue;
@@ -30,13 +32,14 @@ Result<AbsolutePath> Follow(AbsolutePath resolved, std::string_view rest, int& l
       resolved = resolved.Parent();
       continue;
     }
+    CSI_TRY(CheckReachable(resolved / name));
     const auto link = SystemDisk().ReadLink(resolved / name);
-    if (!link || !*link) {
+    if (!link || !*link || (is_kept && is_kept(resolved / name))) {
       resolved = resolved / name;
     } else if (--links_left < 0) {
       return OsError("resolving", (resolved / name).str(), ELOOP).As(ErrorCode::kUsage);
     } else {
-      resolved = CSI_TRY(Follow(resolved, **link, links_left));
+      resolved = CSI_TRY(Follow(resolved, **link, is_kept, links_left));
     }
   }
   return resolved;
@@ -48,11 +51,11 @@ Result<AbsolutePath> MakeAbsolute(std::string_view text) {
   return AbsolutePath::Parse(CSI_TRY(AgainstWorkingDirectory(text)));
 }
 
-Result<AbsolutePath> ResolvePath(std::string_view text) {
+Result<AbsolutePath> ResolvePath(std::string_view text, const LinkFilter& is_kept) {
   const std::string absolute = CSI_TRY(AgainstWorkingDirectory(text));
   CSI_TRY(AbsolutePath::Parse(absolute));
   int links_left = 40;
-  return Follow(AbsolutePath(), absolute, links_left);
+  return Follow(AbsolutePath(), absolute, is_kept, links_left);
 }
 
 }  // namespace csi_shim

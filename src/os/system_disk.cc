@@ -14,6 +14,7 @@
 #include "base/unique_fd.h"
 #include "os/descriptor_io.h"
 #include "os/mount_point_seal.h"
+#include "os/reachable.h"
 
 namespace csi_shim {
 namespace {
@@ -70,6 +71,10 @@ class DirectoryLock final : public FileLock {
 
 class PosixDisk final : public Disk {
  public:
+  Result<void> CheckReachable(const AbsolutePath& path) const override {
+    return csi_shim::CheckReachable(path);
+  }
+
   Result<FileKind> KindOf(const AbsolutePath& path) const override {
     struct statx status = {};
     if (statx(AT_FDCWD, path.c_str(), kWithoutEntering, STATX_TYPE | STATX_SIZE, &status) != 0) {

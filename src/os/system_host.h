@@ -1,27 +1,45 @@
 #pragma once
 
+#include "os/block_devices.h"
 #include "os/mount_prober.h"
+#include "os/open_files.h"
 #include "volume/host.h"
 
 namespace csi_shim {
-
-// The number of the block device at or linked from `path`. Does not wait for a filesystem.
-std::optional<dev_t> BlockDeviceAt(const std::string& path);
-// Such as "nvme1n1". Empty if sysfs does not show it.
-std::string KernelNameOf(dev_t number);
 
 // The machine that we run on.
 class SystemHost final : public Host {
  public:
   Result<std::string> BootId() const override;
-  std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const override;
-  DeviceUse UseOf(const BlockDevice& device) const override;
-  Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const override;
-  bool HasVanished(const BlockDevice& device) const override;
-  std::string FaultOf(dev_t number) const override;
-  std::vector<OpenFile> OpenFiles() const override;
+  Result<std::vector<BlockDevice>> DisksOf(const MountEntry& mount) const override {
+    return sysfs::DisksOf(mount);
+  }
+  Result<FilesystemInstance> InstanceOf(const MountEntry& mount,
+                                        const AbsolutePath& path) const override {
+    return sysfs::InstanceOf(mount, path);
+  }
+  Result<Life> LifeOf(dev_t filesystem, std::string_view token) const override {
+    return sysfs::LifeOf(filesystem, token);
+  }
+  Result<bool> IsClaimed(const BlockDevice& device) const override {
+    return sysfs::IsClaimed(device);
+  }
+  Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const override {
+    return sysfs::DeviceAt(path);
+  }
+  Result<std::map<std::string, dev_t>> PartitionsOf(dev_t number) const override {
+    return sysfs::PartitionsOf(number);
+  }
+  Result<bool> HasVanished(const BlockDevice& device) const override {
+    return sysfs::HasVanished(device);
+  }
+  Result<std::string> FaultOf(dev_t number) const override { return sysfs::FaultOf(number); }
+  OpenFiles ListOpenFiles() const override { return ReadOpenFiles(); }
+  Result<bool> LiesIn(const OpenFile& file, const AbsolutePath& directory) const override {
+    return OpenFileLiesIn(file, directory);
+  }
   std::vector<NamespaceId> OuterNamespaces() const override;
-  bool SharesOurNamespace(std::string_view endpoint) const override;
+  NamespaceId NamespaceOfDriver(std::string_view endpoint) const override;
   bool SeesAnother(std::string_view endpoint, const AbsolutePath& path) const override;
   Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call) const override;

@@ -55,7 +55,8 @@ void UnsealIfNoLongerWanted(StateRoot& root, const MountRequest& earlier, const 
   };
   if (!is_sealed(earlier) || is_sealed(now)) return;
   const auto claim = ReadLiveClaim(root, now.target);
-  if (claim && !*claim) std::ignore = root.disk().Unseal(now.target);
+  if (claim && !*claim && root.disk().CheckReachable(now.target))
+    std::ignore = root.disk().Unseal(now.target);
 }
 
 }  // namespace

@@ -32,7 +32,9 @@ std::optional<std::uint64_t> StampOfVolume(const StateRoot& root, const VolumeRe
   paths.insert(paths.end(), {RecordBeside(paths.front()), own, own / volume_files::kRecord});
   if (report.attached != false) paths.push_back(own / volume_files::kAttachment);
   for (const TargetReport& target : report.targets) {
-    if (target.state != ListedState::kPublished) return std::nullopt;
+    if (target.state != ListedState::kPublished ||
+        !root.disk().CheckReachable(AbsolutePath() / target.path.substr(1)))
+      return std::nullopt;
     paths.push_back(own / Sha256Hex(target.path).append(volume_files::kTargetSuffix));
   }
   std::uint64_t sum = 0;

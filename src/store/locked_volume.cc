@@ -132,8 +132,7 @@ Result<void> LockedVolume::SaveRecord(const VolumeRecord& record) {
     unsynced_.push_back(file);
   } else if (state_.own.record != record || !state_.own.damage.empty()) {
     const auto saved = SaveRequest(file, EncodeRecord(record));
-    std::ignore =
-        NameDevices(saved ? std::vector<SoleDevice>() : record.SoleDevices(root_->boot_id()));
+    std::ignore = NameFootprints(saved ? std::vector<Footprint>() : record.footprints);
     CSI_TRY(saved);
   }
   state_.own = {.record = record};
@@ -141,10 +140,10 @@ Result<void> LockedVolume::SaveRecord(const VolumeRecord& record) {
 }
 
 // Once our mount is gone nobody could learn its device again, and a full disk still takes a name.
-Result<void> LockedVolume::NameDevices(const std::vector<SoleDevice>& devices) {
+Result<void> LockedVolume::NameFootprints(const std::vector<Footprint>& footprints) {
   std::set<AbsolutePath> links;
-  for (const SoleDevice& sole : devices)
-    links.insert(Own(EncodeDevice(sole), volume_files::kDeviceSuffix));
+  for (const Footprint& footprint : footprints)
+    links.insert(Own(EncodeFootprint(footprint), volume_files::kDeviceSuffix));
   for (const AbsolutePath& link : links)
     std::ignore = disk().MakeHardLink(Own(volume_files::kRecord), link);
   const auto names = CSI_TRY(disk().List(Own("")));

@@ -82,7 +82,7 @@ class LockedVolume {
   Result<void> Write(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
   Result<void> Save(const AbsolutePath& file, std::string_view content);
   Result<void> SaveRequest(const AbsolutePath& file, std::string_view content);
-  Result<void> NameDevices(const std::vector<SoleDevice>& devices);
+  Result<void> NameFootprints(const std::vector<Footprint>& footprints);
   Result<void> WriteClaim(const AbsolutePath& path);
   Result<void> WritePhase(const AbsolutePath& link, Phase phase);
   bool NeedsReleased(const Target& target) const;

@@ -56,21 +56,48 @@ void Fields(auto& field, StagingMount& mount) {
   field("readOnly", mount.read_only);
   field("bootId", mount.boot_id);
   field("device", mount.device);
-  field("soleDevice", mount.sole_device);
 }
 
-void Fields(auto& field, SoleDevice& sole) {
-  field("bootId", sole.boot_id);
-  field("device", sole.device);
-  field("filesystem", sole.filesystem);
-  field("rawFile", sole.raw_file);
+// Absent while it has its default.
+template <typename T>
+void Sparse(auto& field, std::string_view key, T& value) {
+  std::optional<T> given = value == T() ? std::nullopt : std::optional(value);
+  field(key, given);
+  value = given.value_or(T());
+}
+
+void Fields(auto& field, Footprint& footprint) {
+  field("bootId", footprint.boot_id);
+  field("device", footprint.device);
+  field("filesystem", footprint.filesystem);
+  auto raw_file = footprint.is_raw ? std::optional(footprint.part) : std::nullopt;
+  field("rawFile", raw_file);
+  footprint.is_raw = raw_file.has_value();
+  raw_file ? void(footprint.part = *raw_file) : Sparse(field, "part", footprint.part);
+  Sparse(field, "instance", footprint.instance.token);
+  Sparse(field, "filesId", footprint.instance.files_id);
+  Sparse(field, "hasSource", footprint.has_source);
+}
+
+// Where 0.2.0 kept the footprint of a stage.
+struct StagedDevice {
+  Footprint footprint;
+};
+
+void Fields(auto& field, StagedDevice& staged) {
+  field("bootId", staged.footprint.boot_id);
+  field("device", staged.footprint.filesystem);
+  Sparse(field, "soleDevice", staged.footprint.device);
 }
 
 void Fields(auto& field, VolumeRecord& record) {
   Fields(field, record.settings);
   Fields(field, record.ownership);
   field("staging", record.staging_mount);
-  field("targetDevices", record.target_devices);
+  field("targetDevices", record.footprints);
+  std::optional<StagedDevice> staged;
+  field("staging", staged);
+  if (staged && staged->footprint.HasDevice()) record.footprints.push_back(staged->footprint);
 }
 
 void Fields(auto& field, AttachmentRecord& record) {
@@ -160,8 +187,8 @@ class FieldWriter {
   void operator()(std::string_view key, std::optional<T>& value) {
     if (value) object_[key] = Write(*value);
   }
-  void operator()(std::string_view key, std::vector<SoleDevice>& list) {
-    for (SoleDevice& item : list) object_[key].push_back(Write(item));
+  void operator()(std::string_view key, std::vector<Footprint>& list) {
+    for (Footprint& item : list) object_[key].push_back(Write(item));
   }
 
  private:
@@ -209,7 +236,7 @@ class FieldReader {
   void operator()(std::string_view key, std::optional<T>& value) {
     if (object_.contains(key)) Read(object_.at(key), value.emplace());
   }
-  void operator()(std::string_view key, std::vector<SoleDevice>& list) {
+  void operator()(std::string_view key, std::vector<Footprint>& list) {
     for (const Json& item : object_.value(key, Json::array())) Read(item, list.emplace_back());
   }
 
@@ -271,21 +298,28 @@ std::optional<MountIdentity> DecodeIdentity(std::string_view text) {
       .shows_staging = has('s')};
 }
 
-std::string EncodeDevice(const SoleDevice& sole) {
-  const MountIdentity identity = {.boot_id = sole.boot_id,
-                                  .filesystem = sole.filesystem,
-                                  .root = sole.raw_file.value_or(AbsolutePath()),
-                                  .origin = "-",
-                                  .device = sole.device,
-                                  .is_raw = sole.raw_file.has_value()};
+std::string EncodeFootprint(const Footprint& footprint) {
+  const MountIdentity identity = {.boot_id = footprint.boot_id,
+                                  .seen_from = footprint.instance.files_id,
+                                  .filesystem = footprint.filesystem,
+                                  .root = footprint.part,
+                                  .origin = "-" + footprint.instance.token,
+                                  .device = footprint.device,
+                                  .is_raw = footprint.is_raw,
+                                  .shows_staging = footprint.has_source};
   return ReplaceAll(EncodeIdentity(identity), "/", "^");
 }
 
-std::optional<SoleDevice> DecodeDevice(std::string_view name) {
+std::optional<Footprint> DecodeFootprint(std::string_view name) {
   const auto identity = DecodeIdentity(ReplaceAll(name, "^", "/"));
-  if (!identity || !identity->device) return std::nullopt;
-  return SoleDevice{identity->boot_id, *identity->device, identity->filesystem,
-                    identity->is_raw ? std::optional(identity->root) : std::nullopt};
+  if (!identity || identity->origin.empty()) return std::nullopt;
+  return Footprint{identity->boot_id,
+                   identity->filesystem,
+                   identity->root,
+                   identity->is_raw,
+                   identity->device.value_or(BlockDevice()),
+                   {identity->origin.substr(1), identity->seen_from},
+                   identity->shows_staging};
 }
 
 template std::string EncodeRecord(const CreationRecord&);

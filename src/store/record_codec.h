@@ -36,7 +36,7 @@ std::string EncodeIdentity(const MountIdentity& identity);
 std::optional<MountIdentity> DecodeIdentity(std::string_view text);
 
 // The same for the name of a file, without its suffix.
-std::string EncodeDevice(const SoleDevice& sole);
-std::optional<SoleDevice> DecodeDevice(std::string_view name);
+std::string EncodeFootprint(const Footprint& footprint);
+std::optional<Footprint> DecodeFootprint(std::string_view name);
 
 }  // namespace csi_shim

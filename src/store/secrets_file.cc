@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "os/descriptor_io.h"
+#include "os/reachable.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
 
@@ -212,6 +213,7 @@ Result<Secrets> ParseSecrets(std::string_view bytes) {
 }
 
 Result<Secrets> ReadSecrets(const std::string& path) {
+  if (const auto absolute = AbsolutePath::Parse(path)) CSI_TRY(CheckReachable(*absolute));
   auto secrets = ReadSecretsAt(path);
   if (secrets) return secrets;
   return secrets.error()

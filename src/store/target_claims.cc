@@ -41,6 +41,7 @@ Result<std::optional<VolumeKey>> ReadLiveClaim(const StateRoot& root, const Abso
 
 Result<bool> IsVacant(const StateRoot& root, const AbsolutePath& target) {
   return !CSI_TRY(ReadLiveClaim(root, target)) && CheckNotNested(root, target) &&
+         root.disk().CheckReachable(target) &&
          CSI_TRY(root.disk().KindOf(target)) == FileKind::kMissing;
 }
 

@@ -79,9 +79,9 @@ void AddNamedDevices(const std::vector<std::string>& names, VolumeRecord& record
   for (std::string_view name : names) {
     if (!name.ends_with(volume_files::kDeviceSuffix)) continue;
     name.remove_suffix(volume_files::kDeviceSuffix.size());
-    const auto sole = DecodeDevice(name);
-    if (sole && std::ranges::count(record.SoleDevices(sole->boot_id), *sole) == 0)
-      record.target_devices.push_back(*sole);
+    const auto footprint = DecodeFootprint(name);
+    if (footprint && std::ranges::count(record.footprints, *footprint) == 0)
+      record.footprints.push_back(*footprint);
   }
 }
 

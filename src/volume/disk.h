@@ -50,6 +50,10 @@ class Disk {
  public:
   virtual ~Disk() = default;
 
+  // Comes before any of the rest, for a path that a user chose: ETIMEDOUT if a filesystem on the
+  // way to it does not answer, where they would hang.
+  virtual Result<void> CheckReachable(const AbsolutePath& /*path*/) const { return {}; }
+
   // Answers for a mount point too, even when its filesystem does not.
   virtual Result<FileKind> KindOf(const AbsolutePath& path) const = 0;
   // A number that changes when the file, the directory's entries, or which mount is there do.

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,7 +30,17 @@ struct RawDevice {
   bool read_only = false;
 };
 
-enum class DeviceUse { kFree, kBusy, kUnknown };
+// One life of a filesystem that has no disk to stand for it. The next one may get its number.
+struct FilesystemInstance {
+  std::string token;  // Of its entry in sysfs. Empty if it has none.
+  // Shared by all files of one btrfs, whose numbers are their subvolumes', or from Linux 5.13 by
+  // those of one tmpfs. Zero for any other.
+  std::uint64_t files_id = 0;
+
+  friend bool operator==(const FilesystemInstance&, const FilesystemInstance&) = default;
+};
+
+enum class Life { kEnded, kAlive, kUnprovable };
 
 // What the kernel shows at a staging path or a target.
 enum class MountState {
@@ -62,32 +73,52 @@ struct OpenFile {
   int mount_id = 0;
   std::optional<AbsolutePath> path;
   std::optional<dev_t> block_device;  // Set if the file is one.
+  ino_t inode = 0;
+  std::string link;  // In /proc.
+  std::uint64_t files_id = 0;
 };
 
-// What we ask of the machine besides its files and its mount table. Thread-safe.
+struct OpenFiles {
+  std::vector<OpenFile> found;
+  std::string gap;  // What could not be read, so that there may be more. Empty if nothing.
+};
+
+// What we ask of the machine besides its files and its mount table. An error is the answer
+// "unknown". Thread-safe.
 class Host {
  public:
   virtual ~Host() = default;
 
   virtual Result<std::string> BootId() const = 0;
 
-  // The block device that holds a mounted filesystem, if one does.
-  virtual std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const = 0;
-  // Whether a filesystem in any namespace still holds it. One that has vanished is free.
-  virtual DeviceUse UseOf(const BlockDevice& device) const = 0;
+  // The block devices that a filesystem lies on directly. btrfs can have several.
+  virtual Result<std::vector<BlockDevice>> DisksOf(const MountEntry& mount) const = 0;
+  // `path` reaches the mount from here.
+  virtual Result<FilesystemInstance> InstanceOf(const MountEntry& mount,
+                                                const AbsolutePath& path) const = 0;
+  // Whether that instance is still there, in any namespace or in none.
+  virtual Result<Life> LifeOf(dev_t filesystem, std::string_view token) const = 0;
+
+  // Whether a filesystem or another device has claimed it, or one of its partitions.
+  virtual Result<bool> IsClaimed(const BlockDevice& device) const = 0;
   // The block device at or linked from `path`, if there is one.
   virtual Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const = 0;
-  // Whether that disk is known to be gone. Its number may be another's by now.
-  virtual bool HasVanished(const BlockDevice& device) const = 0;
-  // What the kernel holds against the disk that has this number now. Empty if nothing.
-  virtual std::string FaultOf(dev_t number) const = 0;
+  // By their names in /dev.
+  virtual Result<std::map<std::string, dev_t>> PartitionsOf(dev_t number) const = 0;
+  // Whether that disk is gone. Its number may be another's by now.
+  virtual Result<bool> HasVanished(const BlockDevice& device) const = 0;
+  // What the kernel holds against the device that has this number now, or against any below it.
+  // Empty if nothing.
+  virtual Result<std::string> FaultOf(dev_t number) const = 0;
 
-  // Those of every process but ours, and of loop devices, swap and stacked devices. Slow.
-  virtual std::vector<OpenFile> OpenFiles() const = 0;
+  // Those of every process, and of loop devices, swap and stacked devices. Slow.
+  virtual OpenFiles ListOpenFiles() const = 0;
+  // Whether a process's file lies in `directory`, although it was opened through another mount.
+  virtual Result<bool> LiesIn(const OpenFile& file, const AbsolutePath& directory) const = 0;
   // The mount namespaces of our ancestors that differ from ours. None when we are in the host's.
   virtual std::vector<NamespaceId> OuterNamespaces() const = 0;
-  // Whether the driver at `endpoint` is known to mount in our namespace.
-  virtual bool SharesOurNamespace(std::string_view endpoint) const = 0;
+  // Where the driver at `endpoint` mounts. Zero if that is unknown.
+  virtual NamespaceId NamespaceOfDriver(std::string_view endpoint) const = 0;
   // Whether it is known to find another directory at `path` than we do, or none.
   virtual bool SeesAnother(std::string_view /*endpoint*/, const AbsolutePath& /*path*/) const {
     return false;

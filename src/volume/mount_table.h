@@ -17,7 +17,8 @@ struct MountEntry {
   int id = 0;  // Reused once the mount is gone.
   int parent_id = 0;
   dev_t device = 0;
-  AbsolutePath root;  // Which directory of the filesystem is mounted.
+  AbsolutePath
+      root;  // Which directory of the filesystem is mounted. For NFS, as its server has it.
   AbsolutePath mount_point;
   std::string fs_type;
   std::string source;
@@ -42,9 +43,14 @@ using NamespaceId = std::uint64_t;
 
 struct MountNamespace {
   NamespaceId id = 0;
-  pid_t pid = 0;  // One process inside it.
+  pid_t pid = 0;  // One process inside it. Zero if only a file keeps it.
   std::string command;
   MountList mounts;
+};
+
+struct MountNamespaces {
+  std::vector<MountNamespace> found;
+  std::string gap;  // What could not be read, so that there may be more. Empty if nothing.
 };
 
 // What the kernel has mounted. Never touches a mounted filesystem, so it answers even when that
@@ -53,7 +59,8 @@ class MountTable {
  public:
   virtual ~MountTable() = default;
 
-  // The topmost mount at exactly `path`. An absence is confirmed on the path itself.
+  // The topmost mount at exactly `path`. An absence is confirmed on the path itself. The error is
+  // ETIMEDOUT if a filesystem on the way to it does not answer.
   virtual Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const = 0;
   // A number for that mount, which differs for the next one there. Zero if there is none. Cheap.
   virtual std::uint64_t StampAt(const AbsolutePath& path) const = 0;
@@ -62,16 +69,15 @@ class MountTable {
   // Every layer at `path`, and every mount below it.
   virtual Result<MountList> AtOrUnder(const AbsolutePath& path) const = 0;
   // At least every mount that shows `mount`'s directory or one inside it, and the mounts that those
-  // sit on. It is enough for OtherMountsOf.
+  // sit on. It is enough for OlderMountsOf.
   virtual Result<std::shared_ptr<const MountList>> Around(const MountEntry& mount) const = 0;
 
   // This namespace's whole table, no older than this call.
   virtual Result<std::shared_ptr<const MountList>> All() const = 0;
 
   virtual NamespaceId OwnNamespace() const = 0;
-  // The other namespaces that have a process which we can see, or `only` that one. Slow.
-  virtual Result<std::vector<MountNamespace>> OtherNamespaces(
-      std::optional<NamespaceId> only) const = 0;
+  // The other namespaces that we can see, or `only` that one. Slow.
+  virtual Result<MountNamespaces> OtherNamespaces(std::optional<NamespaceId> only) const = 0;
 };
 
 }  // namespace csi_shim

@@ -317,6 +317,15 @@ Next UnlessKubeletNeedsRecord(const Facts& facts, Decision next, bool is_done_wi
       .WithHint("stop kubelet first, or see what holds it up", {.operation = "doctor"});
 }
 
+// Promise 3: a reverse call may end a FUSE server or a session, so it waits for every holder. Force
+// passes over what is merely unknown.
+Next UnlessHeld(const std::optional<Holders>& holders, const Goal& goal, Step question,
+                Decision next) {
+  if (!holders) return Decision{question, next.path};
+  if (holders->reason && (holders->is_certain || !goal.force)) return *holders->reason;
+  return next;
+}
+
 Next PlanUnpublish(const Facts& facts, const Goal& goal) {
   const TargetFacts& target = facts.target;
   Decision release = {Step::kReleaseTarget, target.path};
@@ -333,7 +342,10 @@ Next PlanUnpublish(const Facts& facts, const Goal& goal) {
         "move that content away, or keep it and drop the record with no call",
         ToForce(facts, target.path));
   }
-  if (!obstacle) return Decision{Step::kUnpublish, target.path};
+  if (!obstacle) {
+    return UnlessHeld(facts.holders_before_call, goal, Step::kFindHoldersBeforeCall,
+                      {Step::kUnpublish, target.path});
+  }
   Decision next = CSI_TRY(ForceOrGiveUp(facts, goal, *obstacle, release));
   if (IsQuestion(next.step) || !target.is_kubelets) return next;
   return UnlessKubeletNeedsRecord(facts, next, false);
@@ -369,13 +381,12 @@ Next PlanUnstage(const Facts& facts, const Goal& goal) {
   if (obstacle) {
     next = CSI_TRY(ForceOrGiveUp(facts, goal, *obstacle, {Step::kRemoveStaging, staging.path}));
   }
-  // Promise 3: someone's bind mount holds the call, and a busy device holds the record.
   if (IsQuestion(next.step)) return next;
-  const bool is_call = next.step == Step::kUnstage;
-  const auto& holders = is_call ? facts.binds : facts.holders;
-  if (!holders) return Decision{is_call ? Step::kFindBinds : Step::kFindHolders};
-  if (holders->reason && (holders->is_certain || !goal.force)) return *holders->reason;
-  if (!staging.is_kubelets_device) return next;
+  next =
+      CSI_TRY(next.step == Step::kUnstage
+                  ? UnlessHeld(facts.holders_before_call, goal, Step::kFindHoldersBeforeCall, next)
+                  : UnlessHeld(facts.holders, goal, Step::kFindHolders, next));
+  if (IsQuestion(next.step) || !staging.is_kubelets_device) return next;
   return UnlessKubeletNeedsRecord(facts, next, goal.HasTarget());
 }
 
@@ -489,6 +500,7 @@ std::string_view NameOf(Step step) {
                                                            "probe",
                                                            "compare views",
                                                            "find binds",
+                                                           "find holders before a call",
                                                            "find holders",
                                                            "search namespaces",
                                                            "ask kubelet",

@@ -35,6 +35,7 @@ enum class Step {
   kProbe,
   kCompareViews,
   kFindBinds,
+  kFindHoldersBeforeCall,
   kFindHolders,
   kSearchNamespaces,
   kAskKubelet,
@@ -155,8 +156,9 @@ struct Facts {
   std::optional<Capabilities> driver;
   bool is_probed = false;
   std::optional<Result<void>> same_view;
-  std::optional<Holders> binds;    // Mounts that someone else made of the volume.
-  std::optional<Holders> holders;  // Whatever has its block devices, once our mounts are gone.
+  std::optional<Holders> binds;  // Mounts that someone else made of the stage, in our namespace.
+  std::optional<Holders> holders_before_call;  // Whoever the next reverse call could cut off.
+  std::optional<Holders> holders;              // Whoever has the volume once our mounts are gone.
   std::optional<Result<void>> unmounted_everywhere;
   std::optional<bool> kubelet_needs_record;
 

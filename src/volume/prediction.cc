@@ -18,6 +18,7 @@ void PredictUnpublish(Facts& facts, const AbsolutePath& path) {
 void Predict(Facts& facts, const Decision& decision) {
   facts.taken.insert(decision.step);
   facts.unmounted_everywhere.reset();
+  facts.holders_before_call.reset();
   switch (decision.step) {
     case Step::kAttach:
       facts.attachment = {.phase = Phase::kDone};

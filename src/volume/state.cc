@@ -79,13 +79,12 @@ const MountIdentity* VolumeState::IdentityAt(const AbsolutePath& path) const {
   return user != nullptr && user->identity ? &*user->identity : nullptr;
 }
 
-std::vector<SoleDevice> VolumeRecord::SoleDevices(std::string_view boot_id) const {
-  std::vector<SoleDevice> devices = target_devices;
-  if (const auto& mount = staging_mount; mount && mount->sole_device) {
-    devices.push_back({mount->boot_id, *mount->sole_device, mount->device});
-  }
-  std::erase_if(devices, [&](const SoleDevice& sole) { return sole.boot_id != boot_id; });
-  return devices;
+std::vector<Footprint> VolumeState::Footprints(std::string_view boot_id) const {
+  std::vector<Footprint> footprints =
+      own.record ? own.record->footprints : std::vector<Footprint>();
+  std::erase_if(footprints,
+                [&](const Footprint& footprint) { return footprint.boot_id != boot_id; });
+  return footprints;
 }
 
 const Settings* VolumeState::CurrentSettings() const {

@@ -51,10 +51,8 @@ enum class StagingShape { kNothing, kBelow, kAt };
 struct StagingMount {
   StagingShape shape = StagingShape::kNothing;
   bool read_only = false;
-  std::string boot_id;  // The devices below mean nothing in another boot.
+  std::string boot_id;  // The device below means nothing in another boot.
   dev_t device = 0;
-  // Set when staging was this block device's only mount, so that unstaging must free it.
-  std::optional<BlockDevice> sole_device;
 
   friend bool operator==(const StagingMount&, const StagingMount&) = default;
 };
@@ -74,14 +72,19 @@ struct MountIdentity {
   friend bool operator==(const MountIdentity&, const MountIdentity&) = default;
 };
 
-// A block device that the volume alone had. The volume is in use until nobody holds it.
-struct SoleDevice {
+// What lay under one of the volume's mounts. The volume is in use until nobody else has that.
+struct Footprint {
   std::string boot_id;
-  BlockDevice device;
   dev_t filesystem = 0;  // Its own, or for a raw device the one that has its device file.
-  std::optional<AbsolutePath> raw_file;  // That file, within that filesystem.
+  AbsolutePath part;     // The directory of it, or that file.
+  bool is_raw = false;
+  BlockDevice device;  // The raw one, or one under a filesystem that was mounted whole. Or zero.
+  FilesystemInstance instance;
+  bool has_source = false;  // It was bound from a mount that is not ours, and that may stay.
 
-  friend bool operator==(const SoleDevice&, const SoleDevice&) = default;
+  bool HasDevice() const { return device.number != 0; }
+
+  friend bool operator==(const Footprint&, const Footprint&) = default;
 };
 
 // Who took a step. One that was asked for by name is pinned: no unmount undoes it.
@@ -107,10 +110,7 @@ struct VolumeRecord {
   Settings settings;
   Ownership ownership;
   std::optional<StagingMount> staging_mount;  // Unset if the driver did not stage.
-  std::vector<SoleDevice> target_devices;     // Those that only a publish showed.
-
-  // Those of its stage and of its targets, in that boot.
-  std::vector<SoleDevice> SoleDevices(std::string_view boot_id) const;
+  std::vector<Footprint> footprints;          // Of its stage and of its targets.
 
   friend bool operator==(const VolumeRecord&, const VolumeRecord&) = default;
 };
@@ -270,9 +270,7 @@ struct VolumeState {
   const StagingMount* ConfirmedMount() const;
   // What the driver confirmed at the staging path or at a target. Null if nothing says.
   const MountIdentity* IdentityAt(const AbsolutePath& path) const;
-  std::vector<SoleDevice> SoleDevices(std::string_view boot_id) const {
-    return own.record ? own.record->SoleDevices(boot_id) : std::vector<SoleDevice>();
-  }
+  std::vector<Footprint> Footprints(std::string_view boot_id) const;
 
   // The most recent settings that still bind, if any.
   const Settings* CurrentSettings() const;

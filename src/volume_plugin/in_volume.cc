@@ -8,6 +8,7 @@
 
 #include "mounter/holders.h"
 #include "os/forked_task.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim::plugin {
 namespace {
@@ -39,15 +40,17 @@ Result<VolumeTop> InChild(const AbsolutePath& target, const Call& call,
 
 Result<HolderNames> ContainersOf(const MounterParts& parts, const VolumeId& volume,
                                  const AbsolutePath& target) {
-  auto ours = CSI_TRY(parts.mounts.Find(target));
-  // A container keeps its copy of a target that we have lost.
-  if (!ours)
-    ours =
-        CSI_TRY(parts.mounts.Find(parts.root.layout().StagingPath(CSI_TRY(VolumeKey::Of(volume)))));
-  if (!ours) return HolderNames();
-  return FindMounts(
-      parts.mounts, [&](const MountEntry& mount) { return ShowsPartOf(mount, *ours); },
-      [&](const MountEntry& mount) { return IsAccountedFor(parts, mount); });
+  const VolumeState state = CSI_TRY(ReadVolume(parts.root, CSI_TRY(VolumeKey::Of(volume))));
+  const auto searches =
+      CSI_TRY(SearchesFor(parts, state, {state.staging_path, target}, /*is_before_call=*/true));
+  if (searches.empty()) return HolderNames();
+  const auto scan = CSI_TRY(parts.ScanNode());
+  std::vector<Holder> holders = WhatKeepsBusy(*scan, target);
+  for (const HolderSearch& search : searches) {
+    std::ranges::move(CSI_TRY(FindHoldersOf(parts.host, *scan, search)).holders,
+                      std::back_inserter(holders));
+  }
+  return NamesOf(holders);
 }
 
 Result<VolumeTop> LookAtTop(const AbsolutePath& target, const Call& call) {

@@ -6,7 +6,7 @@
 
 namespace csi_shim::plugin {
 
-// The mounts of the volume at `target` that are not ours, such as a container's.
+// Whoever has the volume at `target`, such as a container.
 Result<HolderNames> ContainersOf(const MounterParts& parts, const VolumeId& volume,
                                  const AbsolutePath& target);
 

@@ -219,8 +219,7 @@ Result<void> Volumes::RemoveInTurn(const std::string& name, const HasLeft& has_l
   const PluginVolume record = CSI_TRY(Require(name));
   if (record.created_as) CSI_TRY(CheckNotAdopted(root(), record.volume));
   const AbsolutePath target = TargetOf(name);
-  HolderNames holders = CSI_TRY(ContainersOf(parts_.mounter, record.volume, target));
-  if (holders.empty()) holders = CSI_TRY(HoldersOfMount(parts_.mounter.kernel(), target));
+  const HolderNames holders = CSI_TRY(ContainersOf(parts_.mounter, record.volume, target));
   if (!holders.empty()) return Refused("it is in use: {}", ListHolders(holders));
 
   MutexLock lock(mutex_);

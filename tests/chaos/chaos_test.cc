@@ -1,4 +1,4 @@
-// Real disks, a daemon, commands and containers, against an adversary and a lying driver. A seed
+// Real storage, a daemon, commands and containers, against an adversary and a lying driver. A seed
 // fixes their choices, and not their timing.
 #include <sys/mount.h>
 
@@ -51,7 +51,7 @@ class Chaos : public DaemonTest, public testing::WithParamInterface<std::uint64_
         Must(VolumeKey::Of({volume.driver->scripted().name(), volume.handle})));
   }
 
-  void AddVolume(DiskDriver& driver, const std::string& handle, bool is_raw);
+  void AddVolume(DiskDriver& driver, const std::string& place, const Storage& storage);
   Reply Answer(const ChaosVolume& volume, const Turn& turn);
   void Serve() { StartDaemon({"--resync-period", "500ms", "--verify-period", "500ms"}); }
 
@@ -85,11 +85,12 @@ class Chaos : public DaemonTest, public testing::WithParamInterface<std::uint64_
 void Chaos::SetUp() {
   SKIP_WITHOUT_ROOT();
   ASSERT_EQ(mount(nullptr, sandbox().path().c_str(), nullptr, MS_SHARED, nullptr), 0);
+  const std::vector<Storage> storages = Storages();
   for (const std::string name : {"staged", "unstaged"}) {
     DiskDriver& driver = drivers_.emplace_back(sandbox(), name + ".example", name == "staged");
-    AddVolume(driver, name + "-shared", /*is_raw=*/false);
-    AddVolume(driver, name + "-private", /*is_raw=*/false);
-    AddVolume(driver, name + "-raw", /*is_raw=*/true);
+    for (const char* place : {"-shared", "-private", "-more"}) {
+      AddVolume(driver, name + place, dice_.Pick(storages));
+    }
   }
   // It takes no writes, since nothing could keep them from a cover that did.
   MountTmpfs(sandbox() / kCover);
@@ -105,9 +106,10 @@ void Chaos::TearDown() {
   DaemonTest::TearDown();
 }
 
-void Chaos::AddVolume(DiskDriver& driver, const std::string& handle, bool is_raw) {
-  const ChaosVolume& volume = volumes_.emplace_back(handle, &driver, is_raw, Target(handle));
-  driver.Create(handle, is_raw);
+void Chaos::AddVolume(DiskDriver& driver, const std::string& place, const Storage& storage) {
+  const std::string handle = storage.name + "-" + place;
+  const ChaosVolume& volume = volumes_.emplace_back(handle, &driver, storage, Target(handle));
+  driver.Create(handle, storage);
   MakeDirectory(volume.directory);
   // Mounts can be moved there, and a container's copies stay when ours go.
   if (handle.ends_with("private")) {
@@ -115,7 +117,7 @@ void Chaos::AddVolume(DiskDriver& driver, const std::string& handle, bool is_raw
     ASSERT_EQ(mount(nullptr, volume.directory.c_str(), nullptr, MS_PRIVATE, nullptr), 0);
   }
   for (const AbsolutePath& path : {Stash(volume), Box(volume)})
-    is_raw ? WriteText(path, "") : MakeDirectory(path);
+    storage.is_raw ? WriteText(path, "") : MakeDirectory(path);
   for (const Rpc rpc :
        {Rpc::kAttach, Rpc::kDetach, Rpc::kStage, Rpc::kUnstage, Rpc::kPublish, Rpc::kUnpublish}) {
     driver.scripted().Always(
@@ -141,7 +143,7 @@ Reply Chaos::Answer(const ChaosVolume& volume, const Turn& turn) {
 Words Chaos::MountWords(const ChaosVolume& volume) const {
   const Words words = {"mount", volume.handle, Manual(volume).str(), "--endpoint",
                        volume.driver->scripted().endpoint()};
-  return OnRoot(volume.is_raw ? words + Words{"--block"} : words);
+  return OnRoot(volume.storage.is_raw ? words + Words{"--block"} : words);
 }
 
 ProgramResult Chaos::Command(const Words& words) {
@@ -182,7 +184,7 @@ bool Chaos::Declare(const ChaosVolume& volume, Duration wait) {
   const ScriptedDriver& driver = volume.driver->scripted();
   DesiredMount wish = {
       {{driver.name(), volume.handle}, Declared(volume)}, {driver.endpoint()}, "default"};
-  wish.request.options.block = volume.is_raw;
+  wish.request.options.block = volume.storage.is_raw;
   const auto pending = Must(Api().Mount(wish, wait, {}));
   story_.push_back(
       fmt::format("declare {}: {}", volume.handle, pending.empty() ? "done" : pending[0].reason));
@@ -218,7 +220,8 @@ void Chaos::StopGuests(const ChaosVolume& volume) {
 
 void Chaos::Cover(const ChaosVolume& volume, const AbsolutePath& path) {
   // Until a call is confirmed, only the driver could tell its own mount from a stranger's.
-  if (volume.is_raw || !Declare(volume, kPatience) || LabelAt(path) != volume.handle) return;
+  if (volume.storage.is_raw || !Declare(volume, kPatience) || LabelAt(path) != volume.handle)
+    return;
   story_.push_back(fmt::format("someone covers {}", path));
   mount((sandbox() / kCover).c_str(), path.c_str(), nullptr, MS_BIND, nullptr);
 }
@@ -242,7 +245,7 @@ void Chaos::LetGo(const ChaosVolume& volume) {
 
 void Chaos::DetachByHand(const ChaosVolume& volume) {
   // The kernel lets a device file follow its number, so its users must ask for it again.
-  if (volume.is_raw) {
+  if (volume.storage.is_raw) {
     LetGo(volume);
     for (const AbsolutePath& target : {Declared(volume), Manual(volume)}) oracle_.Dismiss(target);
   }
@@ -280,7 +283,7 @@ void Chaos::TakeAnyTurn() {
     // A second layer would propagate back, as a cover that takes writes.
     story_.push_back(fmt::format("someone {} {}", roll == 35 ? "binds" : "moves", target));
     mount(target.c_str(), Stash(volume).c_str(), nullptr, roll == 35 ? MS_BIND : MS_MOVE, nullptr);
-  } else if (roll == 37 || (roll == 38 && volume.is_raw)) {
+  } else if (roll == 37 || (roll == 38 && volume.storage.is_raw)) {
     DetachByHand(volume);
   } else if (roll == 39) {
     story_.emplace_back("the daemon is killed");
@@ -321,6 +324,7 @@ void Chaos::Audit() {
   }
   // After a failure something may still be mounted.
   StopDaemon(SIGTERM);
+  for (const DiskDriver& driver : drivers_) driver.DetachAll();
   sandbox().Reboot();
   for (const ChaosVolume& volume : volumes_) {
     oracle_.Audit(volume, sandbox() / "audit");
@@ -333,8 +337,12 @@ void Chaos::ExpectAllToUnmount() {
     story_.push_back("umount " + volume.handle);
     EXPECT_EQ(Command(OnRoot({"umount", Manual(volume).str()})).exit_code, 0);
     ASSERT_TRUE(Withdraw(volume, kLongestRecovery));
-    ASSERT_TRUE(Eventually([&] { return volume.driver->DeviceOf(volume.handle).empty(); },
-                           kLongestRecovery));
+    ASSERT_TRUE(Eventually(
+        [&] {
+          return !volume.driver->scripted().IsAttached(volume.handle) &&
+                 volume.driver->DeviceOf(volume.handle).empty();
+        },
+        kLongestRecovery));
     EXPECT_FALSE(Exists(Declared(volume)) || Exists(Manual(volume))) << volume.handle;
   }
   EXPECT_THAT(VolumesInUse(), IsEmpty());

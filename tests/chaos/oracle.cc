@@ -10,7 +10,7 @@
 namespace csi_shim::test {
 namespace {
 
-constexpr std::size_t kLineSize = 32;
+constexpr std::size_t kLineSize = 64;
 constexpr std::string_view kLog = "log";
 
 }  // namespace
@@ -54,10 +54,11 @@ void Oracle::Write(const AbsolutePath& path, const ChaosVolume& volume) {
   std::set<std::string>& lines = acknowledged_[volume.handle];
   const std::string line =
       fmt::format("{:<{}}", fmt::format("{} {}", volume.handle, lines.size()), kLineSize - 1);
-  const AbsolutePath file = volume.is_raw ? path : path / kLog;
-  const UniqueFd fd(open(file.c_str(), O_RDWR | O_CLOEXEC | (volume.is_raw ? 0 : O_CREAT), 0644));
+  const AbsolutePath file = volume.storage.is_raw ? path : path / kLog;
+  const UniqueFd fd(
+      open(file.c_str(), O_RDWR | O_CLOEXEC | (volume.storage.is_raw ? 0 : O_CREAT), 0644));
   // A wrong device may be no test's at all, so that write is reported and not made.
-  if (!fd || (volume.is_raw &&
+  if (!fd || (volume.storage.is_raw &&
               ShowsAnother(AbsolutePath() / fmt::format("proc/self/fd/{}", fd.get()), volume)))
     return;
   const auto offset = static_cast<off_t>(DiskDriver::kLabelSize + lines.size() * kLineSize);
@@ -78,6 +79,7 @@ void Oracle::JudgeDetach(const ChaosVolume& volume) {
   for (const std::string& path : MountsUnder(volume.directory)) {
     if (LabelAt(Must(AbsolutePath::Parse(path))) == volume.handle) report(path);
   }
+  if (volume.storage.needs_guest) return;  // What is stacked on its loop device claims that.
   const std::string device = volume.driver->DeviceOf(volume.handle);
   const UniqueFd claim(open(device.c_str(), O_RDONLY | O_EXCL | O_CLOEXEC));
   if (!claim && errno == EBUSY && volume.driver->DeviceOf(volume.handle) == device)
@@ -85,15 +87,14 @@ void Oracle::JudgeDetach(const ChaosVolume& volume) {
 }
 
 void Oracle::Audit(const ChaosVolume& volume, const AbsolutePath& scratch) {
-  const AbsolutePath image = volume.driver->ImageOf(volume.handle);
   std::string log;
-  if (volume.is_raw) {
-    log = ReadText(image);
+  if (volume.storage.is_raw) {
+    log = ReadText(volume.driver->ImageOf(volume.handle));
   } else {
     MakeDirectory(scratch);
-    EXPECT_THAT(RunToEnd({"mount", "-o", "loop", image.str(), scratch.str()}), Exits(0));
-    if (Exists(scratch / kLog)) log = ReadText(scratch / kLog);
-    Unmount(scratch);
+    volume.driver->Inspect(volume.handle, scratch, [&] {
+      if (Exists(scratch / kLog)) log = ReadText(scratch / kLog);
+    });
   }
   log.erase(0, DiskDriver::kLabelSize);
   std::erase(log, '\0');
@@ -105,7 +106,7 @@ void Oracle::Audit(const ChaosVolume& volume, const AbsolutePath& scratch) {
     if (line.empty() || line.starts_with(volume.handle + " ")) continue;
     violations_.insert(fmt::format("{} holds the write {}", volume.handle, line));
   }
-  if (!missing.empty())
+  if (!missing.empty() && volume.storage.keeps_data)
     violations_.insert(fmt::format("{} lacks {} of its writes", volume.handle, missing.size()));
   for (const std::string& file : FilesUnder(volume.directory)) {
     if (ReadText(volume.directory / file).empty()) continue;

@@ -14,7 +14,7 @@ namespace csi_shim::test {
 struct ChaosVolume {
   std::string handle;
   DiskDriver* driver = nullptr;
-  bool is_raw = false;
+  Storage storage;
   AbsolutePath directory;  // All paths at which it is ever mounted for a user lie in here.
 };
 
@@ -32,7 +32,7 @@ class Oracle {
 
   // For when the driver is told to detach it.
   void JudgeDetach(const ChaosVolume& volume);
-  // For when nothing is mounted or admitted. It mounts an image at `scratch`.
+  // For when nothing is mounted or admitted. It mounts the volume at `scratch`.
   void Audit(const ChaosVolume& volume, const AbsolutePath& scratch);
 
   std::vector<std::string> violations() const;

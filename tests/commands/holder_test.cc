@@ -30,7 +30,7 @@ class Held : public CommandTest, public testing::WithParamInterface<Shape> {
 
   void MakeDisk() {
     disks_ = std::make_unique<DiskDriver>(sandbox(), "disks.example", GetParam().stages);
-    disks_->Create("v", GetParam().is_raw);
+    disks_->Create("v", StorageNamed(GetParam().is_raw ? "raw" : "ext4"));
     GetParam().is_raw ? WriteText(elsewhere_, "") : MakeDirectory(elsewhere_);
   }
 

@@ -141,7 +141,7 @@ class RawIdentity : public CommandTest, public testing::WithParamInterface<bool>
 TEST_F(Identity, ARawPublishWhoseDiskIsGoneAtOnceIsUndone) {
   SKIP_WITHOUT_ROOT();
   DiskDriver disks(sandbox(), "disks.example", /*stages=*/true);
-  disks.Create("v", /*is_raw=*/true);
+  disks.Create("v", StorageNamed("raw"));
   // The device file of a number that no machine has, since another test could take a free one.
   const AbsolutePath file = sandbox() / "device";
   ASSERT_EQ(mknod(file.c_str(), S_IFBLK | 0600, makedev(7, 999'999)), 0);
@@ -164,8 +164,8 @@ TEST_P(RawIdentity, ATargetWhoseDeviceWasGivenToAnotherIsPublishedAnew) {
         Words{"mount", volume, Target(volume).str(), "--endpoint", disks.scripted().endpoint()} +
         more);
   };
-  disks.Create("first", /*is_raw=*/true);
-  disks.Create("second", /*is_raw=*/false);
+  disks.Create("first", StorageNamed("raw"));
+  disks.Create("second", StorageNamed("ext4"));
   disks.scripted().Next(kPublish, [&](const Turn& turn) {
     disks.Acting()(turn);
     return Reply{GetParam() ? Code::kOk : Code::kUnavailable};

@@ -60,7 +60,7 @@ TEST_F(DoctorMounts, DoesNotLookAtATargetInsideAHungFilesystem) {
   EXPECT_EQ(LayersAt(Target("share")), 0U);
 }
 
-TEST_F(DoctorMounts, AStrangersMountAndAnImpairedOneHaveFixes) {
+TEST_F(DoctorMounts, AStrangersMountAndADeletedSourceHaveFixes) {
   ASSERT_THAT(ShimOnDriver({"mount", "vol", Target("a").str()}), Exits(0));
   Unmount(Target("a"));
   MountTmpfs(Target("a"));
@@ -71,8 +71,7 @@ TEST_F(DoctorMounts, AStrangersMountAndAnImpairedOneHaveFixes) {
   unlink((driver().DirectoryOf("vol") / kCanary).c_str());
   rmdir(driver().DirectoryOf("vol").c_str());
   const auto findings = Examine();
-  ASSERT_THAT(findings, Contains(Is("error", "mount-impaired", StagingOf("vol"), "is deleted")));
-  EXPECT_THAT(findings[0].interrupts, HasSubstr(Target("a").str()));
+  ASSERT_THAT(findings, Contains(Is("error", "mount-broken", StagingOf("vol"), "is deleted")));
   EXPECT_THAT(RunFix(findings[0]), Exits(0));
   EXPECT_THAT(Leftovers(), IsEmpty());
 }

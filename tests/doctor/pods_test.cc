@@ -165,10 +165,9 @@ TEST_F(DoctorPods, FromADebugPodABindOnTheHostRefusesTheUnstageFirst) {
   BindMount(staging, backup);
   const Words in_pod = {"unshare",   "--mount", "sh", "-ec", R"(umount "$0"; exec "$@")",
                         backup.str()};
-  for (const Words& view : {Words{}, Words{"--enter", std::to_string(getpid())}}) {
-    EXPECT_THAT(RunToEnd(in_pod + OnRoot(view + Words{"unstage", "vol"})),
-                ExitsSaying(3, backup.str()));
-  }
+  EXPECT_THAT(RunToEnd(in_pod + OnRoot({"unstage", "vol"})), ExitsSaying(4, backup.str()));
+  EXPECT_THAT(RunToEnd(in_pod + OnRoot({"--enter", std::to_string(getpid()), "unstage", "vol"})),
+              ExitsSaying(3, backup.str()));
   EXPECT_THAT(driver().Changes(), IsEmpty());
   const auto findings = FindingsOf(
       RunToEnd(in_pod + OnRoot({"--enter", std::to_string(getpid()), "doctor", "--json"})));

@@ -24,6 +24,15 @@ Reply UnmountTop(const AbsolutePath& path) {
   return LayersAt(path) == 0 ? Reply() : ReplyTo(umount2(path.c_str(), 0), "unmounting", path);
 }
 
+void MustSucceed(const Reply& reply) {
+  if (reply.code != Code::kOk) throw std::runtime_error(reply.message);
+}
+
+std::vector<loop::LoopDevice> LoopDevicesOf(const AbsolutePath& image) {
+  if (!Exists(image)) return {};
+  return Must(loop::LoopTable().BackedBy(image));
+}
+
 }  // namespace
 
 DiskDriver::DiskDriver(const Sandbox& sandbox, const std::string& name, bool stages)
@@ -37,6 +46,12 @@ DiskDriver::DiskDriver(const Sandbox& sandbox, const std::string& name, bool sta
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a test that cannot clean up should stop loudly.
+DiskDriver::~DiskDriver() {
+  scripted_.Stop();
+  DetachAll();
+}
+
 Script DiskDriver::Acting() {
   return [this](const Turn& turn) {
     const Reply reply = Perform(turn.call);
@@ -44,27 +59,86 @@ Script DiskDriver::Acting() {
   };
 }
 
-void DiskDriver::Create(const std::string& volume, bool is_raw) const {
-  const AbsolutePath image = ImageOf(volume);
-  WriteText(image, is_raw ? volume : "");
-  std::filesystem::resize_file(image.str(), 16 << 20);
-  if (is_raw) return AwaitTurnAtLoopNumbers();
-  const AbsolutePath content = images_ / (volume + ".content");
-  WriteText(content / kCanary, volume);
-  MustRun({"mkfs.ext4", "-q", "-d", content.str(), image.str()});
+void DiskDriver::Create(const std::string& volume, const Storage& storage) {
+  storages_[volume] = storage;
+  for (int disk = 0; disk < storage.disks; ++disk) {
+    WriteText(ImageOf(volume, disk), storage.is_raw ? volume : "");
+    std::filesystem::resize_file(ImageOf(volume, disk).str(),
+                                 std::uintmax_t{1} * storage.mebibytes << 20U);
+  }
+  if (storage.is_raw) return AwaitTurnAtLoopNumbers();
+  const AbsolutePath scratch = images_ / "scratch";
+  MakeDirectory(scratch);
+  MustSucceed(Attach(volume));
+  MustSucceed(RunScript(volume, storage.format, scratch));
+  Inspect(volume, scratch, [&] { WriteText(scratch / kCanary, volume); });
+}
+
+AbsolutePath DiskDriver::ImageOf(const std::string& volume, int disk) const {
+  return images_ / fmt::format("{}.{}", volume, disk);
 }
 
 std::string DiskDriver::DeviceOf(const std::string& volume) const {
-  const auto devices = Must(loop::LoopTable().BackedBy(ImageOf(volume)));
+  const auto devices = LoopDevicesOf(ImageOf(volume));
   return devices.empty() ? "" : devices.front().path.str();
 }
 
 void DiskDriver::DetachDevice(const std::string& volume) const {
-  for (const loop::LoopDevice& device : Must(loop::LoopTable().BackedBy(ImageOf(volume)))) {
-    // The pin keeps the number from passing to another test's file meanwhile.
-    if (const auto pin = loop::PinLoopDevice(device, ImageOf(volume)))
-      ioctl(pin->get(), LOOP_CLR_FD);
+  for (int disk = 0; disk < storages_.at(volume).disks; ++disk) {
+    for (const loop::LoopDevice& device : LoopDevicesOf(ImageOf(volume, disk))) {
+      // The pin keeps the number from passing to another test's file meanwhile.
+      if (const auto pin = loop::PinLoopDevice(device, ImageOf(volume, disk)))
+        ioctl(pin->get(), LOOP_CLR_FD);
+    }
   }
+}
+
+void DiskDriver::DetachAll() const {
+  for (const auto& entry : storages_) Detach(entry.first);
+}
+
+void DiskDriver::Inspect(const std::string& volume, const AbsolutePath& path,
+                         const std::function<void()>& look) const {
+  MustSucceed(Attach(volume));
+  MustSucceed(RunScript(volume, storages_.at(volume).mount, path));
+  look();
+  MustSucceed(UnmountTop(path));
+  Detach(volume);
+  // Another test's look at its loop devices puts their end off.
+  if (!Eventually([&] {
+        return LoopDevicesOf(ImageOf(volume)).empty() && LoopDevicesOf(ImageOf(volume, 1)).empty();
+      })) {
+    throw std::runtime_error(volume + " stays attached");
+  }
+}
+
+Reply DiskDriver::RunScript(const std::string& volume, const std::string& script,
+                            const AbsolutePath& path) const {
+  if (script == "true") return {};
+  Words variables = {"HANDLE=" + volume, fmt::format("ID={}-{}", images_.Parent().Name(), volume),
+                     "SHARE=" + images_.str(), "DM_DISABLE_UDEV=1"};
+  std::vector<UniqueFd> pins;
+  for (int disk = 0; disk < storages_.at(volume).disks; ++disk) {
+    const auto devices = LoopDevicesOf(ImageOf(volume, disk));
+    if (devices.empty()) return {Code::kFailedPrecondition, "it is not attached"};
+    pins.push_back(Must(loop::PinLoopDevice(devices.front(), ImageOf(volume, disk))));
+    variables.push_back(fmt::format("DISK{}={}", disk == 0 ? "" : "2", devices.front().path));
+  }
+  const ProgramResult result = RunToEnd({"sh", "-ec", script, "sh", path.str()}, variables);
+  return result.exit_code == 0 ? Reply() : Reply{Code::kInternal, script + ": " + result.err};
+}
+
+Reply DiskDriver::Attach(const std::string& volume) const {
+  for (int disk = 0; disk < storages_.at(volume).disks; ++disk) {
+    const AbsolutePath image = ImageOf(volume, disk);
+    if (LoopDevicesOf(image).empty()) MustRun({"losetup", "--find", "--partscan", image.str()});
+  }
+  return RunScript(volume, storages_.at(volume).connect);
+}
+
+void DiskDriver::Detach(const std::string& volume) const {
+  RunScript(volume, storages_.at(volume).disconnect);
+  DetachDevice(volume);
 }
 
 Reply DiskDriver::Mount(const DriverCall& call, const AbsolutePath& path) {
@@ -74,22 +148,17 @@ Reply DiskDriver::Mount(const DriverCall& call, const AbsolutePath& path) {
     return ReplyTo(mount(call.staging_path.c_str(), path.c_str(), nullptr, MS_BIND, nullptr),
                    "binding", path);
   }
-  for (const loop::LoopDevice& device : Must(loop::LoopTable().BackedBy(ImageOf(call.volume)))) {
-    const UniqueFd pin = Must(loop::PinLoopDevice(device, ImageOf(call.volume)));
-    return ReplyTo(
-        mount(device.path.c_str(), path.c_str(), "ext4", call.block ? MS_BIND : 0, nullptr),
-        "mounting", path);
-  }
-  scripted_.SetAttached(call.volume, false);
-  return {Code::kFailedPrecondition, "it is not attached"};
+  Reply reply = RunScript(call.volume, storages_.at(call.volume).mount, path);
+  if (reply.code == Code::kFailedPrecondition) scripted_.SetAttached(call.volume, false);
+  return reply;
 }
 
 Reply DiskDriver::Perform(const DriverCall& call) {
-  if (call.rpc == Rpc::kAttach && DeviceOf(call.volume).empty()) {
-    MustRun({"losetup", "--find", ImageOf(call.volume).str()});
+  if (call.rpc == Rpc::kAttach) return Attach(call.volume);
+  if (call.rpc == Rpc::kDetach) {
+    Detach(call.volume);
+    return {};
   }
-  if (call.rpc == Rpc::kDetach) DetachDevice(call.volume);
-  if (call.rpc == Rpc::kAttach || call.rpc == Rpc::kDetach) return {};
 
   const AbsolutePath path =
       Must(AbsolutePath::Parse(call.target_path.empty() ? call.staging_path : call.target_path));

@@ -81,9 +81,8 @@ TEST(Property, ARecordIsReadWholeOrNotAtAll) {
     mount.request.target_options.context = AwkwardMap(dice);
     const Settings settings = {mount.request.volume, mount.request.options, mount.endpoints};
     const Ownership ownership = {mount.owner, dice.OneIn(2)};
-    StagingMount look = {static_cast<StagingShape>(dice.Below(3)), dice.OneIn(2), AwkwardText(dice),
-                         dice.Below(SIZE_MAX)};
-    if (dice.OneIn(2)) look.sole_device = {dice.Below(SIZE_MAX), dice.Below(SIZE_MAX)};
+    const StagingMount look = {static_cast<StagingShape>(dice.Below(3)), dice.OneIn(2),
+                               AwkwardText(dice), dice.Below(SIZE_MAX)};
     const AttachmentRecord attachment = {settings, ownership, AwkwardText(dice), dice.OneIn(2),
                                          AwkwardMap(dice)};
     ExpectWholeOrNothing(mount, dice);

@@ -26,8 +26,12 @@ void CheckOwnRecord(std::string_view input) {
   const auto record = DecodeRecord<Record>(input);
   if (!record) return RequireDiscreet(record.error());
   const std::string written = EncodeRecord(*record);
-  Require(Supports(nlohmann::json::parse(input), nlohmann::json::parse(written)),
-          "a record is read as the file has it");
+  const auto file = nlohmann::json::parse(input);
+  auto read = nlohmann::json::parse(written);
+  // Reading moves that to the footprints.
+  if (file.contains("staging") && file.at("staging").contains("soleDevice"))
+    read.erase("targetDevices");
+  Require(Supports(file, read), "a record is read as the file has it");
   const auto again = DecodeRecord<Record>(written);
   Require(again && EncodeRecord(*again) == written, "a record survives a round trip");
 }

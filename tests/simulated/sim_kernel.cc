@@ -22,9 +22,16 @@ void SimKernel::Unmount(const AbsolutePath& path) {
   if (!IsBusy(top->device)) broken.erase(top->device);
 }
 
+void SimKernel::Vanish(dev_t device) {
+  ++losses_[device];
+  held_elsewhere.erase(device);
+  open_elsewhere.erase(device);
+}
+
 void SimKernel::Reboot() {
   mounts_.clear();
   held_elsewhere.clear();
+  open_elsewhere.clear();
   broken.clear();
   hung.clear();
   ++boots_;
@@ -38,8 +45,7 @@ std::optional<MountEntry> SimKernel::MountAt(const AbsolutePath& path) const {
 }
 
 bool SimKernel::IsBusy(dev_t device) const {
-  return held_elsewhere.contains(device) ||
-         std::ranges::count(mounts_, device, &MountEntry::device) > 0;
+  return IsHeld(device) || std::ranges::count(mounts_, device, &MountEntry::device) > 0;
 }
 
 Result<void> SimKernel::OpenTable() const {
@@ -72,24 +78,45 @@ Result<std::optional<MountEntry>> SimKernel::ParentOf(const MountEntry& mount) c
   return parent == mounts_.end() ? std::nullopt : std::optional(*parent);
 }
 
-Result<std::vector<MountNamespace>> SimKernel::OtherNamespaces(
-    std::optional<NamespaceId> /*only*/) const {
+Result<MountNamespaces> SimKernel::OtherNamespaces(std::optional<NamespaceId> /*only*/) const {
   CSI_TRY(OpenTable());
   MountNamespace container = {.id = 2, .pid = 4242, .command = "container"};
+  if (calls_every_device_free) return MountNamespaces();
   for (const dev_t device : held_elsewhere) {
-    container.mounts.push_back({.device = device, .mount_point = AbsolutePath() / "data"});
+    container.mounts.push_back(
+        {.device = device, .mount_point = AbsolutePath() / "data", .fs_type = "btrfs"});
   }
-  return std::vector{container};
+  return MountNamespaces{{container}};
 }
 
 Result<std::string> SimKernel::BootId() const { return fmt::format("boot-{}", boots_); }
 
-std::optional<BlockDevice> SimKernel::DeviceOf(const MountEntry& mount) const {
-  return BlockDevice{mount.device};
+Result<std::uint64_t> SimKernel::SequenceOf(dev_t device) const {
+  if (device_is_unreadable()) return OsError("reading", "sysfs", EMFILE).As(ErrorCode::kRetry);
+  return 1 + (losses_.contains(device) ? losses_.at(device) : 0);
 }
 
-DeviceUse SimKernel::UseOf(const BlockDevice& device) const {
-  return IsBusy(device.number) && !calls_every_device_free ? DeviceUse::kBusy : DeviceUse::kFree;
+Result<std::vector<BlockDevice>> SimKernel::DisksOf(const MountEntry& mount) const {
+  const std::uint64_t sequence = CSI_TRY(SequenceOf(mount.device));
+  return std::vector{BlockDevice{mount.device, sequence}};
+}
+
+Result<bool> SimKernel::HasVanished(const BlockDevice& device) const {
+  return device.sequence != 0 && CSI_TRY(SequenceOf(device.number)) != device.sequence;
+}
+
+Result<bool> SimKernel::IsClaimed(const BlockDevice& device) const {
+  return !CSI_TRY(HasVanished(device)) && IsBusy(device.number) && !calls_every_device_free;
+}
+
+OpenFiles SimKernel::ListOpenFiles() const {
+  if (device_is_unreadable()) return {.gap = "/proc cannot be read"};
+  OpenFiles files;
+  for (const dev_t device : open_elsewhere) {
+    if (!calls_every_device_free)
+      files.found.push_back({4243, "process 4243", "has a file open", device, /*mount_id=*/-1});
+  }
+  return files;
 }
 
 Result<std::vector<ProbeAnswer>> SimKernel::Probe(const std::vector<AbsolutePath>& mount_points,

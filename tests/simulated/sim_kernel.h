@@ -26,6 +26,10 @@ class SimKernel final : public MountTable, public Host {
   std::function<bool()> table_is_unreadable = [] { return false; };
   // The devices that a container has mounted in a namespace of its own.
   std::set<dev_t> held_elsewhere;
+  // Those of which a process has a file open, through a mount that is in no table.
+  std::set<dev_t> open_elsewhere;
+  // Asked before each look at a device or at the processes.
+  std::function<bool()> device_is_unreadable = [] { return false; };
   // The devices whose filesystems answer with errors, or not at all.
   std::set<dev_t> broken;
   std::set<dev_t> hung;
@@ -36,10 +40,15 @@ class SimKernel final : public MountTable, public Host {
   // The top layer, if there is one.
   void Unmount(const AbsolutePath& path);
   void Reboot();
+  // Its disk goes, so that its holders have nothing, and the next to have that number is another.
+  void Vanish(dev_t device);
 
   // The truth, which never fails.
   const MountList& mounts() const { return mounts_; }
   std::optional<MountEntry> MountAt(const AbsolutePath& path) const;
+  bool IsHeld(dev_t device) const {
+    return held_elsewhere.contains(device) || open_elsewhere.contains(device);
+  }
   bool IsBusy(dev_t device) const;
 
   Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const override;
@@ -53,21 +62,28 @@ class SimKernel final : public MountTable, public Host {
   }
   Result<std::optional<MountEntry>> ParentOf(const MountEntry& mount) const override;
   NamespaceId OwnNamespace() const override { return 1; }
-  Result<std::vector<MountNamespace>> OtherNamespaces(
-      std::optional<NamespaceId> only) const override;
+  Result<MountNamespaces> OtherNamespaces(std::optional<NamespaceId> only) const override;
 
   Result<std::string> BootId() const override;
-  std::optional<BlockDevice> DeviceOf(const MountEntry& mount) const override;
-  DeviceUse UseOf(const BlockDevice& device) const override;
-  // No path here is a device file, no disk fails and no process is seen.
-  Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& /*path*/) const override {
+  Result<std::vector<BlockDevice>> DisksOf(const MountEntry& mount) const override;
+  Result<bool> IsClaimed(const BlockDevice& device) const override;
+  Result<bool> HasVanished(const BlockDevice& device) const override;
+  OpenFiles ListOpenFiles() const override;
+  // Every volume here is a filesystem on a whole disk.
+  Result<FilesystemInstance> InstanceOf(const MountEntry&, const AbsolutePath&) const override {
+    return FilesystemInstance();
+  }
+  Result<Life> LifeOf(dev_t, std::string_view) const override { return Life::kUnprovable; }
+  Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath&) const override {
     return std::nullopt;
   }
-  bool HasVanished(const BlockDevice& /*device*/) const override { return false; }
-  std::string FaultOf(dev_t /*number*/) const override { return ""; }
-  std::vector<OpenFile> OpenFiles() const override { return {}; }
+  Result<std::map<std::string, dev_t>> PartitionsOf(dev_t) const override {
+    return std::map<std::string, dev_t>();
+  }
+  Result<std::string> FaultOf(dev_t) const override { return ""; }
+  Result<bool> LiesIn(const OpenFile&, const AbsolutePath&) const override { return true; }
   std::vector<NamespaceId> OuterNamespaces() const override { return {}; }
-  bool SharesOurNamespace(std::string_view /*endpoint*/) const override { return true; }
+  NamespaceId NamespaceOfDriver(std::string_view /*endpoint*/) const override { return 1; }
   Result<std::vector<ProbeAnswer>> Probe(const std::vector<AbsolutePath>& mount_points,
                                          const Call& call) const override;
   Result<std::string> GiveToGroup(const AbsolutePath& mount_point, gid_t group,
@@ -76,7 +92,10 @@ class SimKernel final : public MountTable, public Host {
  private:
   Result<void> OpenTable() const;
 
+  Result<std::uint64_t> SequenceOf(dev_t device) const;
+
   MountList mounts_;
+  std::map<dev_t, std::uint64_t> losses_;
   int last_id_ = 0;
   int boots_ = 1;
 };

@@ -39,6 +39,7 @@ Simulation::Simulation(std::uint64_t seed) : machine_(seed), scheduler_({.seed =
   };
   machine_.driver.on_call = [this](const SimCall& call) { return ChooseFault(call); };
   machine_.kernel.table_is_unreadable = [this] { return !calm_ && dice_.OneIn(200); };
+  machine_.kernel.device_is_unreadable = [this] { return !calm_ && dice_.OneIn(40); };
 }
 
 void Simulation::Run(int steps) {
@@ -233,6 +234,11 @@ void Simulation::HaveAnAccident() {
     const AbsolutePath& path = roll == 3 ? target : staging;
     story_.push_back(fmt::format("someone unmounts {}", path));
     kernel.Unmount(path);
+  } else if (roll == 5 && mount) {
+    story_.push_back(
+        fmt::format("a process opens a file in {}, which is unmounted lazily", target));
+    kernel.open_elsewhere.insert(mount->device);
+    kernel.Unmount(target);
   } else if (roll < 8 && mount) {
     story_.push_back(fmt::format("a container takes its own copy of {}", target));
     kernel.held_elsewhere.insert(mount->device);
@@ -248,6 +254,10 @@ void Simulation::HaveAnAccident() {
     story_.push_back(fmt::format("a user writes into {}", target));
     machine_.disk.PutFile(target / "notes", "precious");
     user_files_.insert(target / "notes");
+  } else if (const dev_t disk = machine_.driver.volume(handle).device;
+             roll == 12 && std::ranges::count(kernel.mounts(), disk, &MountEntry::device) == 0) {
+    story_.push_back(fmt::format("the disk of {} vanishes", handle));
+    kernel.Vanish(disk);
   } else if (roll == 11) {
     story_.emplace_back("the driver stops");
     machine_.driver.reachable = false;
@@ -265,7 +275,7 @@ void Simulation::UndoFromTheRecordAlone(const std::string& handle) {
   const VolumeState state = StateOf(machine_, handle);
   const SimVolume& volume = machine_.driver.volume(handle);
   if (!state.staging.record || !state.Users().empty() || !machine_.driver.reachable ||
-      volume.late_step || machine_.kernel.held_elsewhere.contains(volume.device)) {
+      volume.late_step || machine_.kernel.IsHeld(volume.device)) {
     return;
   }
   story_.push_back(fmt::format("only vol_data.json tells of the stage of {}", handle));
@@ -296,6 +306,7 @@ void Simulation::EndTheTrouble() {
   machine_.driver.reachable = true;
   machine_.disk.full = false;
   machine_.kernel.held_elsewhere.clear();
+  machine_.kernel.open_elsewhere.clear();
   machine_.kernel.broken.clear();
   for (const AbsolutePath& file : std::exchange(user_files_, {})) machine_.disk.Erase(file);
   for (const std::string& handle : Handles()) {

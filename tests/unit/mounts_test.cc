@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "mounts/footprint_holders.h"
 #include "mounts/mount_index.h"
 #include "os/kernel_mounts.h"
 #include "os/mount_tracker.h"
@@ -25,7 +26,7 @@ std::vector<int> MountIds(const MountList& mounts) {
   return ids;
 }
 
-TEST(MountRelations, OnlyAStrangersBindOfTheSamePartIsAnotherMount) {
+TEST(MountRelations, OnlyAStrangersLaterBindOfTheSamePartHoldsIt) {
   const MountList table = {TableLine(1, 0, 1, "/", "/"),
                            TableLine(2, 1, 1, "/data", "/root"),
                            TableLine(3, 1, 9, "/vol", "/older"),
@@ -35,8 +36,16 @@ TEST(MountRelations, OnlyAStrangersBindOfTheSamePartIsAnotherMount) {
                            TableLine(7, 1, 9, "/volume", "/neighbour"),
                            TableLine(8, 1, 9, "/vol/part", "/stranger")};
   const auto is_known = [](const MountEntry& mount) { return mount.id == 6; };
-  EXPECT_THAT(MountIds(OtherMountsOf(table, table[3], true, is_known)), ElementsAre(8));
-  EXPECT_THAT(MountIds(OtherMountsOf(table, table[3], false, is_known)), ElementsAre(3, 8));
+  EXPECT_THAT(MountIds(OlderMountsOf(table, table[3], is_known)), ElementsAre(3));
+  const MountIndex index(std::make_shared<MountList>(table));
+  const HolderSearch search = {.footprint = {.filesystem = table[3].device, .part = table[3].root},
+                               .mount_id = 4,
+                               .role_of = [](const MountEntry& mount) {
+                                 return mount.id == 4   ? MountRole::kLeaving
+                                        : mount.id == 6 ? MountRole::kStaying
+                                                        : MountRole::kStrangers;
+                               }};
+  EXPECT_THAT(NamesOf(FindBindsOf(index, search)), ElementsAre("it is mounted at /stranger"));
 }
 
 TEST(MountRelations, AnotherNamespacesMountIsFoundUnderWhateverName) {
@@ -44,7 +53,7 @@ TEST(MountRelations, AnotherNamespacesMountIsFoundUnderWhateverName) {
   const MountList theirs = {TableLine(10, 0, 5, "/", "/"), TableLine(11, 10, 1, "/srv", "/host"),
                             TableLine(12, 11, 9, "/", "/host/a"),
                             TableLine(13, 10, 9, "/", "/srv/a")};
-  const ForeignIndex foreign(std::vector{MountNamespace{.mounts = theirs}});
+  const ForeignIndex foreign(MountNamespaces{{MountNamespace{.mounts = theirs}}});
   const auto found =
       foreign.On(MountIndex(std::make_shared<MountList>(ours)), AbsolutePath() / "srv/a");
   ASSERT_THAT(found, SizeIs(1));
@@ -122,15 +131,19 @@ TEST_P(KernelTable, ShowsAStrangersBindButNoTwin) {
   BindMount(sandbox / "storage/vol-2", sandbox / "neighbour");
   const auto strangers = [&] {
     const MountEntry staged = Must(mounts.Find(sandbox / "root/staging")).value();
-    return OtherMountsOf(*Must(mounts.Around(staged)), staged, true,
-                         [](const MountEntry&) { return false; });
+    const MountIndex around(Must(mounts.Around(staged)));
+    return NamesOf(FindBindsOf(
+        around, {.footprint = {.filesystem = staged.device, .part = staged.root},
+                 .mount_id = staged.id,
+                 .role_of = [&](const MountEntry& mount) {
+                   return mount.id == staged.id ? MountRole::kLeaving : MountRole::kStrangers;
+                 }}));
   };
   ASSERT_EQ(LayersAt(sandbox / "twin/staging"), 1);
   EXPECT_THAT(strangers(), IsEmpty());
 
   BindMount(sandbox / "root/staging/part", sandbox / "stranger");
-  EXPECT_THAT(strangers(),
-              ElementsAre(testing::Field(&MountEntry::mount_point, sandbox / "stranger")));
+  EXPECT_THAT(strangers(), ElementsAre(testing::EndsWith((sandbox / "stranger").str())));
   Unmount(sandbox / "stranger");
   EXPECT_THAT(strangers(), IsEmpty());
 }

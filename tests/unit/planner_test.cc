@@ -41,6 +41,7 @@ void Answer(Facts& facts, Step question, Facts::Capabilities driver) {
   if (question == Step::kProbe) facts.is_probed = true;
   if (question == Step::kCompareViews) facts.same_view = Result<void>();
   if (question == Step::kFindBinds) facts.binds.emplace();
+  if (question == Step::kFindHoldersBeforeCall) facts.holders_before_call.emplace();
   if (question == Step::kFindHolders) facts.holders.emplace();
   if (question == Step::kSearchNamespaces) facts.unmounted_everywhere = Result<void>();
   if (question == Step::kAskKubelet) facts.kubelet_needs_record = true;

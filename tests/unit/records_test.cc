@@ -59,21 +59,22 @@ TEST(OwnRecord, AnAttachmentKeepsItsBytes) {
 }
 
 TEST(OwnRecord, AVolumeKeepsEveryField) {
-  const VolumeRecord record = {.settings = {{"disk.example", "vol"},
-                                            {false,
-                                             "ext4",
-                                             {{"a", "b"}},
-                                             AccessMode::kMultiNodeReaderOnly,
-                                             7,
-                                             StringMap{{"c", "d"}},
-                                             StringMap{{"e", "f"}},
-                                             false,
-                                             "/s",
-                                             "/t"},
-                                            {"unix:///n.sock", "unix:///c.sock"}},
-                               .ownership = {"team", true},
-                               .staging_mount = StagingMount{StagingShape::kBelow, true, "boot",
-                                                             1793, BlockDevice{1793, 12}}};
+  const VolumeRecord record = {
+      .settings = {{"disk.example", "vol"},
+                   {false,
+                    "ext4",
+                    {{"a", "b"}},
+                    AccessMode::kMultiNodeReaderOnly,
+                    7,
+                    StringMap{{"c", "d"}},
+                    StringMap{{"e", "f"}},
+                    false,
+                    "/s",
+                    "/t"},
+                   {"unix:///n.sock", "unix:///c.sock"}},
+      .ownership = {"team", true},
+      .staging_mount = StagingMount{StagingShape::kBelow, true, "boot", 1793},
+      .footprints = {{"boot", 57, AbsolutePath() / "@", false, {1793, 12}, {"btrfs9", 58}, true}}};
   EXPECT_EQ(Must(DecodeRecord<VolumeRecord>(EncodeRecord(record))), record);
 }
 
