@@ -134,6 +134,15 @@ class Finder {
     }
   }
 
+  bool LiesInAnotherPart(const OpenFile& file) const {
+    return std::ranges::any_of(scan_.ours().Showing({footprint_.filesystem, AbsolutePath()}),
+                               [&](const MountEntry* other) {
+                                 if (other->root.IsAtOrUnder(footprint_.part)) return false;
+                                 const auto answer = host_.LiesIn(file, other->mount_point);
+                                 return answer && *answer;
+                               });
+  }
+
   // A file that is open on a mount of ours makes its unmount fail, so only the rest count.
   Result<void> SearchFiles() {
     const NodeScan::Files& files = scan_.files();
@@ -145,8 +154,9 @@ class Finder {
     const auto around = scan_.ours().Containing(ShownBy(footprint_));
     Result<void> known;
     const auto lies_in_it = [&](const OpenFile& file) {
-      // Where the part is all of the filesystem, or is out of our reach, any file could be its.
-      if (footprint_.part.IsRoot() || around.empty()) return true;
+      if (footprint_.part.IsRoot()) return true;
+      // With the part out of our reach, any file could be its that we do not find in another.
+      if (around.empty()) return !LiesInAnotherPart(file);
       const MountEntry& way = *around.front();
       const auto answer =
           host_.LiesIn(file, way.root == footprint_.part

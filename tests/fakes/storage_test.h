@@ -16,6 +16,15 @@ inline std::string NameOfCase(const testing::TestParamInfo<StorageCase>& info) {
   return std::get<0>(info.param).name + (std::get<1>(info.param) ? "_staged" : "_unstaged");
 }
 
+// Those of the named storages that can run here.
+inline auto CasesOf(const Words& names) {
+  std::vector<Storage> storages = Storages();
+  std::erase_if(storages, [&](const Storage& storage) {
+    return std::ranges::count(names, storage.name) == 0;
+  });
+  return testing::Combine(testing::ValuesIn(storages), testing::Bool());
+}
+
 // The volume "a" of one storage, mounted at Target("a").
 class StorageTest : public ShimTest, public testing::WithParamInterface<StorageCase> {
  protected:

@@ -15,14 +15,6 @@ namespace {
 
 constexpr const char* kBind = R"(mount --bind "$1" "$2")";
 
-auto Cases(const Words& names) {
-  std::vector<Storage> storages = Storages();
-  std::erase_if(storages, [&](const Storage& storage) {
-    return std::ranges::count(names, storage.name) == 0;
-  });
-  return testing::Combine(testing::ValuesIn(storages), testing::Bool());
-}
-
 std::string ThisProcess() { return fmt::format("process {} ", getpid()); }
 
 using AnyKind = StorageTest;
@@ -57,8 +49,8 @@ TEST_P(AnyKind, ANamespaceWithNoProcessHoldsIt) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, AnyKind,
-                         Cases({"ext4", "btrfs_subvolume", "nfs", "fuse", "tmpfs", "directory",
-                                "raw"}),
+                         CasesOf({"ext4", "btrfs_subvolume", "nfs", "fuse", "tmpfs", "directory",
+                                  "raw"}),
                          NameOfCase);
 
 using Unseen = StorageTest;
@@ -86,7 +78,7 @@ TEST_P(Unseen, AContainerHoldsWhatAKilledMountNeverSaw) {
 
 // A tmpfs that was never seen looks like any other in a container.
 INSTANTIATE_TEST_SUITE_P(On, Unseen,
-                         Cases({"ext4", "btrfs_subvolume", "nfs", "fuse", "directory", "raw"}),
+                         CasesOf({"ext4", "btrfs_subvolume", "nfs", "fuse", "directory", "raw"}),
                          NameOfCase);
 
 using OneShare = StorageTest;
@@ -108,7 +100,7 @@ TEST_P(OneShare, ADirectoryInsideTheVolumeHoldsIt) {
   EXPECT_EQ(CutsOf("a"), 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, OneShare, Cases({"nfs", "directory"}), NameOfCase);
+INSTANTIATE_TEST_SUITE_P(On, OneShare, CasesOf({"nfs", "directory"}), NameOfCase);
 
 using RawDisk = StorageTest;
 
@@ -132,7 +124,7 @@ TEST_P(RawDisk, AMountedPartitionHoldsIt) {
   EXPECT_EQ(CutsOf("a"), 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, RawDisk, Cases({"raw"}), NameOfCase);
+INSTANTIATE_TEST_SUITE_P(On, RawDisk, CasesOf({"raw"}), NameOfCase);
 
 using Btrfs = StorageTest;
 
@@ -157,7 +149,7 @@ TEST_P(Btrfs, AProcessInASubvolumeIsNamedAfterALazyUnmount) {
   EXPECT_TRUE(disks().scripted().IsAttached("a"));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Btrfs, Cases({"btrfs", "btrfs_subvolume", "btrfs_two_disks"}),
+INSTANTIATE_TEST_SUITE_P(On, Btrfs, CasesOf({"btrfs", "btrfs_subvolume", "btrfs_two_disks"}),
                          NameOfCase);
 
 using WholeDisk = StorageTest;
@@ -181,7 +173,7 @@ TEST_P(WholeDisk, WhoeverHasItOpenExclusivelyIsNamedWhenItsMountFails) {
   EXPECT_THAT(Mount("b", "b").err, HasSubstr(ThisProcess()));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, WholeDisk, Cases({"ext4", "xfs"}), NameOfCase);
+INSTANTIATE_TEST_SUITE_P(On, WholeDisk, CasesOf({"ext4", "xfs"}), NameOfCase);
 
 }  // namespace
 }  // namespace csi_shim::test

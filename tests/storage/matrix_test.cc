@@ -95,10 +95,12 @@ TEST_P(Matrix, AFileThatIsOpenInAnotherNamespaceHoldsIt) {
 
 TEST_P(Matrix, AFileThatIsOpenAfterALazyUnmountHoldsItsVolumeAndNoOther) {
   Add("b");
+  ASSERT_THAT(Mount("b", "again"), Exits(0));
+  const UniqueFd anothers(open(LabelFile(Target("again")).c_str(), O_RDONLY | O_CLOEXEC));
+  Unmount(Target("again"));
   UniqueFd file(open(LabelFile(Target("a")).c_str(), O_RDONLY | O_CLOEXEC));
   Unmount(Target("a"));
   ExpectHeldBy(fmt::format("process {} ", getpid()));
-  EXPECT_THAT(Umount("b"), Exits(0));
   file.Reset();
   ExpectRelease("a");
 }

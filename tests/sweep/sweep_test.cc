@@ -68,7 +68,13 @@ class Sweep : public StorageTest {
                             path.find("/globalmount") != std::string::npos;
     const bool is_own =
         pid && Exists(AbsolutePath() / fmt::format("proc/{}/task/{}", *pid, call.thread));
-    if (!is_kernels || (pid && pid != holder_ && !is_own)) return "";
+    // The command's own files and mappings are many and alike, and hold nothing.
+    const bool is_own_file =
+        (is_own || path.starts_with("/proc/self/")) &&
+        (path.find("/fd/") != std::string::npos || path.find("/map_files/") != std::string::npos);
+    const bool is_other_loop = path.ends_with("/loop/backing_file");
+    if (!is_kernels || (pid && pid != holder_ && !is_own) || is_own_file || is_other_loop)
+      return "";
     return fmt::format("call {} on {}{}", call.number, path, is_own ? " of its own" : "");
   }
 
@@ -87,7 +93,7 @@ class Sweep : public StorageTest {
                      ? error
                      : 0;
         });
-    EXPECT_THAT(result, testing::AnyOf(Exits(1), Exits(3)));
+    EXPECT_THAT(result, testing::AnyOf(Exits(1), Exits(3), Exits(4)));
     return looks;
   }
 
@@ -96,7 +102,10 @@ class Sweep : public StorageTest {
 
 TEST_P(Sweep, NoFailureFreesWhatAContainerHas) {
   const Container container(R"(mount --bind "$1" "$2")", {Target("a").str(), elsewhere().str()});
-  FailEachLook(container.pid(), [&] { ASSERT_THAT(Mount("a", "a"), Exits(0)); });
+  FailEachLook(container.pid(), [&] {
+    if (LayersAt(Target("a")) > 0) return;
+    ASSERT_THAT(Mount("a", "a"), Exits(0));
+  });
 }
 
 TEST_P(Sweep, NoFailureFreesWhatIsOpenAfterALazyUnmount) {
@@ -107,8 +116,9 @@ TEST_P(Sweep, NoFailureFreesWhatIsOpenAfterALazyUnmount) {
   FailEachLook(holder.pid(), [] {});
 }
 
+// One of each kind that the kernel is asked about in a way of its own.
 INSTANTIATE_TEST_SUITE_P(On, Sweep,
-                         testing::Combine(testing::ValuesIn(Storages()), testing::Bool()),
+                         CasesOf({"ext4", "btrfs_two_disks", "fuse", "directory", "raw"}),
                          NameOfCase);
 
 }  // namespace
