@@ -27,10 +27,8 @@ Result<std::vector<std::pair<AbsolutePath, Occupant>>> OccupantsOf(const Mounter
 
 // No two filesystems have one number at a time, so the earlier of them has ended.
 bool IsSuperseded(const Footprint& earlier, const Footprint& now) {
-  return earlier.boot_id != now.boot_id ||
-         (earlier.filesystem == now.filesystem && !now.is_raw && !earlier.is_raw &&
-          !earlier.instance.token.empty() && !now.instance.token.empty() &&
-          earlier.instance.token != now.instance.token);
+  if (earlier.boot_id != now.boot_id) return true;
+  return earlier.filesystem == now.filesystem && earlier.instance.IsKnownToDifferFrom(now.instance);
 }
 
 // Of two different mounts that have appeared at once, either may be the stranger's.

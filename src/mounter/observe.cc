@@ -62,10 +62,23 @@ Result<bool> HasGoneReadOnly(const MounterParts& parts, const VolumeState& state
   return mount && mount->read_only;
 }
 
+// A tmpfs never needs healing, and a new one has none of the data, even with the old one's number.
+Result<bool> IsSameTmpfs(const MounterParts& parts, const VolumeState& state,
+                         const MountIdentity& confirmed, const MountEntry& mount) {
+  if (mount.device != confirmed.filesystem) return false;
+  const FilesystemInstance now = CSI_TRY(parts.host.InstanceOf(mount, mount.mount_point));
+  return std::ranges::none_of(state.Footprints(parts.root.boot_id()), [&](const Footprint& noted) {
+    return noted.filesystem == mount.device && noted.instance.IsKnownToDifferFrom(now);
+  });
+}
+
 Result<bool> IsAsConfirmed(const MounterParts& parts, const VolumeState& state,
                            const MountIdentity& confirmed, const Occupant& occupant) {
   const MountIdentity now = CSI_TRY(Identify(parts.kernel(), occupant, parts.root.boot_id()));
   if (IsSameVolume(confirmed, now)) {
+    if (occupant.mount && occupant.mount->fs_type == "tmpfs" && IsWhole(*occupant.mount)) {
+      return IsSameTmpfs(parts, state, confirmed, *occupant.mount);
+    }
     // Some drivers give all their volumes one source, so another's mount can look like a cure.
     const bool is_new = occupant.mount && !now.device && now.filesystem != confirmed.filesystem;
     return !is_new || !CSI_TRY(ShowsAnotherVolume(parts, state, *occupant.mount));

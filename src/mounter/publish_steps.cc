@@ -136,6 +136,14 @@ Result<bool> MayHaveMetSeal(Job& job, const AbsolutePath& path, const Result<voi
          CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), path);
 }
 
+// That a later call did nothing says nothing of an earlier one.
+Result<void> Later(const Result<void>& earlier, const Result<void>& later) {
+  const auto did_nothing = [](const Result<void>& answer) {
+    return !answer && IsTurnedDown(answer.error().grpc_status);
+  };
+  return did_nothing(later) && !did_nothing(earlier) ? earlier : later;
+}
+
 struct Publication {
   Result<void> answer;
   bool has_met_seal = false;  // So the last call was made without.
@@ -152,18 +160,20 @@ Publication PublishOverSeal(Job& job, const AbsolutePath& path, bool is_repair,
   };
   Publication first = {.was_missing = is_missing()};
   first.answer = publish();
-  if (is_repair && job.state().FindUser(path)->record.value().publishes_unsealed == false)
-    return first;
-  const auto has_met_seal = MayHaveMetSeal(job, path, first.answer);
-  if (!has_met_seal || !*has_met_seal || !RemoveSeal(job, path)) return first;
+  const auto needs_it_off = job.state().FindUser(path)->record.value().publishes_unsealed;
+  if (is_repair && needs_it_off == false) return first;
+  // In a repair a workload may be writing, so a passing failure must not be taken for the seal's.
+  constexpr int kMoreSealedTries = 2;
+  for (int tries = is_repair && !needs_it_off ? kMoreSealedTries : 0;; --tries) {
+    const auto has_met_seal = MayHaveMetSeal(job, path, first.answer);
+    if (!has_met_seal || !*has_met_seal) return first;
+    if (tries == 0) break;
+    first.answer = Later(first.answer, publish());
+  }
+  if (!RemoveSeal(job, path)) return first;
   if (is_repair) std::ignore = RemoveMountPoint(job, path);
   Publication second = {.has_met_seal = true, .was_missing = is_missing()};
-  second.answer = publish();
-  // That the second call did nothing says nothing of the first.
-  const auto did_nothing = [](const Result<void>& answer) {
-    return !answer && IsTurnedDown(answer.error().grpc_status);
-  };
-  if (did_nothing(second.answer) && !did_nothing(first.answer)) second.answer = first.answer;
+  second.answer = Later(first.answer, publish());
   return second;
 }
 

@@ -112,7 +112,7 @@ Result<std::optional<AbsolutePath>> BtrfsOf(const MountEntry& mount) {
   if (!source) return std::nullopt;
   const std::string name = CSI_TRY(NameOfDevice(*source));
   for (const std::string& uuid : CSI_TRY(SystemDisk().List(Sysfs("fs/btrfs")))) {
-    const AbsolutePath directory = Sysfs("fs/btrfs") / uuid;
+    AbsolutePath directory = Sysfs("fs/btrfs") / uuid;
     if (!name.empty() && CSI_TRY(InodeOf(directory / "devices" / name))) return directory;
   }
   return std::nullopt;

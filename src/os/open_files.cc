@@ -91,7 +91,10 @@ class OpenFileCollector {
   void AddFilesOf(pid_t pid, const std::string& directory) {
     pid_ = pid;
     const AbsolutePath process = AbsolutePath() / directory;
-    const std::string maps = Text(process / "maps");
+    // A kernel thread runs no program, and has no files.
+    if (const auto program = Remembered((process / "exe").str());
+        !program && program.error().os_error == ENOENT)
+      return;
     std::string holder;
     const auto add = [&](const AbsolutePath& link, std::string_view how) {
       auto answer = Remembered(link.str());
@@ -119,14 +122,12 @@ class OpenFileCollector {
       file.how = "has the device open";
     };
     add(process / "cwd", "has its working directory there");
-    // A kernel thread has nothing mapped, and nothing more.
-    if (maps.empty()) return;
     add(process / "root", "has its root directory there");
     add(process / "exe", "runs a program from there");
     for (const std::string& fd : OrGap(SystemDisk().List(process / "fd"))) {
       add(process / "fd" / fd, "has a file or directory open there");
     }
-    for (const std::string& range : MappedRanges(maps)) {
+    for (const std::string& range : MappedRanges(Text(process / "maps"))) {
       add(process / "map_files" / range, "has a file from there mapped into memory");
     }
   }

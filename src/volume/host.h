@@ -37,6 +37,11 @@ struct FilesystemInstance {
   // those of one tmpfs. Zero for any other.
   std::uint64_t files_id = 0;
 
+  bool IsKnownToDifferFrom(const FilesystemInstance& other) const {
+    return (!token.empty() && !other.token.empty() && token != other.token) ||
+           (files_id != 0 && other.files_id != 0 && files_id != other.files_id);
+  }
+
   friend bool operator==(const FilesystemInstance&, const FilesystemInstance&) = default;
 };
 

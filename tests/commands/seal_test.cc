@@ -128,7 +128,8 @@ TEST_F(Seal, IsInPlaceBeforeTheFirstCallAndOutlastsAPowerCut) {
 }
 
 TEST_F(Seal, GivesWayToEveryDriverThatWorksWithoutOne) {
-  const auto unless = [](const std::function<bool(const std::string&)>& is_fit, Reply otherwise) {
+  const auto unless = [](const std::function<bool(const std::string&)>& is_fit,
+                         const Reply& otherwise) {
     return [=](const Turn& turn) { return is_fit(turn.call.target_path) ? turn.act() : otherwise; };
   };
   const Reply opaque = {Code::kInternal, "no"};

@@ -82,7 +82,7 @@ std::vector<Storage> AllStorages() {
       {.name = "directory",
        .disks = 0,
        .format = "mkdir $SHARE/$ID",
-       .mount = "mount --bind $SHARE/$ID $1",
+       .mount = "mount --bind --make-private $SHARE/$ID $1",
        .fail = "rm -r $SHARE/$ID"},
       {.name = "raw", .mount = "mount --bind $DISK $1", .is_raw = true},
   };

@@ -73,6 +73,9 @@ TEST_F(ClusterTest, ADeadHostsVolumeMovesOnceItsNodeIsTaintedAndItsPodIsGone) {
   ASSERT_THAT(cluster().Kubectl({"delete", "pod", "postgres", "--force"}), Exits(0));
   cluster().AwaitPublished(next, cluster().AddPod("postgres", next, "disk"), "disk");
 
+  // It has rebooted. Otherwise the next host's mount, in the same kernel, would be a holder.
+  WriteText(sandbox() / "boot-id", "00000000-0000-4000-8000-000000000001\n");
+  BindMount(sandbox() / "boot-id", AbsolutePath() / "proc/sys/kernel/random/boot_id");
   dead.Restart();
   EXPECT_TRUE(IsGivenBack(dead, "disk"));
   EXPECT_FALSE(Exists(dead.layout().ClaimLinks() / "default/disk"));

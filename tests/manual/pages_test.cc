@@ -9,6 +9,17 @@
 namespace csi_shim::test {
 namespace {
 
+// A busy machine makes a command say what it is waiting for.
+std::string WithoutProgress(std::string_view output) {
+  std::vector<std::string> lines;
+  for (const std::string_view line : Split(output, '\n')) {
+    if (!line.starts_with("csi-shim: info: ") ||
+        line.find("s waiting for ") == std::string_view::npos)
+      lines.emplace_back(line);
+  }
+  return Join(lines, "\n");
+}
+
 class Manual : public DaemonTest {
  protected:
   // The reader's root and /srv are ours in the sandbox.
@@ -23,8 +34,8 @@ class Manual : public DaemonTest {
       const ProgramResult ran = RunToEnd(
           {"bash", "-c", R"(cd "$TMPDIR"; PATH=$0:$PATH; exec 2>&1; )" + command, BuiltProgram("")},
           {"CSI_SHIM_ROOT=" + root().str(), "TMPDIR=" + top});
-      const std::string printed =
-          ReplaceAll(ReplaceAll(Trim(ran.out), root().str(), readers_root), top, "");
+      const std::string printed = ReplaceAll(
+          ReplaceAll(WithoutProgress(Trim(ran.out)), root().str(), readers_root), top, "");
       ASSERT_PRED2(IsAsShown, printed, exchange.output) << exchange.command;
       ASSERT_EQ(ran.exit_code, exchange.exit_code) << exchange.command;
     }

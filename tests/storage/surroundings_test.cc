@@ -114,5 +114,31 @@ TEST_F(Surroundings, ADriversSymlinkInPlaceOfAMountIsItsToRemove) {
   }
 }
 
+TEST_F(Surroundings, AStrangersTmpfsIsNoCureForOurs) {
+  StartDriver({.stages = false}).Always(Rpc::kPublish, InsteadOfActing([&](const DriverCall&) {
+                                          MountTmpfs(Target("a"));
+                                        }));
+  ASSERT_THAT(MountAt("v", "a"), Exits(0));
+  MountTmpfs(Target("a"));
+  EXPECT_THAT(MountAt("v", "a"), ExitsSaying(3, "not the one that the driver made"));
+  Unmount(Target("a"));
+  EXPECT_THAT(MountAt("v", "a"), Exits(0));
+  // The next one is likely to get its number.
+  Unmount(Target("a"));
+  MountTmpfs(Target("a"));
+  EXPECT_THAT(MountAt("v", "a"), ExitsSaying(3, "not the one that the driver made"));
+}
+
+TEST_F(Surroundings, APassingFailureInARepairLeavesTheSealOn) {
+  SKIP_WITHOUT_ROOT();
+  ASSERT_THAT(MountAt("v", "a"), Exits(0));
+  Unmount(Target("a"));
+  driver().Next(Rpc::kPublish, Fail(Code::kInternal));
+  driver().Next(Rpc::kPublish, SucceedWithoutActing());
+  driver().Next(Rpc::kPublish, Before([&](const DriverCall&) {
+                  EXPECT_ANY_THROW(WriteText(Target("a") / "data", "astray"));
+                }));
+  EXPECT_THAT(MountAt("v", "a"), Exits(0));
+}
 }  // namespace
 }  // namespace csi_shim::test

@@ -40,9 +40,8 @@ Result<std::optional<VolumeId>> FindVolumeToDelete(Invocation& invocation,
                                                    const std::string& text) {
   CSI_TRY(CheckUnambiguous(invocation, text));
   // A named driver is asked even with no record, since the volume may have been made elsewhere.
-  const auto volume = invocation.endpoints() == Endpoints()
-                          ? CSI_TRY(invocation.FindVolumeToUndo(text))
-                          : CSI_TRY(invocation.FindVolume(text));
+  auto volume = invocation.endpoints() == Endpoints() ? CSI_TRY(invocation.FindVolumeToUndo(text))
+                                                      : CSI_TRY(invocation.FindVolume(text));
   if (!volume || ParseUniqueName(text)) return volume;
   StateRoot& root = invocation.engine().root();
   if (volume->handle != text) {
