@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "base/check.h"
+#include "base/text.h"
 #include "mounter/confirmation.h"
 #include "mounter/likely_causes.h"
 #include "mounter/observe.h"
@@ -144,6 +145,13 @@ Result<void> Later(const Result<void>& earlier, const Result<void>& later) {
   return did_nothing(later) && !did_nothing(earlier) ? earlier : later;
 }
 
+// In the words of EPERM or EEXIST.
+bool TellsOfSeal(const Error& error) {
+  const std::string text = ToLower(error.message);
+  return text.find("operation not permitted") != std::string::npos ||
+         text.find("file exists") != std::string::npos;
+}
+
 struct Publication {
   Result<void> answer;
   bool has_met_seal = false;  // So the last call was made without.
@@ -151,24 +159,33 @@ struct Publication {
 };
 
 // A driver may insist on making the mount point, change it, or take it for proof of a publish. So
-// one that fails over the seal, or mounts nothing, is called once more without.
+// one that fails over the seal, or mounts nothing, three times, is called once more without.
 Publication PublishOverSeal(Job& job, const AbsolutePath& path, bool is_repair,
-                            const std::function<Result<void>()>& publish) {
+                            bool may_have_writers, const std::function<Result<void>()>& publish) {
   const auto is_missing = [&] {
     const auto kind = job.parts().root.disk().KindOf(path);
     return kind && *kind == FileKind::kMissing;
   };
   Publication first = {.was_missing = is_missing()};
   first.answer = publish();
-  const auto needs_it_off = job.state().FindUser(path)->record.value().publishes_unsealed;
-  if (is_repair && needs_it_off == false) return first;
-  // In a repair a workload may be writing, so a passing failure must not be taken for the seal's.
+  const TargetRecord& record = job.state().FindUser(path)->record.value();
+  const auto needs_it_off = record.drivers_files ? true : record.publishes_unsealed;
+  // A declared target's record says so from the start, which counts once it has been mounted.
+  if (needs_it_off == false && (is_repair || may_have_writers)) return first;
+  // A passing failure must not be taken for the seal's.
   constexpr int kMoreSealedTries = 2;
-  for (int tries = is_repair && !needs_it_off ? kMoreSealedTries : 0;; --tries) {
+  for (int tries = needs_it_off == true ? 0 : kMoreSealedTries;; --tries) {
     const auto has_met_seal = MayHaveMetSeal(job, path, first.answer);
     if (!has_met_seal || !*has_met_seal) return first;
     if (tries == 0) break;
     first.answer = Later(first.answer, publish());
+  }
+  // Storage that is down fails as steadily, and the workload would write to the host's disk
+  // meanwhile.
+  if (may_have_writers && !needs_it_off && !first.answer && !TellsOfSeal(first.answer.error())) {
+    return {
+        first.answer.error().WithHint("if the driver must make the mount point itself, stop the "
+                                      "workload, unmount it and mount it again")};
   }
   if (!RemoveSeal(job, path)) return first;
   if (is_repair) std::ignore = RemoveMountPoint(job, path);
@@ -253,10 +270,15 @@ Result<void> TakePublish(Job& job) {
         "publish", [&](const Call& call) { return driver->Publish(request, paths, call); });
   };
   const bool is_repair = state.IdentityAt(path) != nullptr;
+  // An unanswered call forgets what was mounted, and with no stage the footprints still tell of it.
+  const std::string& boot_id = job.parts().root.boot_id();
+  const bool may_have_writers =
+      is_repair ? state.IdentityAt(path)->boot_id == boot_id
+                : MayHaveActed(before) && !paths.staging && !state.Footprints(boot_id).empty();
   const bool was_immutable = CSI_TRY(job.parts().root.disk().SealAt(path)).is_immutable;
   Publication publication;
   const auto published = ExpectingNewMount(job, path, [&] {
-    publication = PublishOverSeal(job, path, is_repair, publish);
+    publication = PublishOverSeal(job, path, is_repair, may_have_writers, publish);
     return publication.answer;
   });
   const bool is_untouched = was_immutable && !publication.has_met_seal;

@@ -43,7 +43,7 @@ TEST_F(DaemonDefaults, ADriverThatKeepsFailingHasTheSealLiftedOnlyOnce) {
                          Fail(Code::kInternal)));
   StartDaemon();
   Apply({Want("v", "a")});
-  ASSERT_TRUE(Eventually([&] { return driver().Count(Rpc::kPublish) >= 4; }));
+  ASSERT_TRUE(Eventually([&] { return driver().Count(Rpc::kPublish) >= 6; }));
   StopDaemon(SIGTERM);
   driver().AwaitIdle();
   EXPECT_EQ(unsealed, 1);

@@ -129,6 +129,19 @@ TEST_F(Surroundings, AStrangersTmpfsIsNoCureForOurs) {
   EXPECT_THAT(MountAt("v", "a"), ExitsSaying(3, "not the one that the driver made"));
 }
 
+TEST_F(Surroundings, StorageThatIsDownLeavesTheSealOfALostMountOn) {
+  SKIP_WITHOUT_ROOT();
+  ASSERT_THAT(MountAt("v", "a"), Exits(0));
+  Unmount(Target("a"));
+  const auto write = [&](const DriverCall&) {
+    EXPECT_ANY_THROW(WriteText(Target("a") / "data", "astray"));
+  };
+  driver().Always(Rpc::kPublish, Before(write, Fail(Code::kInternal)));
+  EXPECT_THAT(MountAt("v", "a"), Exits(4));
+  driver().ClearScripts();
+  EXPECT_THAT(MountAt("v", "a"), Exits(0));
+}
+
 TEST_F(Surroundings, APassingFailureInARepairLeavesTheSealOn) {
   SKIP_WITHOUT_ROOT();
   ASSERT_THAT(MountAt("v", "a"), Exits(0));
