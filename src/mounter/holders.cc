@@ -205,7 +205,17 @@ Result<Holders> FindHoldersBeforeCall(const MounterParts& parts, const VolumeSta
 
 Result<Holders> FindHoldersAfterCalls(const MounterParts& parts, const VolumeState& state) {
   const auto searches = SearchesFor(parts, state, {state.staging_path}, /*is_before_call=*/false);
-  return searches ? Search(parts, *searches) : Unknown(searches.error());
+  if (!searches) return Unknown(searches.error());
+  // The number of a tmpfs that has ended goes to the next. If that one goes too while we look, it
+  // cannot be told from ours, and a later look no longer finds it.
+  const bool has_tmpfs = std::ranges::any_of(*searches, [](const HolderSearch& search) {
+    return search.footprint.instance.files_id != 0 && search.footprint.instance.token.empty() &&
+           search.footprint.part.IsRoot();
+  });
+  for (int looks_left = has_tmpfs ? 2 : 0;; --looks_left) {
+    Holders holders = CSI_TRY(Search(parts, *searches));
+    if (!holders.reason || looks_left == 0) return holders;
+  }
 }
 
 }  // namespace csi_shim
