@@ -64,6 +64,8 @@ bool LeavesGap(const Error& error, pid_t pid) {
   if (problem == ENOENT || problem == ESRCH || problem == EINVAL) return false;
   if (problem != EACCES && problem != EPERM) return true;
   if (pid == 1 || (pid != 0 && IsKernelThread(pid))) return false;
+  // The links of a process that has just ended answer EACCES too.
+  if (pid != 0 && access(ProcOf(pid).c_str(), F_OK) != 0 && errno == ENOENT) return false;
   // The kernel gives the first user namespace a fixed number, PROC_USER_INIT_INO.
   const std::string users = LinkText(AbsolutePath() / "proc/self/ns/user");
   return geteuid() == 0 && (users.empty() || users == "user:[4026531837]");
