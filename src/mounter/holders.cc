@@ -50,7 +50,7 @@ Holders HeldBy(const std::vector<Holder>& holders) {
                         ShellQuoted(bind->mount->mount_point.str()))};
 }
 
-Result<Holders> Search(const MounterParts& parts, const std::vector<HolderSearch>& searches) {
+Result<Holders> SearchOnce(const MounterParts& parts, const std::vector<HolderSearch>& searches) {
   if (searches.empty()) return Holders();
   const auto scan = CSI_TRY(parts.ScanNode());
   Holders worst;
@@ -65,6 +65,19 @@ Result<Holders> Search(const MounterParts& parts, const std::vector<HolderSearch
     worst = Unknown(HeldBy({}).reason.value());
   }
   return worst;
+}
+
+Result<Holders> Search(const MounterParts& parts, const std::vector<HolderSearch>& searches) {
+  // The number of a tmpfs that has ended goes to the next. If that one goes too while we look, it
+  // cannot be told from ours, and a later look no longer finds it.
+  const bool has_tmpfs = std::ranges::any_of(searches, [](const HolderSearch& search) {
+    return !search.mount_id && search.footprint.instance.files_id != 0 &&
+           search.footprint.instance.token.empty() && search.footprint.part.IsRoot();
+  });
+  for (int looks_left = has_tmpfs ? 2 : 0;; --looks_left) {
+    Holders holders = CSI_TRY(SearchOnce(parts, searches));
+    if (!holders.reason || looks_left == 0) return holders;
+  }
 }
 
 // Whether another mount of the volume goes on showing what the target does.
@@ -205,17 +218,7 @@ Result<Holders> FindHoldersBeforeCall(const MounterParts& parts, const VolumeSta
 
 Result<Holders> FindHoldersAfterCalls(const MounterParts& parts, const VolumeState& state) {
   const auto searches = SearchesFor(parts, state, {state.staging_path}, /*is_before_call=*/false);
-  if (!searches) return Unknown(searches.error());
-  // The number of a tmpfs that has ended goes to the next. If that one goes too while we look, it
-  // cannot be told from ours, and a later look no longer finds it.
-  const bool has_tmpfs = std::ranges::any_of(*searches, [](const HolderSearch& search) {
-    return search.footprint.instance.files_id != 0 && search.footprint.instance.token.empty() &&
-           search.footprint.part.IsRoot();
-  });
-  for (int looks_left = has_tmpfs ? 2 : 0;; --looks_left) {
-    Holders holders = CSI_TRY(Search(parts, *searches));
-    if (!holders.reason || looks_left == 0) return holders;
-  }
+  return searches ? Search(parts, *searches) : Unknown(searches.error());
 }
 
 }  // namespace csi_shim
