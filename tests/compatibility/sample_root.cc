@@ -32,6 +32,15 @@ void LeaveByCommands(FixedNode& node) {
   run(0, {"mount", "published", at("read-only"), "--read-only"});
   run(0, {"mount", "block/with a slash", at("block"), "--block"});
 
+  run(0, {"mount", "sealed", at("sealed"), "--seal"});
+  run(0, {"mount", "republished", at("republished")});
+  Unmount(node.Target("republished"));
+  run(0, {"mount", "republished", at("republished")});
+  run(0, {"mount", "lost", at("lost")});
+  Unmount(node.Target("lost"));
+  run(0, {"mount", "unpublished", at("unpublished")});
+  run(0, {"unpublish", at("unpublished")});
+
   const Script lose_the_reply = ActThenFail(Code::kUnavailable);
   driver.Next(Rpc::kAttach, lose_the_reply);
   run(4, {"mount", "uncertain-attach", at("uncertain-attach")});
