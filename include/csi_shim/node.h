@@ -46,7 +46,6 @@ struct NodeOptions {
   // Called on the thread of the operation. Without it nothing is logged.
   LogSink log = nullptr;
 
-  Additions additions = nullptr;
 };
 
 // Every operation is idempotent, and safe beside other threads, other Nodes, the csi-shim command

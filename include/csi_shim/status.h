@@ -27,7 +27,6 @@ struct TargetInfo {
   TargetState state = TargetState::kUncertain;
   TargetOptions options;
 
-  Additions additions = nullptr;
 };
 
 struct VolumeInfo {
@@ -41,21 +40,18 @@ struct VolumeInfo {
   std::vector<TargetInfo> targets;
   std::optional<std::int64_t> pending_bytes;  // The size that its filesystem has yet to grow to.
 
-  Additions additions = nullptr;
 };
 
 struct CreatedVolume {
   VolumeId volume;
   std::int64_t bytes = 0;  // Zero if the driver does not say.
 
-  Additions additions = nullptr;
 };
 
 struct ExpandOutcome {
   std::int64_t bytes = 0;
   bool waits_for_stage = false;  // The filesystem grows at the next stage.
 
-  Additions additions = nullptr;
 };
 
 struct Amounts {
@@ -75,7 +71,6 @@ struct VolumeStats {
   std::optional<Amounts> inodes;
   std::optional<VolumeCondition> condition;
 
-  Additions additions = nullptr;
 };
 
 }  // namespace csi_shim

@@ -4,7 +4,6 @@
 #include <compare>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,10 +11,6 @@
 namespace csi_shim {
 
 using StringMap = std::map<std::string, std::string>;
-
-// The last member of a type that may grow. Later versions keep their additions behind it, and offer
-// them through functions, so that no layout changes. Leave it as it is.
-using Additions = std::shared_ptr<const struct LaterMembers>;
 
 struct VolumeId {
   std::string driver;  // Such as "ebs.csi.aws.com".
@@ -54,7 +49,6 @@ struct VolumeOptions {
   std::optional<std::string> secrets_path;
   std::optional<std::string> controller_secrets_path;  // When it differs from secrets_path.
 
-  Additions additions = nullptr;
 
   friend bool operator==(const VolumeOptions&, const VolumeOptions&) = default;
 };
@@ -70,7 +64,6 @@ struct TargetOptions {
   // For this target's publish, in place of the volume's secrets. No other target gets them.
   std::optional<std::string> publish_secrets_path = std::nullopt;
 
-  Additions additions = nullptr;
 
   friend bool operator==(const TargetOptions&, const TargetOptions&) = default;
 };

@@ -23,10 +23,6 @@ Json MissingLabels(const Json& node) {
                           "node.kubernetes.io/exclude-disruption"}) {
     if (!labels.contains(key)) patch[key] = "true";
   }
-  // Most DaemonSets select on it. Version 0.1.0 set the first, and a controller copies it.
-  for (const char* key : {"kubernetes.io/os", "beta.kubernetes.io/os"}) {
-    if (labels.contains(key)) patch[key] = nullptr;
-  }
   return patch;
 }
 

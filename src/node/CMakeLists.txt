@@ -12,5 +12,5 @@ file(GLOB public_headers CONFIGURE_DEPENDS ${csi_shim_SOURCE_DIR}/include/csi_sh
 target_sources(csi_shim PUBLIC FILE_SET HEADERS
   BASE_DIRS ${csi_shim_SOURCE_DIR}/include FILES ${public_headers})
 set_target_properties(csi_shim PROPERTIES
-  SOVERSION 1  # tests/embedding says when to raise it.
+  SOVERSION 2  # Raise it in each release that changes a layout in include/.
   EXPORT_COMPILE_COMMANDS OFF)

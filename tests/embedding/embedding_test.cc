@@ -33,9 +33,9 @@ class Embedding : public DaemonTest {
   }
 };
 
-TEST_F(Embedding, AProgramForTheFirstReleaseRunsWithOrWithoutItsOwnCsiCode) {
+TEST_F(Embedding, AProgramRunsWithOrWithoutItsOwnCsiCode) {
   const std::string build = Build("tests/embedding/guests");
-  for (const std::string program : {"first_release", "own_protocol"}) {
+  for (const std::string program : {"life_cycle", "own_protocol"}) {
     const ProgramResult ran =
         RunToEnd({fmt::format("{}/{}", build, program), root().str(), driver().name(),
                   driver().endpoint(), program, Target("a").str()});

@@ -40,25 +40,15 @@ class Neighbours : public ClusterTest {
 
 TEST_F(Neighbours, ADaemonSetThatSelectsLinuxLeavesOurNodeAndOneThatCannotIsNamed) {
   cluster().StartController("daemonset-controller");
-  // As version 0.1.0 and the node lifecycle controller left it.
-  cluster().Create("/api/v1/nodes",
-                   "metadata: {name: a, annotations: {csi-shim/registered: 'true'}, labels: "
-                   "{kubernetes.io/os: linux, beta.kubernetes.io/os: linux}}");
-  AddDaemonSet("proxy", "nodeSelector: {kubernetes.io/os: linux},");
-  ASSERT_TRUE(EventuallyHasPods("proxy", 1));
   ClusterHost& host = cluster().Join("a", {"--resync-period", "1s"});
-  // The controller overlooks a pod that is not bound until its DaemonSet changes.
-  EXPECT_TRUE(Eventually([&] {
-    cluster().Kubectl({"rollout", "restart", "daemonset", "proxy"});
-    return Eventually([&] { return PodsOf("proxy").empty(); }, std::chrono::seconds(3));
-  }));
+  AddDaemonSet("proxy", "nodeSelector: {kubernetes.io/os: linux},");
   const StringMap labels = kube::MapAt(cluster().Get(NodePath(host)), "metadata.labels");
-  EXPECT_FALSE(labels.contains("beta.kubernetes.io/os"));
   EXPECT_TRUE(labels.contains("node.kubernetes.io/exclude-from-external-load-balancers"));
 
   // A node's own credentials show it only once it is bound.
   AddDaemonSet("logs", "");
   ASSERT_TRUE(EventuallyHasPods("logs", 1));
+  EXPECT_THAT(PodsOf("proxy"), IsEmpty());
   AddDaemonSet("bound", "nodeName: a,");
   EXPECT_TRUE(Logs(host, "rollout of the DaemonSet bound"));
   host.Start(

@@ -5,9 +5,9 @@ project(guests LANGUAGES CXX)
 find_package(csi_shim CONFIG REQUIRED)
 find_package(Protobuf REQUIRED)
 
-add_executable(first_release first_release.cc)
-target_link_libraries(first_release PRIVATE csi_shim::csi_shim)
+add_executable(life_cycle life_cycle.cc)
+target_link_libraries(life_cycle PRIVATE csi_shim::csi_shim)
 
 protobuf_generate_cpp(sources headers csi.proto registration.proto)
-add_executable(own_protocol first_release.cc ${sources})
+add_executable(own_protocol life_cycle.cc ${sources})
 target_link_libraries(own_protocol PRIVATE csi_shim::csi_shim protobuf::libprotobuf)

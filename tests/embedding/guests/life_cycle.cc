@@ -1,6 +1,5 @@
-// first_release ROOT DRIVER SOCKET VOLUME TARGET
-// Uses all that the first release's headers offered, filling structs by position. It must compile
-// as it is.
+// life_cycle ROOT DRIVER SOCKET VOLUME TARGET
+// Takes a volume through each step of the library.
 #include <csi_shim/node.h>
 
 #include <fstream>
