@@ -1,14 +1,14 @@
 # Bottom to top: a folder may use only those listed before it. tests/layers checks that.
 set(library_folders
   base
-  volume
-  mounts
+  model
+  kernel_view
   os
   store
   mounter
   reconcile
   csi flex discovery
-  node)
+  library)
 set(command_folders
   kube volume_plugin
   daemon doctor conformance loop_driver

@@ -45,7 +45,6 @@ struct NodeOptions {
       publish_secrets = nullptr;
   // Called on the thread of the operation. Without it nothing is logged.
   LogSink log = nullptr;
-
 };
 
 // Every operation is idempotent, and safe beside other threads, other Nodes, the csi-shim command

@@ -26,7 +26,6 @@ struct TargetInfo {
   std::string owner;
   TargetState state = TargetState::kUncertain;
   TargetOptions options;
-
 };
 
 struct VolumeInfo {
@@ -39,19 +38,16 @@ struct VolumeInfo {
   VolumeOptions options;
   std::vector<TargetInfo> targets;
   std::optional<std::int64_t> pending_bytes;  // The size that its filesystem has yet to grow to.
-
 };
 
 struct CreatedVolume {
   VolumeId volume;
   std::int64_t bytes = 0;  // Zero if the driver does not say.
-
 };
 
 struct ExpandOutcome {
   std::int64_t bytes = 0;
   bool waits_for_stage = false;  // The filesystem grows at the next stage.
-
 };
 
 struct Amounts {
@@ -70,7 +66,6 @@ struct VolumeStats {
   std::optional<Amounts> bytes;
   std::optional<Amounts> inodes;
   std::optional<VolumeCondition> condition;
-
 };
 
 }  // namespace csi_shim

@@ -49,7 +49,6 @@ struct VolumeOptions {
   std::optional<std::string> secrets_path;
   std::optional<std::string> controller_secrets_path;  // When it differs from secrets_path.
 
-
   friend bool operator==(const VolumeOptions&, const VolumeOptions&) = default;
 };
 
@@ -63,7 +62,6 @@ struct TargetOptions {
   std::optional<bool> seal = std::nullopt;
   // For this target's publish, in place of the volume's secrets. No other target gets them.
   std::optional<std::string> publish_secrets_path = std::nullopt;
-
 
   friend bool operator==(const TargetOptions&, const TargetOptions&) = default;
 };

@@ -6,7 +6,7 @@ csi_shim_module(
   csi_shim_daemon
   csi_shim_doctor
   csi_shim_loop_driver
-  csi_shim_node
+  csi_shim_library
   CLI11::CLI11
   nlohmann_json::nlohmann_json
   prometheus-cpp::core)

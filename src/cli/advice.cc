@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "volume/identity.h"
-#include "volume/options.h"
+#include "model/identity.h"
+#include "model/options.h"
 
 namespace csi_shim::cli {
 namespace {

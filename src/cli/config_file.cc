@@ -5,7 +5,7 @@
 #include "base/document.h"
 #include "base/text.h"
 #include "cli/options.h"
-#include "node/user_input.h"
+#include "library/user_input.h"
 #include "os/descriptor_io.h"
 
 namespace csi_shim::cli {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "library/driver_survey.h"
 #include "mounter/inventory.h"
 #include "mounter/mounter.h"
-#include "node/driver_survey.h"
 #include "reconcile/change_feed.h"
 #include "reconcile/desired_state.h"
 

@@ -9,8 +9,8 @@
 #include "cli/documents.h"
 #include "cli/options.h"
 #include "csi_shim/node.h"
+#include "library/user_input.h"
 #include "mounter/inventory.h"
-#include "node/user_input.h"
 #include "os/kernel_mounts.h"
 #include "os/resolve_path.h"
 

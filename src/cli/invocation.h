@@ -9,7 +9,7 @@
 #include "cli/command.h"
 #include "cli/hosted_loop_driver.h"
 #include "cli/progress.h"
-#include "node/engine.h"
+#include "library/engine.h"
 
 namespace csi_shim::cli {
 

@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 #include "cli/options.h"
+#include "library/kubelet.h"
+#include "model/mount_index.h"
 #include "mounter/inventory.h"
 #include "mounter/root_view.h"
-#include "mounts/mount_index.h"
-#include "node/kubelet.h"
 #include "os/processes.h"
 #include "os/resolve_path.h"
 
@@ -47,7 +47,7 @@ void WarnOfTargetAsVolume(Invocation& invocation, const std::string& operand) {
   const auto path = MakeAbsolute(operand);
   if (!path) return;
   const StateRoot& root = invocation.engine().root();
-  const auto claim = root.disk().KindOf(root.layout().Claim(*path));
+  const auto claim = root.disk().KindOf(root.layout().TargetLink(*path));
   if (!claim || *claim == FileKind::kMissing) return;
   Log(LogLevel::kWarning,
       "{} is a target, and this command takes a volume; to give it back: csi-shim umount {}", *path,
@@ -59,8 +59,7 @@ void WarnOfPrivateNamespace(Invocation& invocation, const AbsolutePath& path) {
   const MountTable& mounts = invocation.engine().parts().mounts;
   const auto table = mounts.All();
   if (!table) return;
-  const MountIndex index(*table);
-  if (const MountEntry* carrier = index.Around(path);
+  if (const MountEntry* carrier = (*table)->Around(path);
       carrier == nullptr || carrier->ReceivesPropagation())
     return;
   Log(LogLevel::kWarning,

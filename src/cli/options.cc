@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "node/user_input.h"
+#include "library/user_input.h"
 
 namespace csi_shim::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "volume/options.h"
+#include "model/options.h"
 
 namespace csi_shim::cli {
 

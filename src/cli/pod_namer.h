@@ -4,7 +4,7 @@
 #include <string>
 
 #include "discovery/kubelet_pods.h"
-#include "node/engine.h"
+#include "library/engine.h"
 #include "store/desired_mounts.h"
 #include "store/kubelet_layout.h"
 

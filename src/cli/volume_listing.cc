@@ -10,8 +10,8 @@
 #include "cli/table.h"
 #include "daemon/api_client.h"
 #include "doctor/wording.h"
+#include "model/options.h"
 #include "store/volume_names.h"
-#include "volume/options.h"
 
 namespace csi_shim::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "base/time.h"
 #include "conformance/report.h"
 #include "csi_shim/volume.h"
-#include "volume/secrets.h"
+#include "model/secrets.h"
 
 namespace csi_shim::conformance {
 

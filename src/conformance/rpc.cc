@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "csi.pb.h"
-#include "volume/options.h"
+#include "model/options.h"
 
 namespace csi_shim::conformance {
 namespace {

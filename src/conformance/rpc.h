@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/path.h"
-#include "volume/driver.h"
+#include "model/driver.h"
 
 namespace google::protobuf {
 class MethodDescriptor;

@@ -10,10 +10,10 @@
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
 #include "csi.pb.h"
+#include "model/identity.h"
+#include "model/options.h"
 #include "os/resolve_path.h"
 #include "os/unix_socket.h"
-#include "volume/identity.h"
-#include "volume/options.h"
 
 namespace csi_shim::conformance {
 namespace {

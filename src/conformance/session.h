@@ -11,10 +11,10 @@
 #include "conformance/driver_socket.h"
 #include "conformance/patience.h"
 #include "conformance/verdict.h"
-#include "mounts/kernel.h"
+#include "kernel_view/kernel.h"
+#include "model/redaction.h"
 #include "os/kernel_mounts.h"
 #include "os/system_host.h"
-#include "volume/redaction.h"
 
 namespace csi_shim::conformance {
 

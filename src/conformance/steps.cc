@@ -7,11 +7,12 @@
 #include "base/text.h"
 #include "csi.pb.h"
 #include "csi/channel.h"
-#include "mounts/holders.h"
-#include "mounts/identity.h"
-#include "mounts/mount_relations.h"
+#include "kernel_view/holders.h"
+#include "kernel_view/identity.h"
+#include "kernel_view/mount_relations.h"
+#include "model/mount_index.h"
+#include "model/options.h"
 #include "os/system_disk.h"
-#include "volume/options.h"
 
 namespace csi_shim::conformance {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "conformance/trial.h"
-#include "volume/driver.h"
+#include "model/driver.h"
 
 namespace csi_shim::conformance {
 

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "csi/generic_call.h"
+#include "model/identity.h"
 #include "os/system_clock.h"
-#include "volume/identity.h"
 
 namespace csi_shim {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "csi/connection.h"
 #include "csi/requests.h"
+#include "model/options.h"
 #include "os/system_clock.h"
-#include "volume/options.h"
 
 namespace csi_shim {
 namespace {

@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "csi/connection.h"
 #include "csi/requests.h"
-#include "volume/options.h"
+#include "model/options.h"
 
 namespace csi_shim {
 namespace {

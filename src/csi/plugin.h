@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "volume/driver.h"
+#include "model/driver.h"
 
 namespace grpc {
 class Channel;

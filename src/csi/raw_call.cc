@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "csi/connection.h"
 #include "csi/generic_call.h"
-#include "volume/redaction.h"
+#include "model/redaction.h"
 
 namespace csi_shim {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "csi.pb.h"
-#include "volume/driver.h"
+#include "model/driver.h"
 
 namespace csi_shim {
 

@@ -8,7 +8,7 @@ csi_shim_module(
   csi_shim_api_protocol
   csi_shim_health_protocol
   csi_shim_kube
-  csi_shim_node
+  csi_shim_library
   csi_shim_reconcile
   csi_shim_volume_plugin
   PkgConfig::libsystemd

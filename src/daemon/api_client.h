@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "node/driver_survey.h"
+#include "library/driver_survey.h"
 #include "reconcile/change_feed.h"
 #include "reconcile/desired_state.h"
 

@@ -4,8 +4,8 @@
 
 #include "base/check.h"
 #include "base/text.h"
-#include "node/user_input.h"
-#include "volume/options.h"
+#include "library/user_input.h"
+#include "model/options.h"
 
 namespace csi_shim {
 namespace {

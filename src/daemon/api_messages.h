@@ -5,7 +5,7 @@
 #include <grpcpp/server_context.h>
 
 #include "csishim.pb.h"
-#include "node/driver_survey.h"
+#include "library/driver_survey.h"
 #include "reconcile/change_feed.h"
 
 namespace csi_shim {

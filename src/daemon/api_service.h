@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "csi/socket_server.h"
-#include "node/driver_survey.h"
-#include "node/engine.h"
+#include "library/driver_survey.h"
+#include "library/engine.h"
 #include "reconcile/reconciler.h"
 
 namespace csi_shim {

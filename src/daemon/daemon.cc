@@ -12,9 +12,9 @@
 #include "daemon/api_client.h"
 #include "daemon/service_manager.h"
 #include "flex/prober.h"
+#include "kernel_view/namespaces.h"
 #include "kube/cluster_member.h"
-#include "mounts/mount_index.h"
-#include "mounts/namespaces.h"
+#include "model/mount_index.h"
 #include "os/system_clock.h"
 #include "os/unix_socket.h"
 #include "reconcile/attachment_check.h"
@@ -37,8 +37,7 @@ constexpr std::string_view kHealthOf = "/health of ";
 void WarnOfOneWayPropagation(const MounterParts& parts) {
   const auto table = parts.mounts.All();
   if (!table) return;
-  const MountIndex mounts(*table);
-  const MountEntry* carrier = mounts.Around(parts.root.layout().Plugins());
+  const MountEntry* carrier = (*table)->Around(parts.root.layout().Plugins());
   const auto warning =
       carrier != nullptr ? FindOneWayPropagation(parts.kernel(), *carrier) : std::nullopt;
   if (warning) Log(LogLevel::kWarning, "{}", *warning);

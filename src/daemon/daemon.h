@@ -13,7 +13,7 @@
 #include "discovery/driver_registry.h"
 #include "flex/installation.h"
 #include "kube/membership.h"
-#include "node/engine.h"
+#include "library/engine.h"
 #include "os/mount_monitor.h"
 #include "reconcile/health_check.h"
 #include "reconcile/reconciler.h"

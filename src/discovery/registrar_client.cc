@@ -5,8 +5,8 @@
 
 #include "base/text.h"
 #include "csi/channel.h"
+#include "model/identity.h"
 #include "registration.grpc.pb.h"
-#include "volume/identity.h"
 
 namespace csi_shim {
 namespace {

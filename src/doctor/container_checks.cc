@@ -6,7 +6,7 @@
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
-#include "mounts/footprint_holders.h"
+#include "kernel_view/footprint_holders.h"
 #include "os/processes.h"
 #include "os/system_host.h"
 

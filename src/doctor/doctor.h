@@ -6,7 +6,7 @@
 
 #include "doctor/clues.h"
 #include "doctor/finding.h"
-#include "node/engine.h"
+#include "library/engine.h"
 
 namespace csi_shim::doctor {
 

@@ -7,13 +7,13 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "doctor/wording.h"
-#include "mounts/holders.h"
+#include "kernel_view/holders.h"
+#include "model/cluster_marks.h"
 #include "os/atomic_file.h"
 #include "os/processes.h"
 #include "store/kubelet_layout.h"
 #include "store/locked_volume.h"
 #include "store/staging_record.h"
-#include "volume/cluster_marks.h"
 
 namespace csi_shim::doctor {
 namespace {

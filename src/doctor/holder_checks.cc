@@ -4,8 +4,8 @@
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
+#include "kernel_view/holders.h"
 #include "mounter/holders.h"
-#include "mounts/holders.h"
 #include "os/mount_syscalls.h"
 #include "os/processes.h"
 

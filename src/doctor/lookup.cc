@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/text.h"
+#include "model/mount_index.h"
 #include "os/resolve_path.h"
 #include "os/system_host.h"
 #include "store/kubelet_layout.h"
@@ -91,7 +92,7 @@ Result<std::vector<VolumeStatus>> LookUp(const MounterParts& parts, const PodNam
   // A word with no slash is a path only if it is a target's own name, lest the working directory
   // answer for every unknown name.
   if (const auto as_typed = MakeAbsolute(clue)) {
-    const auto claim = parts.root.disk().KindOf(layout.Claim(*as_typed));
+    const auto claim = parts.root.disk().KindOf(layout.TargetLink(*as_typed));
     const bool is_target = claim && *claim != FileKind::kMissing;
     if (is_target || clue.find('/') != std::string_view::npos) paths.push_back(*as_typed);
   }

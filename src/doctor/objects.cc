@@ -9,7 +9,7 @@
 
 #include "base/units.h"
 #include "kube/json.h"
-#include "volume/identity.h"
+#include "model/identity.h"
 
 namespace csi_shim::doctor {
 namespace {

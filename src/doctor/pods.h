@@ -7,7 +7,7 @@
 
 #include "discovery/kubelet_pods.h"
 #include "doctor/objects.h"
-#include "mounts/mount_index.h"
+#include "kernel_view/foreign_index.h"
 
 namespace csi_shim::doctor {
 

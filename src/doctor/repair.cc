@@ -3,7 +3,7 @@
 #include "doctor/fixes.h"
 #include "store/locked_volume.h"
 #include "store/staging_record.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -30,7 +30,7 @@ Result<void> RemoveEmpty(StateRoot& root, const Site& site,
   const auto lock = CSI_TRY(site.IsStaging() ? LockVolume(root, site.volume->key, call)
                                              : LockTargetPath(root, site.path, call));
   if (CSI_TRY(root.disk().KindOf(RecordBeside(site.path))) != FileKind::kMissing ||
-      CSI_TRY(ReadLiveClaim(root, site.path))) {
+      CSI_TRY(VolumeUsingPath(root, site.path))) {
     return ChangedMeanwhile();
   }
   for (const AbsolutePath& directory : directories) {

@@ -8,8 +8,8 @@
 
 #include "doctor/clues.h"
 #include "doctor/pods.h"
-#include "mounts/mount_index.h"
-#include "node/engine.h"
+#include "kernel_view/foreign_index.h"
+#include "library/engine.h"
 #include "store/desired_mounts.h"
 #include "store/kubelet_tree.h"
 

@@ -4,10 +4,10 @@
 #include <string>
 
 #include "flex/executable.h"
-#include "volume/driver.h"
-#include "volume/host.h"
-#include "volume/layout.h"
-#include "volume/mount_table.h"
+#include "model/driver.h"
+#include "model/host.h"
+#include "model/layout.h"
+#include "model/mount_table.h"
 
 namespace csi_shim::flex {
 

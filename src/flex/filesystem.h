@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 
-#include "volume/driver.h"
-#include "volume/mount_table.h"
+#include "model/driver.h"
+#include "model/mount_table.h"
 
 namespace csi_shim::flex {
 

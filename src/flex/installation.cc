@@ -6,9 +6,9 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "model/identity.h"
 #include "os/directory_tree.h"
 #include "os/system_disk.h"
-#include "volume/identity.h"
 
 namespace csi_shim::flex {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "volume/driver.h"
+#include "model/driver.h"
 
 namespace csi_shim::flex {
 

@@ -3,7 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/text.h"
-#include "volume/identity.h"
+#include "model/identity.h"
 
 namespace csi_shim::flex {
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "model/state.h"
 #include "store/state_root.h"
-#include "volume/state.h"
 
 namespace csi_shim::kube {
 

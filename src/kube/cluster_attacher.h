@@ -5,7 +5,7 @@
 
 #include "base/mutex.h"
 #include "kube/in_use_reporter.h"
-#include "volume/driver.h"
+#include "model/driver.h"
 
 namespace csi_shim::kube {
 

@@ -5,7 +5,7 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "kube/wire.h"
-#include "volume/cluster_marks.h"
+#include "model/cluster_marks.h"
 
 namespace csi_shim::kube {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "kube/api_client.h"
-#include "volume/secrets.h"
+#include "model/secrets.h"
 
 namespace csi_shim::kube {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "kube/own_node.h"
-#include "volume/driver.h"
+#include "model/driver.h"
 
 namespace csi_shim::kube {
 

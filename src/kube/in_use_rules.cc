@@ -1,7 +1,7 @@
 #include "kube/in_use_rules.h"
 
 #include "kube/wire.h"
-#include "volume/cluster_marks.h"
+#include "model/cluster_marks.h"
 
 namespace csi_shim::kube {
 

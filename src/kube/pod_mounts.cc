@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "kube/cluster_secrets.h"
+#include "model/cluster_marks.h"
+#include "model/options.h"
 #include "store/kubelet_layout.h"
-#include "volume/cluster_marks.h"
-#include "volume/options.h"
 
 namespace csi_shim::kube {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kube/json.h"
-#include "volume/layout.h"
-#include "volume/state.h"
+#include "model/layout.h"
+#include "model/state.h"
 
 namespace csi_shim::kube {
 

@@ -10,9 +10,9 @@
 #include "kube/in_use_rules.h"
 #include "kube/pod_mounts.h"
 #include "kube/wire.h"
+#include "model/cluster_marks.h"
 #include "store/kubelet_layout.h"
 #include "store/volume_reader.h"
-#include "volume/cluster_marks.h"
 
 namespace csi_shim::kube {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "kube/object_cache.h"
 #include "kube/own_node.h"
-#include "volume/driver.h"
-#include "volume/layout.h"
-#include "volume/state.h"
+#include "model/driver.h"
+#include "model/layout.h"
+#include "model/state.h"
 
 namespace csi_shim::kube {
 

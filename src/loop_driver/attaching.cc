@@ -5,8 +5,8 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "kernel_view/holders.h"
 #include "loop_driver/contents.h"
-#include "mounts/holders.h"
 #include "os/descriptor_io.h"
 
 namespace csi_shim::loop {

@@ -22,7 +22,7 @@ namespace {
 Result<std::string> FindOrMakeFilesystem(const Volume& volume, Description description,
                                          const LoopDevice& device, const std::string& wanted) {
   // The mkfs of a driver that was killed can still be at work.
-  if (!description.has_data && CSI_TRY(IsClaimed(device))) {
+  if (!description.has_data && CSI_TRY(IsOpenExclusively(device))) {
     return Retry("another program is using {}", device.path);
   }
   const DeviceContent content = description.is_half_formatted && !description.has_data
@@ -55,7 +55,7 @@ Result<std::string> FindOrMakeFilesystem(const Volume& volume, Description descr
 // A writer would spread the damage. One that is mounted elsewhere cannot be repaired.
 Result<void> CheckFitToMount(const Volume& volume, const LoopDevice& device, bool is_for_writing) {
   Result<void> sound;
-  if (!CSI_TRY(IsClaimed(device))) {
+  if (!CSI_TRY(IsOpenExclusively(device))) {
     sound = RepairIfMarked(device.path);
   } else if (const std::string fault = CSI_TRY(sysfs::FaultOf(device.number)); !fault.empty()) {
     sound = Failed("{}, and is still mounted elsewhere", fault);
@@ -127,7 +127,7 @@ Result<void> UndoUnfinishedGrowth(const Presence& presence) {
   const Volume& volume = presence.volume();
   if (CSI_TRY(SystemDisk().KindOf(volume.backup())) == FileKind::kMissing) return {};
   const auto device = presence.Device();
-  if (device && CSI_TRY(IsClaimed(*device)))
+  if (device && CSI_TRY(IsOpenExclusively(*device)))
     return Retry("another program is using {}", device->path);
   // What the device has yet to write would land on top of the backup.
   if (device) CSI_TRY(DropCache(*device));
@@ -155,7 +155,7 @@ Result<void> MountContents(const Presence& presence, const AbsolutePath& staging
   }
 
   const bool grows = description.must_grow && !access.mounts_read_only;
-  if (grows && !CanGrowMounted(type) && !CSI_TRY(IsClaimed(device))) {
+  if (grows && !CanGrowMounted(type) && !CSI_TRY(IsOpenExclusively(device))) {
     NoteGrowth(volume, GrowWithBackup(presence, device));
     CSI_TRY(UndoUnfinishedGrowth(presence));
     // No power cut may bring the backup back, once there are newer writes.

@@ -17,7 +17,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "base/unique_fd.h"
-#include "mounts/holders.h"
+#include "kernel_view/holders.h"
 #include "os/descriptor_io.h"
 #include "os/system_disk.h"
 
@@ -223,7 +223,7 @@ Result<std::vector<std::string>> BindsOf(const MountTable& mounts, const Absolut
 
 Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file) {
   if (const auto held = CSI_TRY(Hold(device.path, file))) {
-    if (CSI_TRY(IsClaimed(device))) {
+    if (CSI_TRY(IsOpenExclusively(device))) {
       return Refused("{} is still mounted, here or in another mount namespace", device.path);
     }
     if (ioctl(held->fd.get(), LOOP_CLR_FD) != 0) return OsError("detaching", device.path.str());
@@ -258,7 +258,7 @@ Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file)
   return {};
 }
 
-Result<bool> IsClaimed(const LoopDevice& device) {
+Result<bool> IsOpenExclusively(const LoopDevice& device) {
   const UniqueFd fd(open(device.path.c_str(), O_RDONLY | O_EXCL | O_CLOEXEC));
   if (fd || errno == EBUSY) return !fd;
   return OsError("opening", device.path.str());

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "base/unique_fd.h"
-#include "volume/mount_table.h"
+#include "model/mount_table.h"
 
 namespace csi_shim::loop {
 
@@ -62,6 +62,6 @@ Result<void> DropCache(const LoopDevice& device);
 Result<void> RefreshCapacity(const LoopDevice& device, const AbsolutePath& file);
 
 // Whether a mount in any namespace, or a program such as mkfs, has claimed it.
-Result<bool> IsClaimed(const LoopDevice& device);
+Result<bool> IsOpenExclusively(const LoopDevice& device);
 
 }  // namespace csi_shim::loop

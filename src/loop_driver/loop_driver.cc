@@ -5,8 +5,8 @@
 #include "loop_driver/controller_service.h"
 #include "loop_driver/node_service.h"
 #include "loop_driver/volume_store.h"
+#include "model/identity.h"
 #include "os/kernel_mounts.h"
-#include "volume/identity.h"
 
 namespace csi_shim {
 namespace loop {

@@ -7,12 +7,12 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "kernel_view/health.h"
 #include "loop_driver/attaching.h"
 #include "loop_driver/contents.h"
 #include "loop_driver/image.h"
 #include "loop_driver/mounting.h"
 #include "loop_driver/status.h"
-#include "mounts/health.h"
 #include "os/system_host.h"
 
 namespace csi_shim::loop {

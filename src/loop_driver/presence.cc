@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "model/mount_index.h"
 #include "os/block_devices.h"
 #include "os/resolve_path.h"
 

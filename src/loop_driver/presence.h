@@ -5,7 +5,7 @@
 
 #include "loop_driver/loop_device.h"
 #include "loop_driver/volume.h"
-#include "volume/mount_table.h"
+#include "model/mount_table.h"
 
 namespace csi_shim::loop {
 

@@ -4,10 +4,10 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "kernel_view/holders.h"
 #include "loop_driver/attaching.h"
 #include "loop_driver/filesystem.h"
 #include "loop_driver/status.h"
-#include "mounts/holders.h"
 #include "os/resolve_path.h"
 
 namespace csi_shim::loop {

@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "csi/socket_server.h"
+#include "model/identity.h"
 #include "registration.grpc.pb.h"
-#include "volume/identity.h"
 
 namespace csi_shim {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/time.h"
 #include "loop_driver/volume.h"
-#include "volume/disk.h"
+#include "model/disk.h"
 
 namespace csi_shim::loop {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "model/options.h"
 #include "mounter/job.h"
 #include "os/resolve_path.h"
 #include "store/desired_mounts.h"
 #include "store/kubelet_tree.h"
-#include "store/target_claims.h"
-#include "volume/options.h"
+#include "store/target_links.h"
 
 namespace csi_shim {
 namespace {
@@ -116,12 +116,12 @@ Result<AbsolutePath> ResolveTarget(const StateRoot& root, std::string_view text)
     if (const auto use = FindPodUse(root, as_typed)) return use->target;
     // Resolving a path inside one of our targets would enter that volume, which may hang.
     for (AbsolutePath path = as_typed; !path.IsRoot(); path = path.Parent()) {
-      if (CSI_TRY(ReadLiveClaim(root, path))) return as_typed;
+      if (CSI_TRY(VolumeUsingPath(root, path))) return as_typed;
     }
   }
   // A driver may have left a symlink at a target, which is not followed, however it is spelt.
   return ResolvePath(text, [&](const AbsolutePath& link) {
-    const auto claim = ReadLiveClaim(root, link);
+    const auto claim = VolumeUsingPath(root, link);
     return claim && *claim;
   });
 }

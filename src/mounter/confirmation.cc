@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "kernel_view/holders.h"
+#include "model/mount_index.h"
 #include "mounter/holders.h"
-#include "mounts/holders.h"
-#include "mounts/mount_index.h"
 
 namespace csi_shim {
 namespace {

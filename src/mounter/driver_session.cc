@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "volume/options.h"
+#include "model/options.h"
 
 namespace csi_shim {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "base/log.h"
+#include "model/redaction.h"
 #include "mounter/parts.h"
-#include "volume/redaction.h"
 
 namespace csi_shim {
 

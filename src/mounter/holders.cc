@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "mounts/identity.h"
+#include "kernel_view/identity.h"
 #include "store/kubelet_tree.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 
 namespace csi_shim {
 namespace {
@@ -19,7 +19,7 @@ MountRole RoleOf(const MounterParts& parts, const std::vector<AbsolutePath>& lea
     return MountRole::kStaying;
   if (path.IsAtOrUnder(layout.Plugins())) return MountRole::kDrivers;
   if (IsRecordedPodMount(parts.root, path)) return MountRole::kStaying;
-  const auto claim = ReadLiveClaim(parts.root, path);
+  const auto claim = VolumeUsingPath(parts.root, path);
   return claim && *claim ? MountRole::kStaying : MountRole::kStrangers;
 }
 
@@ -187,8 +187,8 @@ HolderSearch BindSearch(const MounterParts& parts, const MountEntry& ours) {
 
 Result<Holders> FindBinds(const MounterParts& parts, const VolumeState& state) {
   for (const MountEntry& mount : CSI_TRY(parts.mounts.AtOrUnder(state.staging_path))) {
-    const MountIndex ours(CSI_TRY(parts.mounts.Around(mount)));
-    if (const auto binds = FindBindsOf(ours, BindSearch(parts, mount)); !binds.empty())
+    const auto ours = CSI_TRY(parts.mounts.Around(mount));
+    if (const auto binds = FindBindsOf(*ours, BindSearch(parts, mount)); !binds.empty())
       return HeldBy(binds);
   }
   return Holders();

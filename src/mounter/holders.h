@@ -2,9 +2,9 @@
 // all ask here.
 #pragma once
 
+#include "kernel_view/footprint_holders.h"
+#include "model/state.h"
 #include "mounter/parts.h"
-#include "mounts/footprint_holders.h"
-#include "volume/state.h"
 
 namespace csi_shim {
 

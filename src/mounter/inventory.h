@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "model/state.h"
 #include "mounter/parts.h"
-#include "volume/state.h"
 
 namespace csi_shim {
 

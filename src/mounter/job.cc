@@ -3,16 +3,16 @@
 #include <tuple>
 
 #include "base/check.h"
+#include "kernel_view/holders.h"
+#include "kernel_view/namespaces.h"
 #include "mounter/admission.h"
 #include "mounter/confirmation.h"
 #include "mounter/holders.h"
 #include "mounter/observe.h"
 #include "mounter/steps.h"
-#include "mounts/holders.h"
-#include "mounts/namespaces.h"
 #include "os/atomic_file.h"
 #include "store/last_endpoints.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 
 namespace csi_shim {
 

@@ -1,7 +1,7 @@
 #include "mounter/likely_causes.h"
 
 #include "base/text.h"
-#include "mounts/footprint_holders.h"
+#include "kernel_view/footprint_holders.h"
 
 namespace csi_shim {
 namespace {
@@ -31,7 +31,8 @@ std::optional<std::string> ExclusiveOpener(const MounterParts& parts, const Stri
     const auto path =
         AbsolutePath::Parse(text.substr(start, text.find_first_of(" \t\n\"',;)\\", start) - start));
     const auto device = path ? parts.host.DeviceAt(*path) : path.error();
-    const auto is_claimed = device && *device ? parts.host.IsClaimed((*device)->device) : false;
+    const auto is_claimed =
+        device && *device ? parts.host.IsOpenExclusively((*device)->device) : false;
     if (!is_claimed || !*is_claimed) continue;
     const HolderSearch search = {
         .footprint = {.part = *path, .is_raw = true, .device = (*device)->device},

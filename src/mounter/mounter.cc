@@ -1,13 +1,13 @@
 #include "mounter/mounter.h"
 
+#include "model/options.h"
 #include "mounter/admission.h"
 #include "mounter/job.h"
 #include "mounter/sealing.h"
 #include "store/kubelet_tree.h"
 #include "store/staging_record.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 #include "store/volume_reader.h"
-#include "volume/options.h"
 
 namespace csi_shim {
 namespace {
@@ -123,7 +123,7 @@ Result<Outcome> UndoTarget(const MounterParts& parts, const Goal& goal,
         .WithHint("check the path and the root, and which targets it has", {.operation = "list"});
   }
   // A crash may have come between a claim and the directory that holds it.
-  if (!operation.dry_run) RemoveEmptyClaimDirectory(parts.root, goal.target);
+  if (!operation.dry_run) RemoveEmptyLinkDirectory(parts.root, goal.target);
   return Outcome();
 }
 

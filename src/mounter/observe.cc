@@ -4,7 +4,7 @@
 
 #include "mounter/holders.h"
 #include "store/desired_mounts.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 
 namespace csi_shim {
 namespace {
@@ -25,7 +25,7 @@ TargetFacts FactsOfTarget(const AbsolutePath& path, const Target* target) {
           .is_released = target->released,
           .owner = target->record ? target->record->owner : "",
           .damage = target->damage,
-          .is_claimed = true,
+          .is_linked = true,
           .is_kubelets = target->pod.has_value(),
           .is_sealed = !target->released && target->IsSealed()};
 }
@@ -210,16 +210,16 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
   // A path that is not this volume's may lie inside another one, which may hang.
   const bool is_user = target != nullptr && !target->released;
   if (goal.HasTarget() && goal.IsForward() && !is_user) {
-    CSI_TRY(CheckClaimable(parts.root, goal.target, state.key));
+    CSI_TRY(CheckPathIsFree(parts.root, goal.target, state.key));
   }
   const bool is_claimed = goal.HasTarget() && !goal.IsForward() && target == nullptr &&
-                          CSI_TRY(ReadClaim(parts.root, goal.target)) == state.key;
+                          CSI_TRY(ReadTargetLink(parts.root, goal.target)) == state.key;
   const bool needs_target = goal.HasTarget() && (goal.IsForward() || is_user || is_claimed);
   const MountState at_target =
       needs_target ? CSI_TRY(StateOfTarget(parts, state, goal.target, target)) : MountState::kBare;
   Facts facts = FactsOf(state, goal, staging, at_target, suspicions);
 
-  facts.target.is_claimed |= is_claimed;
+  facts.target.is_linked |= is_claimed;
   if (needs_target) {
     facts.target.has_content = CSI_TRY(HoldsUserContent(parts, facts.target, target));
   }

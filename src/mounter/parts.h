@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "mounts/health.h"
-#include "mounts/node_scan.h"
+#include "kernel_view/health.h"
+#include "kernel_view/node_scan.h"
+#include "model/driver.h"
+#include "model/host.h"
+#include "model/planner.h"
 #include "store/state_root.h"
-#include "volume/driver.h"
-#include "volume/host.h"
-#include "volume/planner.h"
 
 namespace csi_shim {
 

@@ -3,17 +3,17 @@
 
 #include "base/check.h"
 #include "base/text.h"
+#include "kernel_view/holders.h"
+#include "kernel_view/mount_relations.h"
 #include "mounter/confirmation.h"
 #include "mounter/likely_causes.h"
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
 #include "mounter/steps.h"
-#include "mounts/holders.h"
-#include "mounts/mount_relations.h"
 #include "os/atomic_file.h"
 #include "store/desired_mounts.h"
 #include "store/pod_release.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 
 namespace csi_shim {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "mounts/mount_index.h"
+#include "model/mount_index.h"
 
 namespace csi_shim {
 namespace {
@@ -17,9 +17,9 @@ Error Covered(const Layout& layout, std::string_view evidence) {
 Result<void> CheckRootIsUncovered(const MounterParts& parts) {
   const Layout& layout = parts.root.layout();
   const Disk& disk = parts.root.disk();
-  const MountIndex mounts(CSI_TRY(parts.mounts.All()));
+  const auto mounts = CSI_TRY(parts.mounts.All());
   for (const AbsolutePath& tree : {layout.CsiStaging(), layout.FlexStaging(), layout.Pods()}) {
-    for (const MountEntry& mount : mounts.AtOrUnder(tree)) {
+    for (const MountEntry& mount : mounts->AtOrUnder(tree)) {
       const auto kind =
           disk.CheckReachable(mount.mount_point) ? disk.KindOf(mount.mount_point) : Error();
       if (!kind || *kind != FileKind::kMissing) continue;
@@ -37,7 +37,7 @@ Result<void> CheckRootIsUncovered(const MounterParts& parts) {
                       cover / name == layout.Plugins();
              });
     };
-    const bool is_stacked = std::ranges::count(mounts.all(), cover, &MountEntry::mount_point) > 1;
+    const bool is_stacked = std::ranges::count(*mounts, cover, &MountEntry::mount_point) > 1;
     if (!has_state(disk.List(cover)) && (is_stacked || has_state(disk.ListBeneath(cover)))) {
       return Covered(layout, fmt::format("{} shows no state, and hides what lies beneath", cover));
     }

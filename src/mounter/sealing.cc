@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <tuple>
 
-#include "mounts/holders.h"
-#include "mounts/identity.h"
+#include "kernel_view/holders.h"
+#include "kernel_view/identity.h"
 #include "store/desired_mounts.h"
 #include "store/kubelet_layout.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 
 namespace csi_shim {
 namespace {
@@ -34,7 +34,7 @@ Result<void> SealTarget(Job& job, MountPoint mount_point) {
 // A deleted directory takes no writes, but a deleted file takes them and loses them.
 Result<void> CheckFileIsNotBound(const MounterParts& parts, const AbsolutePath& path) {
   if (CSI_TRY(parts.root.disk().KindOf(path)) == FileKind::kMissing) return {};
-  const Place file = MountIndex(CSI_TRY(parts.mounts.All())).PlaceAt(path);
+  const Place file = CSI_TRY(parts.mounts.All())->PlaceAt(path);
   const HolderNames holders = CSI_TRY(FindMounts(parts.mounts, [&](const MountEntry& mount) {
     return Place(mount.device, mount.root) == file;
   }));
@@ -55,7 +55,7 @@ void SealDesired(StateRoot& root, const std::vector<DesiredMount>& mounts) {
   for (const DesiredMount& mount : mounts) {
     const MountRequest& request = mount.request;
     if (!WantsSeal(root.layout(), request) || !request.target_options.verify) continue;
-    const auto claim = ReadLiveClaim(root, request.target);
+    const auto claim = VolumeUsingPath(root, request.target);
     if (claim && !*claim && CheckNotNested(root, request.target) &&
         root.disk().CheckReachable(request.target)) {
       mount_points.push_back({request.target, request.options.block == true});
@@ -135,7 +135,7 @@ Result<void> RemoveSealOfWithdrawn(Job& job) {
   }
   const auto lock = CSI_TRY(LockTargetPath(root, path, job.call()));
   const auto successor = ReadDesiredAt(root, path);
-  if (CSI_TRY(ReadLiveClaim(root, path)) || !CheckNotNested(root, path) ||
+  if (CSI_TRY(VolumeUsingPath(root, path)) || !CheckNotNested(root, path) ||
       (successor && WantsSeal(root.layout(), successor->request))) {
     return {};
   }

@@ -1,11 +1,11 @@
 #include <tuple>
 
+#include "kernel_view/holders.h"
 #include "mounter/confirmation.h"
 #include "mounter/likely_causes.h"
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
 #include "mounter/steps.h"
-#include "mounts/holders.h"
 
 namespace csi_shim {
 namespace {

@@ -4,13 +4,13 @@
 
 #include "base/check.h"
 #include "base/text.h"
+#include "kernel_view/holders.h"
+#include "kernel_view/mount_flags.h"
+#include "kernel_view/namespaces.h"
+#include "model/options.h"
 #include "mounter/confirmation.h"
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
-#include "mounts/holders.h"
-#include "mounts/mount_flags.h"
-#include "mounts/namespaces.h"
-#include "volume/options.h"
 
 namespace csi_shim {
 namespace {

@@ -2,12 +2,12 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "model/options.h"
 #include "mounter/driver_health.h"
 #include "mounter/mounter.h"
 #include "mounter/steps.h"
 #include "store/desired_mounts.h"
 #include "store/volume_names.h"
-#include "volume/options.h"
 
 namespace csi_shim {
 namespace {

@@ -1,1 +1,1 @@
-csi_shim_module(csi_shim_mounts PkgConfig::libblkid PkgConfig::libmount)
+csi_shim_module(csi_shim_kernel_view PkgConfig::libblkid PkgConfig::libmount)

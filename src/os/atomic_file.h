@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "volume/disk.h"
+#include "model/disk.h"
 
 namespace csi_shim {
 

@@ -232,7 +232,7 @@ Result<bool> HasVanished(const BlockDevice& device) {
          CSI_TRY(HasSysfs());
 }
 
-Result<bool> IsClaimed(const BlockDevice& device) {
+Result<bool> IsOpenExclusively(const BlockDevice& device) {
   const auto is_gone = [&]() -> Result<bool> {
     return CSI_TRY(HasVanished(device)) ||
            (!CSI_TRY(InodeOf(SysfsOf(device.number))) && CSI_TRY(HasSysfs()));

@@ -2,14 +2,14 @@
 // functions of the same names, where it has them.
 #pragma once
 
-#include "volume/host.h"
+#include "model/host.h"
 
 namespace csi_shim::sysfs {
 
 Result<std::vector<BlockDevice>> DisksOf(const MountEntry& mount);
 Result<FilesystemInstance> InstanceOf(const MountEntry& mount, const AbsolutePath& path);
 Result<Life> LifeOf(dev_t filesystem, std::string_view token);
-Result<bool> IsClaimed(const BlockDevice& device);
+Result<bool> IsOpenExclusively(const BlockDevice& device);
 Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path);
 Result<std::map<std::string, dev_t>> PartitionsOf(dev_t number);
 Result<bool> HasVanished(const BlockDevice& device);

@@ -8,14 +8,14 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "mounts/mount_relations.h"
+#include "kernel_view/mount_relations.h"
+#include "model/layout.h"
 #include "os/descriptor_io.h"
 #include "os/mount_info.h"
 #include "os/mount_tracker.h"
 #include "os/reachable.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
-#include "volume/layout.h"
 
 namespace csi_shim {
 namespace {
@@ -60,24 +60,17 @@ Result<void> CheckKernel() {
       .WithHint("csi-shim needs Linux 5.8 or later, and a seccomp profile that allows statx");
 }
 
-struct KernelMounts::Snapshot {
-  explicit Snapshot(MountList parsed) : mounts(std::move(parsed)), by_id(IndexById(mounts)) {}
-
-  MountList mounts;
-  MountsById by_id;
-  TimePoint taken = std::chrono::steady_clock::now();
-};
-
-Result<std::shared_ptr<const KernelMounts::Snapshot>> KernelMounts::Current() const {
+Result<std::shared_ptr<const MountIndex>> KernelMounts::All() const {
   const MutexLock lock(mutex_);
   if (!changes_) changes_.Reset(open(kOwnTable, O_RDONLY | O_CLOEXEC));
   pollfd changed = {.fd = changes_.get(), .events = POLLPRI};
   if (!changes_ || poll(&changed, 1, 0) != 0) snapshot_.reset();
   // No event tells of a filesystem that has gone read-only, or of a root that was deleted.
   constexpr Duration kLongestLife = std::chrono::seconds(1);
-  if (!snapshot_ || std::chrono::steady_clock::now() - snapshot_->taken > kLongestLife) {
+  if (!snapshot_ || std::chrono::steady_clock::now() - snapshot_taken_ > kLongestLife) {
     MountList mounts = CSI_TRY(ReadMountInfo(kOwnTable));
-    snapshot_ = std::make_shared<const Snapshot>(std::move(mounts));
+    snapshot_ = std::make_shared<const MountIndex>(std::move(mounts));
+    snapshot_taken_ = std::chrono::steady_clock::now();
     if (parses_left_ > 0) --parses_left_;
   }
   return snapshot_;
@@ -98,9 +91,9 @@ Result<std::optional<MountEntry>> KernelMounts::WithId(int id) const {
   if (MountTracker* tracker = Tracker()) {
     if (auto mount = tracker->WithId(id)) return *std::move(mount);
   }
-  const auto table = CSI_TRY(Current());
-  const auto mount = table->by_id.find(id);
-  return mount == table->by_id.end() ? std::nullopt : std::optional(*mount->second);
+  const auto table = CSI_TRY(All());
+  const auto mount = table->by_id().find(id);
+  return mount == table->by_id().end() ? std::nullopt : std::optional(*mount->second);
 }
 
 Result<std::optional<MountEntry>> KernelMounts::ParentOf(const MountEntry& mount) const {
@@ -128,9 +121,9 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
     if (answer == PathAnswer::kUnknown) {
       const AbsolutePath listed_as = CSI_TRY(AsInTable(path));
       const auto mounts = CSI_TRY(All());
-      const auto top =
-          std::ranges::find(mounts->rbegin(), mounts->rend(), listed_as, &MountEntry::mount_point);
-      return top == mounts->rend() ? std::nullopt : std::optional(*top);
+      const auto top = std::ranges::find(mounts->all().rbegin(), mounts->all().rend(), listed_as,
+                                         &MountEntry::mount_point);
+      return top == mounts->all().rend() ? std::nullopt : std::optional(*top);
     }
     if (auto top = CSI_TRY(WithId(static_cast<int>(status.stx_mnt_id)))) return top;
   }
@@ -157,20 +150,16 @@ Result<MountList> KernelMounts::AtOrUnder(const AbsolutePath& path) const {
   return found;
 }
 
-Result<std::shared_ptr<const MountList>> KernelMounts::Around(const MountEntry& mount) const {
+Result<std::shared_ptr<const MountIndex>> KernelMounts::Around(const MountEntry& mount) const {
   if (MountTracker* tracker = Tracker()) {
-    if (auto found = tracker->Around(mount)) return std::make_shared<MountList>(*std::move(found));
+    if (auto found = tracker->Around(mount))
+      return std::make_shared<const MountIndex>(*std::move(found));
   }
   return All();
 }
 
-Result<std::shared_ptr<const MountList>> KernelMounts::All() const {
-  const auto table = CSI_TRY(Current());
-  return std::shared_ptr<const MountList>(table, &table->mounts);
-}
-
 Result<MountNamespaces> KernelMounts::OtherNamespaces(std::optional<NamespaceId> only) const {
-  return ReadOtherNamespaces(only ? MountList() : *CSI_TRY(All()), only);
+  return ReadOtherNamespaces(only ? MountList() : CSI_TRY(All())->all(), only);
 }
 
 }  // namespace csi_shim

@@ -1,9 +1,11 @@
 #pragma once
 
 #include "base/mutex.h"
+#include "base/time.h"
 #include "base/unique_fd.h"
+#include "model/mount_index.h"
+#include "model/mount_table.h"
 #include "os/processes.h"
-#include "volume/mount_table.h"
 
 namespace csi_shim {
 
@@ -24,24 +26,22 @@ class KernelMounts final : public MountTable {
   std::uint64_t StampAt(const AbsolutePath& path) const override;
   Result<std::optional<MountEntry>> ParentOf(const MountEntry& mount) const override;
   Result<MountList> AtOrUnder(const AbsolutePath& path) const override;
-  Result<std::shared_ptr<const MountList>> Around(const MountEntry& mount) const override;
-  Result<std::shared_ptr<const MountList>> All() const override;
+  Result<std::shared_ptr<const MountIndex>> Around(const MountEntry& mount) const override;
+  Result<std::shared_ptr<const MountIndex>> All() const override;
   NamespaceId OwnNamespace() const override { return own_namespace_; }
   Result<MountNamespaces> OtherNamespaces(std::optional<NamespaceId> only) const override;
 
   Result<std::optional<MountEntry>> WithId(int id) const;
 
  private:
-  struct Snapshot;
-
-  Result<std::shared_ptr<const Snapshot>> Current() const;
   // Null until it has begun, or if it cannot.
   MountTracker* Tracker() const;
 
   const NamespaceId own_namespace_ = MountNamespaceOf(getpid());
   mutable Mutex mutex_;
   mutable UniqueFd changes_ CSI_GUARDED_BY(mutex_);
-  mutable std::shared_ptr<const Snapshot> snapshot_ CSI_GUARDED_BY(mutex_);
+  mutable std::shared_ptr<const MountIndex> snapshot_ CSI_GUARDED_BY(mutex_);
+  mutable TimePoint snapshot_taken_ CSI_GUARDED_BY(mutex_);
   mutable int parses_left_ CSI_GUARDED_BY(mutex_) = 8;
   mutable std::optional<std::shared_ptr<MountTracker>> tracker_
       CSI_GUARDED_BY(mutex_);  // Set once it has been tried.

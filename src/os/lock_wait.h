@@ -5,8 +5,8 @@
 #include <memory>
 #include <string_view>
 
-#include "volume/clock.h"
-#include "volume/disk.h"
+#include "model/clock.h"
+#include "model/disk.h"
 
 namespace csi_shim {
 

@@ -1,7 +1,7 @@
 // The mount tables in /proc.
 #pragma once
 
-#include "volume/mount_table.h"
+#include "model/mount_table.h"
 
 namespace csi_shim {
 

@@ -1,7 +1,7 @@
 // The real disk's side of Disk::Seal and its siblings, whose contracts these have.
 #pragma once
 
-#include "volume/disk.h"
+#include "model/disk.h"
 
 namespace csi_shim {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "model/host.h"
 #include "os/child.h"
-#include "volume/host.h"
 
 namespace csi_shim {
 

@@ -11,7 +11,7 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "mounts/mount_relations.h"
+#include "kernel_view/mount_relations.h"
 
 namespace csi_shim {
 namespace {

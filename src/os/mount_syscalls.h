@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/unique_fd.h"
-#include "volume/mount_table.h"
+#include "model/mount_table.h"
 
 namespace csi_shim {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "volume/host.h"
+#include "model/host.h"
 
 namespace csi_shim {
 

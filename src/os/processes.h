@@ -9,7 +9,7 @@
 
 #include "base/path.h"
 #include "base/time.h"
-#include "volume/mount_table.h"
+#include "model/mount_table.h"
 
 namespace csi_shim {
 

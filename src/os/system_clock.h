@@ -1,6 +1,6 @@
 #pragma once
 
-#include "volume/clock.h"
+#include "model/clock.h"
 
 namespace csi_shim {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "volume/disk.h"
+#include "model/disk.h"
 
 namespace csi_shim {
 

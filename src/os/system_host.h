@@ -1,9 +1,9 @@
 #pragma once
 
+#include "model/host.h"
 #include "os/block_devices.h"
 #include "os/mount_prober.h"
 #include "os/open_files.h"
-#include "volume/host.h"
 
 namespace csi_shim {
 
@@ -21,8 +21,8 @@ class SystemHost final : public Host {
   Result<Life> LifeOf(dev_t filesystem, std::string_view token) const override {
     return sysfs::LifeOf(filesystem, token);
   }
-  Result<bool> IsClaimed(const BlockDevice& device) const override {
-    return sysfs::IsClaimed(device);
+  Result<bool> IsOpenExclusively(const BlockDevice& device) const override {
+    return sysfs::IsOpenExclusively(device);
   }
   Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const override {
     return sysfs::DeviceAt(path);

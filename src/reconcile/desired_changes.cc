@@ -6,7 +6,7 @@
 #include "mounter/sealing.h"
 #include "reconcile/desired_rules.h"
 #include "reconcile/desired_state.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -18,7 +18,7 @@ Error BelongsTo(const AbsolutePath& target, std::string_view owner) {
 
 // The record of a live target, if the path has one.
 Result<std::optional<Target>> ReadLiveTarget(const StateRoot& root, const AbsolutePath& path) {
-  const auto key = CSI_TRY(ReadLiveClaim(root, path));
+  const auto key = CSI_TRY(VolumeUsingPath(root, path));
   if (!key) return std::nullopt;
   const VolumeState state = CSI_TRY(ReadVolume(root, *key));
   const Target* target = state.FindUser(path);
@@ -54,7 +54,7 @@ void UnsealIfNoLongerWanted(StateRoot& root, const MountRequest& earlier, const 
     return WantsSeal(root.layout(), request) && request.target_options.verify;
   };
   if (!is_sealed(earlier) || is_sealed(now)) return;
-  const auto claim = ReadLiveClaim(root, now.target);
+  const auto claim = VolumeUsingPath(root, now.target);
   if (claim && !*claim && root.disk().CheckReachable(now.target))
     std::ignore = root.disk().Unseal(now.target);
 }
@@ -64,12 +64,12 @@ void UnsealIfNoLongerWanted(StateRoot& root, const MountRequest& earlier, const 
 Result<void> DesiredState::CheckPlaces(const std::vector<DesiredMount>& mounts,
                                        const std::set<AbsolutePath>& leaving) const {
   const auto stays = [&](const AbsolutePath& path) {
-    return holders_.contains(path) && !leaving.contains(path);
+    return by_target_.contains(path) && !leaving.contains(path);
   };
   for (const DesiredMount& mount : mounts) {
     const AbsolutePath& target = mount.request.target;
-    if (const DesiredEntry* holder = Holder(target)) {
-      if (holder->mount.owner != mount.owner) return BelongsTo(target, holder->mount.owner);
+    if (const DesiredEntry* present = EntryAt(target)) {
+      if (present->mount.owner != mount.owner) return BelongsTo(target, present->mount.owner);
       continue;
     }
     CSI_TRY(CheckNotManual(root_, target));
@@ -77,8 +77,8 @@ Result<void> DesiredState::CheckPlaces(const std::vector<DesiredMount>& mounts,
       if (stays(outer)) return Refused("{} lies inside the target {}", target, outer);
     }
     // No name sorts before "\1".
-    for (auto inner = holders_.lower_bound(target / "\1");
-         inner != holders_.end() && inner->first.IsAtOrUnder(target); ++inner) {
+    for (auto inner = by_target_.lower_bound(target / "\1");
+         inner != by_target_.end() && inner->first.IsAtOrUnder(target); ++inner) {
       if (stays(inner->first)) return Refused("{} would hide the target {}", target, inner->first);
     }
   }
@@ -92,11 +92,12 @@ Result<void> DesiredState::CheckNothingIsLost(const std::vector<DesiredMount>& m
   for (const AbsolutePath& target : leaving) lost.push_back(target.str());
   for (const DesiredMount& mount : mounts) {
     const AbsolutePath& path = mount.request.target;
-    const DesiredEntry* holder = Holder(path);
-    if (holder == nullptr) continue;
-    if (holder->mount.request.volume != mount.request.volume) {
+    const DesiredEntry* present = EntryAt(path);
+    if (present == nullptr) continue;
+    if (present->mount.request.volume != mount.request.volume) {
       lost.push_back(fmt::format("{} (for another volume)", path));
-    } else if (holder->kind == DesiredEntry::Kind::kDesired && !IsSameMount(holder->mount, mount)) {
+    } else if (present->kind == DesiredEntry::Kind::kDesired &&
+               !IsSameMount(present->mount, mount)) {
       // Correcting a request that has never worked takes nothing from anyone.
       const auto target = CSI_TRY(ReadLiveTarget(root_, path));
       if (target && (target->phase == Phase::kDone || target->phase == Phase::kLapsed)) {
@@ -127,14 +128,14 @@ DesiredFileChanges DesiredState::PlanChanges(const std::vector<DesiredMount>& mo
       changes.withdrawn.push_back(entry.mount);
     }
   };
-  for (const AbsolutePath& target : leaving) withdraw(*Holder(target));
+  for (const AbsolutePath& target : leaving) withdraw(*EntryAt(target));
   for (const DesiredMount& mount : mounts) {
-    if (const DesiredEntry* holder = Holder(mount.request.target)) {
-      const bool is_declared = holder->kind == DesiredEntry::Kind::kDesired;
-      if (is_declared && holder->mount == mount) continue;
-      const bool continues = is_declared ? IsSameMount(holder->mount, mount)
-                                         : holder->mount.request.volume == mount.request.volume;
-      if (!continues) withdraw(*holder);
+    if (const DesiredEntry* present = EntryAt(mount.request.target)) {
+      const bool is_declared = present->kind == DesiredEntry::Kind::kDesired;
+      if (is_declared && present->mount == mount) continue;
+      const bool continues = is_declared ? IsSameMount(present->mount, mount)
+                                         : present->mount.request.volume == mount.request.volume;
+      if (!continues) withdraw(*present);
     }
     changes.desired.push_back(mount);
     const DesiredEntry* withdrawn = Find(SlotOf(mount, true));
@@ -146,7 +147,7 @@ DesiredFileChanges DesiredState::PlanChanges(const std::vector<DesiredMount>& mo
 
 Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
   std::set<AbsolutePath> leaving = change.leaving;
-  std::erase_if(leaving, [&](const AbsolutePath& target) { return Holder(target) == nullptr; });
+  std::erase_if(leaving, [&](const AbsolutePath& target) { return EntryAt(target) == nullptr; });
   const DesiredFileChanges changes = PlanChanges(change.mounts, leaving);
   if (auto saved = SaveDesired(root_, changes); !saved) {
     // Some of it may have reached the disk, and the disk is the truth.
@@ -155,7 +156,7 @@ Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
   }
   MendFiles(root_, change.mounts, changes);
   for (const DesiredMount& mount : changes.desired) {
-    if (const DesiredEntry* earlier = Holder(mount.request.target)) {
+    if (const DesiredEntry* earlier = EntryAt(mount.request.target)) {
       UnsealIfNoLongerWanted(root_, earlier->mount.request, mount.request);
     }
   }
@@ -165,7 +166,7 @@ Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
     Erase(slot);
     marks[slot.key] = OnBackoff::kReset;
   };
-  for (const AbsolutePath& target : changes.abandoned) remove({holders_.at(target), target});
+  for (const AbsolutePath& target : changes.abandoned) remove({by_target_.at(target), target});
   for (const auto* list : {&changes.withdrawn, &changes.disowned}) {
     for (const DesiredMount& mount : *list) {
       remove(SlotOf(mount, false));
@@ -239,10 +240,10 @@ Result<std::vector<PlannedChange>> DesiredState::Preview(const std::string& owne
   std::vector<PlannedChange> plan;
   plan.reserve(vacated.size() + files.desired.size());
   for (const AbsolutePath& target : vacated)
-    plan.push_back({"unmount", Holder(target)->mount.request.volume, target.str()});
+    plan.push_back({"unmount", EntryAt(target)->mount.request.volume, target.str()});
   for (const DesiredMount& mount : files.desired) {
     const AbsolutePath& target = mount.request.target;
-    const bool stays = Holder(target) != nullptr && !vacated.contains(target);
+    const bool stays = EntryAt(target) != nullptr && !vacated.contains(target);
     plan.push_back({stays ? "update" : "mount", mount.request.volume, target.str()});
   }
   return plan;
@@ -258,9 +259,9 @@ Result<DesiredChange> DesiredState::Add(const DesiredMount& mount) {
 
 Result<DesiredChange> DesiredState::Withdraw(const std::string& owner, const AbsolutePath& target) {
   return Change({owner, target, {}, {target}}, [&](DesiredChange&) -> Result<void> {
-    const DesiredEntry* holder = Holder(target);
-    if (holder == nullptr) return CheckNotManual(root_, target);
-    if (holder->mount.owner != owner) return BelongsTo(target, holder->mount.owner);
+    const DesiredEntry* present = EntryAt(target);
+    if (present == nullptr) return CheckNotManual(root_, target);
+    if (present->mount.owner != owner) return BelongsTo(target, present->mount.owner);
     return {};
   });
 }

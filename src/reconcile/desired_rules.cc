@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/text.h"
+#include "model/options.h"
 #include "mounter/admission.h"
-#include "volume/options.h"
 
 namespace csi_shim {
 namespace {

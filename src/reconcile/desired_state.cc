@@ -17,9 +17,9 @@ const DesiredEntry* DesiredState::Find(const Slot& slot) const {
   return found == entries_.end() ? nullptr : &found->second;
 }
 
-const DesiredEntry* DesiredState::Holder(const AbsolutePath& target) const {
-  const auto found = holders_.find(target);
-  return found == holders_.end() ? nullptr : Find({found->second, target});
+const DesiredEntry* DesiredState::EntryAt(const AbsolutePath& target) const {
+  const auto found = by_target_.find(target);
+  return found == by_target_.end() ? nullptr : Find({found->second, target});
 }
 
 void DesiredState::Insert(const DesiredMount& mount, DesiredEntry::Kind kind) {
@@ -27,7 +27,7 @@ void DesiredState::Insert(const DesiredMount& mount, DesiredEntry::Kind kind) {
   Erase(slot);
   ++counter_;
   entries_.emplace(slot, DesiredEntry{mount, kind, counter_, counter_});
-  if (!slot.withdrawn) holders_.insert_or_assign(slot.target, slot.key);
+  if (!slot.withdrawn) by_target_.insert_or_assign(slot.target, slot.key);
   if (kind != DesiredEntry::Kind::kUndeclared) unconverged_[mount.owner].insert(slot);
   converged_.notify_all();
 }
@@ -36,7 +36,7 @@ void DesiredState::Erase(const Slot& slot) {
   const auto found = entries_.find(slot);
   if (found == entries_.end()) return;
   MarkConverged(found->second.mount.owner, slot);
-  if (!slot.withdrawn) holders_.erase(slot.target);
+  if (!slot.withdrawn) by_target_.erase(slot.target);
   entries_.erase(found);
   if (!slot.withdrawn) ++counter_;
   converged_.notify_all();
@@ -110,8 +110,8 @@ Result<void> DesiredState::Reload(Marks& marks) {
     marks[slot.key] = OnBackoff::kReset;
   }
   for (const auto& [slot, mount] : on_disk) {
-    const DesiredEntry* holder = slot.withdrawn ? nullptr : Holder(slot.target);
-    if (holder != nullptr) Erase(SlotOf(holder->mount, false));
+    const DesiredEntry* present = slot.withdrawn ? nullptr : EntryAt(slot.target);
+    if (present != nullptr) Erase(SlotOf(present->mount, false));
     Insert(*mount, slot.withdrawn ? DesiredEntry::Kind::kWithdrawn : DesiredEntry::Kind::kDesired);
     marks[slot.key] = OnBackoff::kReset;
   }
@@ -190,10 +190,10 @@ Result<void> DesiredState::MarkReleased(const VolumeKey& key, const DesiredEntry
     if (!IsCurrent(key, entry)) return {};
     const AbsolutePath& target = entry.mount.request.target;
     CSI_TRY(RemoveWithdrawn(root_, entry.mount));
-    if (const auto holder = holders_.find(target); holder != holders_.end()) {
+    if (const auto present = by_target_.find(target); present != by_target_.end()) {
       // A power cut must not bring it back to take away a later mount of the same volume there.
       CSI_TRY(root_.disk().Sync(root_.layout().Wanted()));
-      next = holder->second;
+      next = present->second;
     }
     const MutexLock lock(mutex_);
     Erase({key, target, true});
@@ -231,7 +231,7 @@ void DesiredState::NoteRecords(const VolumeState& state) {
   const auto [added, gone] = differences();
   for (const Slot& slot : gone) Erase(slot);
   for (const DesiredMount& mount : added) {
-    if (Holder(mount.request.target) != nullptr) {
+    if (EntryAt(mount.request.target) != nullptr) {
       // Its successor would wait for ever on a withdrawal whose file is damaged.
       if (HasWithdrawnFile(root_, mount)) Insert(mount, DesiredEntry::Kind::kWithdrawn);
       continue;
@@ -245,13 +245,13 @@ void DesiredState::NoteRecords(const VolumeState& state) {
 
 Result<void> DesiredState::CheckStillDesired(const DesiredChange& change) const {
   for (const DesiredMount& mount : change.mounts) {
-    const DesiredEntry* holder = Holder(mount.request.target);
-    if (holder != nullptr && IsSameMount(holder->mount, mount)) continue;
+    const DesiredEntry* present = EntryAt(mount.request.target);
+    if (present != nullptr && IsSameMount(present->mount, mount)) continue;
     return Refused("a later request withdrew or replaced the mount at {}", mount.request.target);
   }
   for (const AbsolutePath& target : change.leaving) {
-    const DesiredEntry* holder = Holder(target);
-    if (holder == nullptr || holder->mount.owner != change.owner) continue;
+    const DesiredEntry* present = EntryAt(target);
+    if (present == nullptr || present->mount.owner != change.owner) continue;
     return Refused("a later request asked for {} again", target);
   }
   return {};

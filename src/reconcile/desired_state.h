@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "model/planner.h"
 #include "reconcile/scheduler.h"
 #include "store/desired_mounts.h"
-#include "volume/planner.h"
 
 namespace csi_shim {
 
@@ -110,7 +110,7 @@ class DesiredState {
 
   // These need changing_ to themselves, or else mutex_.
   const DesiredEntry* Find(const Slot& slot) const;
-  const DesiredEntry* Holder(const AbsolutePath& target) const;
+  const DesiredEntry* EntryAt(const AbsolutePath& target) const;
   Result<void> CheckStillDesired(const DesiredChange& change) const;
 
   // These need changing_.
@@ -145,7 +145,7 @@ class DesiredState {
   std::shared_mutex changing_;
   mutable Mutex mutex_;
   std::map<Slot, DesiredEntry> entries_;
-  std::map<AbsolutePath, VolumeKey> holders_;  // Of the entries that are not withdrawn.
+  std::map<AbsolutePath, VolumeKey> by_target_;  // Of the entries that are not withdrawn.
   std::map<std::string, std::set<Slot>> unconverged_ CSI_GUARDED_BY(mutex_);  // By owner.
   std::condition_variable_any converged_;
   std::uint64_t counter_ CSI_GUARDED_BY(mutex_) = 0;

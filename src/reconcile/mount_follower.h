@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "volume/state.h"
+#include "model/state.h"
 
 namespace csi_shim {
 

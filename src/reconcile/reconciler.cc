@@ -5,11 +5,11 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "model/options.h"
 #include "mounter/job.h"
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
 #include "store/volume_reader.h"
-#include "volume/options.h"
 
 namespace csi_shim {
 namespace {

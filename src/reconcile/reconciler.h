@@ -3,10 +3,10 @@
 #include <stop_token>
 #include <vector>
 
+#include "model/clock.h"
 #include "reconcile/change_feed.h"
 #include "reconcile/desired_state.h"
 #include "reconcile/observations.h"
-#include "volume/clock.h"
 
 namespace csi_shim {
 

@@ -116,7 +116,7 @@ Result<void> RemoveUnfinishedWrites(StateRoot& root) {
     if (name.ends_with(".json.tmp")) CSI_TRY(root.disk().Unlink(root.layout().Wanted() / name));
   }
   // If the mount that one was made for is damaged too, no unmount will ever come for it.
-  const AbsolutePath claims = root.layout().ClaimsInside(AbsolutePath()).Parent();
+  const AbsolutePath claims = root.layout().TargetLinksInside(AbsolutePath()).Parent();
   const auto groups = CSI_TRY(root.disk().List(claims));
   for (const std::string& group : groups) {
     std::ignore = root.disk().RemoveEmptyDirectory(claims / group);

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "volume/layout.h"
-#include "volume/state.h"
+#include "model/layout.h"
+#include "model/state.h"
 
 namespace csi_shim {
 

@@ -6,7 +6,7 @@
 #include "base/encoding.h"
 #include "store/kubelet_layout.h"
 #include "store/staging_record.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 
 namespace csi_shim {
 namespace {
@@ -17,7 +17,7 @@ bool MayExist(const StateRoot& root, const AbsolutePath& path) {
 }
 
 bool IsClaimed(const StateRoot& root, const AbsolutePath& path) {
-  const auto claim = ReadLiveClaim(root, path);
+  const auto claim = VolumeUsingPath(root, path);
   return claim && *claim;
 }
 
@@ -170,7 +170,7 @@ std::optional<PodUse> FindPodUse(const StateRoot& root, const AbsolutePath& path
 
 Result<std::optional<VolumeKey>> VolumeOfTarget(const StateRoot& root, const AbsolutePath& target) {
   const auto use = FindPodUse(root, target);
-  if (!use || use->target != target) return ReadClaim(root, target);
+  if (!use || use->target != target) return ReadTargetLink(root, target);
   return KeyOf(*use, ReadRecordOf(root, *use));
 }
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "model/state.h"
 #include "store/state_root.h"
-#include "volume/state.h"
 
 namespace csi_shim {
 

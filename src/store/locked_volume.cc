@@ -13,7 +13,7 @@
 #include "store/kubelet_layout.h"
 #include "store/record_codec.h"
 #include "store/staging_record.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 #include "store/volume_files.h"
 #include "store/volume_reader.h"
 
@@ -268,9 +268,9 @@ Result<bool> LockedVolume::RemoveStaging() {
 Result<std::unique_ptr<FileLock>> LockedVolume::ClaimTarget(const AbsolutePath& path,
                                                             const Call& call) {
   auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
-  CSI_TRY(CheckClaimable(*root_, path, state_.key));
+  CSI_TRY(CheckPathIsFree(*root_, path, state_.key));
   // A live record with no claim could never be unmounted, so no power cut may bring one back.
-  if (const auto earlier = CSI_TRY(ReadClaim(*root_, path))) {
+  if (const auto earlier = CSI_TRY(ReadTargetLink(*root_, path))) {
     CSI_TRY(SyncIfPresent(disk(), {root_->layout().VolumeDirectory(*earlier)}));
   }
   CSI_TRY(Recording(WriteClaim(path)));
@@ -279,7 +279,7 @@ Result<std::unique_ptr<FileLock>> LockedVolume::ClaimTarget(const AbsolutePath& 
 
 Result<void> LockedVolume::WriteClaim(const AbsolutePath& path) {
   CSI_TRY(WriteUnsyncedClaim(*root_, path, state_.key));
-  const AbsolutePath directory = root_->layout().Claim(path).Parent();
+  const AbsolutePath directory = root_->layout().TargetLink(path).Parent();
   unsynced_.insert(unsynced_.end(), {directory, directory.Parent()});
   return {};
 }
@@ -353,14 +353,14 @@ Result<void> LockedVolume::RemoveTargetFiles(std::string path_hash) {
 Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& call) {
   if (const Target* target = FindTarget(path); target != nullptr && target->pod) {
     CSI_TRY(RemoveTargetFiles(target->path_hash));
-    return RemoveClaim(*root_, path, state_.key);
+    return RemoveTargetLink(*root_, path, state_.key);
   }
   const auto path_lock = CSI_TRY(LockTargetPath(*root_, path, call));
   if (!has_synced_) CSI_TRY(Sync());  // The release must outlast the claim.
   CSI_TRY(RemoveTargetFiles(Sha256Hex(path.str())));
   // The claim goes last, since it is how a repeated unmount finds this directory.
   if (!state_.HasRecords()) CSI_TRY(Tidy(call));
-  return RemoveClaim(*root_, path, state_.key);
+  return RemoveTargetLink(*root_, path, state_.key);
 }
 
 // A released record lets a repeated unmount finish. That of a republished target also lets the

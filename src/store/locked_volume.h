@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "model/state.h"
 #include "store/state_root.h"
-#include "volume/state.h"
 
 namespace csi_shim {
 

@@ -5,7 +5,7 @@
 #include "os/bind_release.h"
 #include "store/locked_volume.h"
 #include "store/record_codec.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 #include "store/volume_files.h"
 
 namespace csi_shim {

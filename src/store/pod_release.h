@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/time.h"
-#include "volume/disk.h"
-#include "volume/state.h"
+#include "model/disk.h"
+#include "model/state.h"
 
 namespace csi_shim {
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "base/text.h"
-#include "volume/options.h"
+#include "model/options.h"
 
 namespace csi_shim {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "volume/disk.h"
-#include "volume/state.h"
+#include "model/disk.h"
+#include "model/state.h"
 
 namespace csi_shim {
 

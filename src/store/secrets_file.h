@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "volume/secrets.h"
+#include "model/secrets.h"
 
 namespace csi_shim {
 

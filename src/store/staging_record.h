@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "volume/disk.h"
-#include "volume/state.h"
+#include "model/disk.h"
+#include "model/state.h"
 
 namespace csi_shim {
 

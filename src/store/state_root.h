@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "volume/clock.h"
-#include "volume/disk.h"
-#include "volume/layout.h"
+#include "model/clock.h"
+#include "model/disk.h"
+#include "model/layout.h"
 
 namespace csi_shim {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "volume/state.h"
+#include "model/state.h"
 
 namespace csi_shim::volume_files {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "model/state.h"
 #include "store/state_root.h"
-#include "volume/state.h"
 
 namespace csi_shim {
 

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
+#include "model/state.h"
 #include "store/kubelet_tree.h"
 #include "store/state_root.h"
-#include "volume/state.h"
 
 namespace csi_shim {
 

@@ -1,3 +1,3 @@
 pkg_check_modules(libevent REQUIRED IMPORTED_TARGET libevent_extra libevent_pthreads libevent_core)
 
-csi_shim_module(csi_shim_node csi_shim_reconcile nlohmann_json::nlohmann_json PkgConfig::libevent)
+csi_shim_module(csi_shim_library csi_shim_reconcile nlohmann_json::nlohmann_json PkgConfig::libevent)

@@ -1,8 +1,8 @@
 // What the plugin must ask of the kernel about a mounted volume.
 #pragma once
 
+#include "kernel_view/holders.h"
 #include "mounter/parts.h"
-#include "mounts/holders.h"
 
 namespace csi_shim::plugin {
 

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "node/mounts_file.h"
-#include "node/user_input.h"
+#include "library/mounts_file.h"
+#include "library/user_input.h"
 
 namespace csi_shim::plugin {
 namespace {

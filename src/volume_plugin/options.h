@@ -1,8 +1,8 @@
 // The options of `docker volume create`. Values in, values out.
 #pragma once
 
-#include "volume/driver.h"
-#include "volume/state.h"
+#include "model/driver.h"
+#include "model/state.h"
 
 namespace csi_shim::plugin {
 

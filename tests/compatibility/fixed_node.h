@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "fakes/scripted_driver.h"
+#include "model/layout.h"
 #include "support/command.h"
 #include "support/sandbox.h"
-#include "volume/layout.h"
 
 namespace csi_shim::test {
 

@@ -6,7 +6,7 @@
 #include "base/encoding.h"
 #include "daemon_rig/daemon_test.h"
 #include "fakes/faulty_filesystem.h"
-#include "node/engine.h"
+#include "library/engine.h"
 #include "os/descriptor_io.h"
 #include "os/system_disk.h"
 #include "store/locked_volume.h"

@@ -1,4 +1,4 @@
-#include "node/mounts_file.h"
+#include "library/mounts_file.h"
 
 #include "base/text.h"
 #include "support/command.h"

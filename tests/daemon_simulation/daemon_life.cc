@@ -6,7 +6,7 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "simulated/promises.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 #include "store/volume_reader.h"
 #include "support/expect.h"
 
@@ -97,7 +97,7 @@ Fault DaemonLife::OnCall(const SimCall& call) {
   }
   // The last unmount repeats the unpublish of a target that a command has already given up.
   const bool is_repeat = call.step == Step::kUnpublish && !machine_.kernel.MountAt(call.path) &&
-                         !Must(ReadLiveClaim(SimProcess(machine_).root(), call.path));
+                         !Must(VolumeUsingPath(SimProcess(machine_).root(), call.path));
   if (!command_runs_ && call.path == ManualTarget() && !is_repeat) {
     throw BrokenPromise(7, "the daemon touched a command's mount");
   }

@@ -61,7 +61,7 @@ Words ShimTest::VolumesInUse() const {
 Words ShimTest::Leftovers() const {
   Words left = sandbox_.LoopDevices() + EntriesBelow(layout_.CsiStaging(), 2) +
                EntriesBelow(layout_.FlexStaging(), 2) + EntriesBelow(layout_.Volumes(), 2) +
-               EntriesBelow(layout_.ClaimsInside(root()).Parent(), 1);
+               EntriesBelow(layout_.TargetLinksInside(root()).Parent(), 1);
   for (const std::string& path : MountsUnder(sandbox_.path())) {
     if (path != sandbox_.path().str() && path != root().str()) left.push_back("a mount at " + path);
   }

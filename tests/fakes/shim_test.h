@@ -6,9 +6,9 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "fakes/scripted_driver.h"
+#include "model/layout.h"
 #include "support/command.h"
 #include "support/sandbox.h"
-#include "volume/layout.h"
 
 namespace csi_shim::test {
 

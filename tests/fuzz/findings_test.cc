@@ -8,7 +8,7 @@
 #include "fuzz/writers.h"
 #include "kube/kubeconfig.h"
 #include "kube/wire.h"
-#include "node/mounts_file.h"
+#include "library/mounts_file.h"
 #include "store/record_codec.h"
 #include "store/secrets_file.h"
 #include "support/expect.h"

@@ -4,9 +4,9 @@
 #include "fuzz/properties.h"
 #include "fuzz/targets.h"
 #include "fuzz/writers.h"
-#include "node/mounts_file.h"
+#include "library/mounts_file.h"
+#include "model/options.h"
 #include "store/record_codec.h"
-#include "volume/options.h"
 
 namespace csi_shim::test {
 

@@ -1,6 +1,6 @@
 #include "fuzz/properties.h"
 #include "fuzz/targets.h"
-#include "volume/options.h"
+#include "model/options.h"
 #include "volume_plugin/options.h"
 #include "volume_plugin/request.h"
 

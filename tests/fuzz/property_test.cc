@@ -4,7 +4,7 @@
 #include "fuzz/seeded.h"
 #include "fuzz/watch_replay.h"
 #include "fuzz/writers.h"
-#include "node/mounts_file.h"
+#include "library/mounts_file.h"
 #include "store/record_codec.h"
 #include "store/secrets_file.h"
 #include "store/staging_record.h"

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "volume/options.h"
+#include "model/options.h"
 
 namespace csi_shim::test {
 

@@ -4,8 +4,8 @@
 #include "kube/in_use_rules.h"
 #include "kube/node_affinity.h"
 #include "kube/pod_mounts.h"
+#include "model/cluster_marks.h"
 #include "support/expect.h"
-#include "volume/cluster_marks.h"
 
 namespace csi_shim::test {
 namespace {

@@ -35,7 +35,7 @@ void RequireTargetRecord(const SimMachine& machine, const std::string& handle,
   const std::string of = fmt::format("{} at {}", handle, target);
   const std::string name = Sha256Hex(target.str()).append(volume_files::kTargetSuffix);
   RequireDurable(machine, OwnFile(machine, handle, name), of);
-  RequireDurable(machine, machine.layout.Claim(target), of);
+  RequireDurable(machine, machine.layout.TargetLink(target), of);
 }
 
 void RequireAttachmentRecord(const SimMachine& machine, const std::string& handle) {
@@ -124,7 +124,7 @@ std::vector<std::string> LeftoversOf(const SimMachine& machine) {
   const Layout& layout = machine.layout;
   for (const auto& [directory, depth] : {std::pair(layout.CsiStaging(), 2),
                                          {layout.Volumes(), 2},
-                                         {layout.ClaimsInside(layout.root()).Parent(), 1}}) {
+                                         {layout.TargetLinksInside(layout.root()).Parent(), 1}}) {
     std::ranges::move(machine.disk.EntriesBelow(directory, depth), std::back_inserter(left));
   }
   for (const auto& [handle, volume] : machine.driver.volumes()) {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "model/disk.h"
 #include "simulated/dice.h"
-#include "volume/disk.h"
 
 namespace csi_shim::test {
 

@@ -6,10 +6,10 @@
 #include <set>
 #include <string>
 
+#include "model/driver.h"
+#include "model/planner.h"
 #include "simulated/sim_disk.h"
 #include "simulated/sim_kernel.h"
-#include "volume/driver.h"
-#include "volume/planner.h"
 
 namespace csi_shim::test {
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/mount_index.h"
+
 namespace csi_shim::test {
 
 void SimKernel::Mount(dev_t device, const AbsolutePath& path, bool read_only,
@@ -67,9 +69,9 @@ Result<MountList> SimKernel::AtOrUnder(const AbsolutePath& path) const {
   return found;
 }
 
-Result<std::shared_ptr<const MountList>> SimKernel::All() const {
+Result<std::shared_ptr<const MountIndex>> SimKernel::All() const {
   CSI_TRY(OpenTable());
-  return std::make_shared<const MountList>(mounts_);
+  return std::make_shared<const MountIndex>(mounts_);
 }
 
 Result<std::optional<MountEntry>> SimKernel::ParentOf(const MountEntry& mount) const {
@@ -105,7 +107,7 @@ Result<bool> SimKernel::HasVanished(const BlockDevice& device) const {
   return device.sequence != 0 && CSI_TRY(SequenceOf(device.number)) != device.sequence;
 }
 
-Result<bool> SimKernel::IsClaimed(const BlockDevice& device) const {
+Result<bool> SimKernel::IsOpenExclusively(const BlockDevice& device) const {
   return !CSI_TRY(HasVanished(device)) && IsBusy(device.number) && !calls_every_device_free;
 }
 

@@ -3,8 +3,8 @@
 #include <functional>
 #include <set>
 
-#include "volume/clock.h"
-#include "volume/host.h"
+#include "model/clock.h"
+#include "model/host.h"
 
 namespace csi_shim::test {
 
@@ -53,10 +53,10 @@ class SimKernel final : public MountTable, public Host {
 
   Result<std::optional<MountEntry>> Find(const AbsolutePath& path) const override;
   Result<MountList> AtOrUnder(const AbsolutePath& path) const override;
-  Result<std::shared_ptr<const MountList>> Around(const MountEntry& /*mount*/) const override {
+  Result<std::shared_ptr<const MountIndex>> Around(const MountEntry& /*mount*/) const override {
     return All();
   }
-  Result<std::shared_ptr<const MountList>> All() const override;
+  Result<std::shared_ptr<const MountIndex>> All() const override;
   std::uint64_t StampAt(const AbsolutePath& path) const override {
     return MountAt(path).value_or(MountEntry()).id;
   }
@@ -66,7 +66,7 @@ class SimKernel final : public MountTable, public Host {
 
   Result<std::string> BootId() const override;
   Result<std::vector<BlockDevice>> DisksOf(const MountEntry& mount) const override;
-  Result<bool> IsClaimed(const BlockDevice& device) const override;
+  Result<bool> IsOpenExclusively(const BlockDevice& device) const override;
   Result<bool> HasVanished(const BlockDevice& device) const override;
   OpenFiles ListOpenFiles() const override;
   // Every volume here is a filesystem on a whole disk.

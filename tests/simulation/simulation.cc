@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "store/target_claims.h"
+#include "store/target_links.h"
 #include "store/volume_files.h"
 #include "store/volume_reader.h"
 #include "support/expect.h"
@@ -198,7 +198,7 @@ void Simulation::MarkEveryTarget() {
 bool Simulation::Reconcile(const AbsolutePath& target) {
   const auto entry = desired_.find(target);
   if (entry == desired_.end()) return Unmount(target, /*is_whole=*/true);
-  const auto holder = Must(ReadClaim(SimProcess(machine_).root(), target));
+  const auto holder = Must(ReadTargetLink(SimProcess(machine_).root(), target));
   const bool is_anothers = holder && holder != *VolumeKey::Of(SimMachine::IdOf(entry->second));
   if (is_anothers && !Unmount(target, /*is_whole=*/true)) return false;
   return Mount(entry->second, target, /*is_whole=*/true);

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "mounts/footprint_holders.h"
-#include "mounts/mount_index.h"
+#include "kernel_view/footprint_holders.h"
+#include "kernel_view/foreign_index.h"
 #include "os/kernel_mounts.h"
 #include "os/mount_tracker.h"
 #include "support/expect.h"
@@ -36,8 +36,8 @@ TEST(MountRelations, OnlyAStrangersLaterBindOfTheSamePartHoldsIt) {
                            TableLine(7, 1, 9, "/volume", "/neighbour"),
                            TableLine(8, 1, 9, "/vol/part", "/stranger")};
   const auto is_known = [](const MountEntry& mount) { return mount.id == 6; };
-  EXPECT_THAT(MountIds(OlderMountsOf(table, table[3], is_known)), ElementsAre(3));
-  const MountIndex index(std::make_shared<MountList>(table));
+  EXPECT_THAT(MountIds(OlderMountsOf(MountIndex(table), table[3], is_known)), ElementsAre(3));
+  const MountIndex index(table);
   const HolderSearch search = {.footprint = {.filesystem = table[3].device, .part = table[3].root},
                                .mount_id = 4,
                                .role_of = [](const MountEntry& mount) {
@@ -55,7 +55,7 @@ TEST(MountRelations, AnotherNamespacesMountIsFoundUnderWhateverName) {
                             TableLine(13, 10, 9, "/", "/srv/a")};
   const ForeignIndex foreign(MountNamespaces{{MountNamespace{.mounts = theirs}}});
   const auto found =
-      foreign.On(MountIndex(std::make_shared<MountList>(ours)), AbsolutePath() / "srv/a");
+      foreign.On(MountIndex(ours), AbsolutePath() / "srv/a");
   ASSERT_THAT(found, SizeIs(1));
   EXPECT_EQ(found.front()->mount->id, 12);
 }
@@ -131,13 +131,13 @@ TEST_P(KernelTable, ShowsAStrangersBindButNoTwin) {
   BindMount(sandbox / "storage/vol-2", sandbox / "neighbour");
   const auto strangers = [&] {
     const MountEntry staged = Must(mounts.Find(sandbox / "root/staging")).value();
-    const MountIndex around(Must(mounts.Around(staged)));
+    const auto around = Must(mounts.Around(staged));
     return NamesOf(FindBindsOf(
-        around, {.footprint = {.filesystem = staged.device, .part = staged.root},
-                 .mount_id = staged.id,
-                 .role_of = [&](const MountEntry& mount) {
-                   return mount.id == staged.id ? MountRole::kLeaving : MountRole::kStrangers;
-                 }}));
+        *around, {.footprint = {.filesystem = staged.device, .part = staged.root},
+                  .mount_id = staged.id,
+                  .role_of = [&](const MountEntry& mount) {
+                    return mount.id == staged.id ? MountRole::kLeaving : MountRole::kStrangers;
+                  }}));
   };
   ASSERT_EQ(LayersAt(sandbox / "twin/staging"), 1);
   EXPECT_THAT(strangers(), IsEmpty());

@@ -1,4 +1,4 @@
-#include "volume/options.h"
+#include "model/options.h"
 
 #include "support/expect.h"
 

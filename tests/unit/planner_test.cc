@@ -1,4 +1,4 @@
-#include "volume/planner.h"
+#include "model/planner.h"
 
 #include <algorithm>
 #include <array>
@@ -221,7 +221,7 @@ Facts ChooseFacts(Combination& choose, const Goal& goal) {
     row.target = choose.Of({kBare, kLost, kMounted, kStacked, kForeign});
   }
   Facts facts = FactsFor(row);
-  facts.target.is_claimed = true;
+  facts.target.is_linked = true;
   facts.target.is_released = row.publish == kAbsent;
   const int other = choose.Of({0, 1, 2});
   if (other > 0) AddOtherUser(facts, other == 1 ? kUnsent : kDone, other == 1 ? kBare : kMounted);

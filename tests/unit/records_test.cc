@@ -1,7 +1,7 @@
+#include "model/layout.h"
 #include "store/record_codec.h"
 #include "store/staging_record.h"
 #include "support/expect.h"
-#include "volume/layout.h"
 
 namespace csi_shim::test {
 namespace {

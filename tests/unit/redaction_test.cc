@@ -1,4 +1,4 @@
-#include "volume/redaction.h"
+#include "model/redaction.h"
 
 #include "support/expect.h"
 

@@ -11,7 +11,7 @@
 #include "cli/json.h"
 #include "cli/options.h"
 #include "daemon/api_client.h"
-#include "node/mounts_file.h"
+#include "library/mounts_file.h"
 #include "os/descriptor_io.h"
 #include "os/resolve_path.h"
 #include "reconcile/desired_rules.h"

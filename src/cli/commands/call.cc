@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/invocation.h"
 #include "cli/options.h"
-#include "node/user_input.h"
+#include "library/user_input.h"
 #include "os/descriptor_io.h"
 #include "store/secrets_file.h"
 

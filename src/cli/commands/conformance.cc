@@ -11,15 +11,15 @@
 #include "cli/invocation.h"
 #include "cli/options.h"
 #include "cli/table.h"
+#include "library/user_input.h"
+#include "model/options.h"
+#include "model/redaction.h"
 #include "mounter/inventory.h"
-#include "node/user_input.h"
 #include "os/descriptor_io.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
 #include "store/secrets_file.h"
 #include "store/volume_reader.h"
-#include "volume/options.h"
-#include "volume/redaction.h"
 
 namespace csi_shim::cli {
 namespace {

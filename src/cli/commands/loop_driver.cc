@@ -6,8 +6,8 @@
 #include "cli/invocation.h"
 #include "cli/options.h"
 #include "csi/socket_server.h"
+#include "library/user_input.h"
 #include "loop_driver/registrar.h"
-#include "node/user_input.h"
 #include "os/resolve_path.h"
 
 namespace csi_shim::cli {

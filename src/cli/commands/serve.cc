@@ -13,7 +13,7 @@
 #include "cli/likely_slips.h"
 #include "cli/options.h"
 #include "daemon/daemon.h"
-#include "node/user_input.h"
+#include "library/user_input.h"
 
 namespace csi_shim::cli {
 namespace {

@@ -1,5 +1,5 @@
 // What a driver says about itself.
-#include "volume/identity.h"
+#include "model/identity.h"
 
 #include <algorithm>
 

@@ -5,6 +5,7 @@
 #include "conformance/check.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
+#include "model/mount_index.h"
 
 namespace csi_shim::conformance {
 namespace {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "volume/layout.h"
-#include "volume/state.h"
+#include "model/layout.h"
+#include "model/state.h"
 
 namespace csi_shim::test {
 

@@ -9,8 +9,8 @@
 #include "fakes/scripted_driver.h"
 #include "kube/rig/control_plane.h"
 #include "kube/rig/stand_in_attacher.h"
+#include "model/layout.h"
 #include "support/sandbox.h"
-#include "volume/layout.h"
 
 namespace csi_shim::test {
 

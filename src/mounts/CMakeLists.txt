@@ -1,1 +1,0 @@
-csi_shim_module(csi_shim_volume)
