@@ -5,6 +5,7 @@ set(library_folders
   kernel_view
   os
   store
+  planner
   mounter
   reconcile
   csi flex discovery

@@ -20,17 +20,17 @@ struct PodNamer {
     PodNamer namer = {engine.layout(), engine.kubelet().ReadNames()};
     const auto entries = CSI_TRY(ReadDesired(engine.root()));
     for (const StoredDesired& entry : entries) {
-      if (!entry.record || !entry.record->pod_claim) continue;
-      const auto use = PodUseAround(namer.layout, entry.record->request.target);
+      if (!entry.body || !entry.body->pod_claim) continue;
+      const auto use = PodUseAround(namer.layout, entry.body->request.target);
       if (!use) continue;
-      namer.names[use->pod_uid] = entry.record->pod_claim->pod;
-      namer.volume_of_claim[entry.record->pod_claim->claim] = use->name;
+      namer.names[use->pod_uid] = entry.body->pod_claim->pod;
+      namer.volume_of_claim[entry.body->pod_claim->claim] = use->name;
     }
     return namer;
   }
 
   std::optional<PodUse> UseOf(const Target& target) const {
-    return target.pod || !target.record ? target.pod : PodUseAround(layout, target.record->path);
+    return target.pod || !target.body ? target.pod : PodUseAround(layout, target.body->path);
   }
 
   // "<namespace>/<name>". Empty if it is no pod's, or the pod's name is unknown.

@@ -36,7 +36,7 @@ std::string NextAttemptOf(const VolumeStatus& status) {
 }
 
 std::optional<std::int64_t> SizeOf(const VolumeStatus& status) {
-  const auto& creation = status.state.creation.record;
+  const auto& creation = status.state.creation.body;
   return creation ? creation->bytes : std::nullopt;
 }
 
@@ -88,7 +88,7 @@ void AddDaemonRemarks(Invocation& invocation, std::vector<VolumeStatus>& volumes
 }
 
 std::string DescribeTarget(const TargetStatus& status, const PodNamer& pods) {
-  const auto& record = status.target.record;
+  const auto& record = status.target.body;
   std::vector<std::string> remarks;
   if (const std::string name = pods.NameOf(status.target); !name.empty())
     remarks.push_back("pod " + name);
@@ -115,8 +115,8 @@ bool IsRawBlock(const VolumeState& state) {
 }
 
 std::string DescribeAttachment(const VolumeState& state) {
-  if (state.attach == Phase::kAbsent) return "no";
-  return state.attach == Phase::kDone ? "yes" : "uncertain";
+  if (state.attachment.phase == Phase::kAbsent) return "no";
+  return state.attachment.phase == Phase::kDone ? "yes" : "uncertain";
 }
 
 // A volume that a container engine knows goes by that name.
@@ -124,10 +124,10 @@ Result<void> AddNames(const StateRoot& root, std::vector<VolumeStatus>& volumes)
   std::map<VolumeId, std::string> of_engines;
   const auto records = CSI_TRY(ReadPluginVolumes(root));
   for (const auto& [name, stored] : records) {
-    if (stored.record) of_engines.emplace(stored.record->volume, name);
+    if (stored.body) of_engines.emplace(stored.body->volume, name);
   }
   for (VolumeStatus& status : volumes) {
-    if (const auto& creation = status.state.creation.record)
+    if (const auto& creation = status.state.creation.body)
       status.name = creation->name.value_or("");
     if (status.volume && of_engines.contains(*status.volume))
       status.name = of_engines.at(*status.volume);
@@ -217,7 +217,7 @@ std::string InspectDocument(const VolumeStatus& volume, const MountList& mounts,
   if (!volume.IsPresent() && volume.targets.empty()) document["state"] = nullptr;
   document["endpoint"] = OrNull(settings.endpoints.node);
   document["controllerEndpoint"] = OrNull(settings.endpoints.controller);
-  document["nodeId"] = state.attachment.record ? Json(state.attachment.record->node_id) : Json();
+  document["nodeId"] = state.attachment.body ? Json(state.attachment.body->node_id) : Json();
   document["block"] = IsRawBlock(state);
   document["fsType"] = OrNull(options.fs_type);
   document["accessMode"] = NameOf(options.access_mode.value_or(AccessMode::kReadWriteOnce));
@@ -260,7 +260,7 @@ std::string InspectText(const VolumeStatus& volume, bool reveals) {
   add("Next attempt", NextAttemptOf(volume));
   add("In use", volume.in_use ? "yes" : "no");
   add("Attached", IsKubelets(volume) ? "unknown" : DescribeAttachment(state));
-  add("Node id", state.attachment.record ? state.attachment.record->node_id : "");
+  add("Node id", state.attachment.body ? state.attachment.body->node_id : "");
   add("Type", IsRawBlock(state) ? "raw block" : options.fs_type.value_or(""));
   add("Access mode", IsKubelets(volume)
                          ? "unknown"

@@ -38,16 +38,16 @@ std::string UserOf(const Target& target, const PodNamer& pods) {
     return fmt::format("pod {}, {} {}", name.empty() ? use.pod_uid : name,
                        use.is_inline ? "inline volume" : "PV", use.name);
   }
-  const bool has_owner = target.record && target.record->owner != kManualOwner;
-  return has_owner ? "target of owner " + target.record->owner : "target";
+  const bool has_owner = target.body && target.body->owner != kManualOwner;
+  return has_owner ? "target of owner " + target.body->owner : "target";
 }
 
 Result<Branch> TargetBranch(const MountTable& table, const TargetStatus& status,
                             const PodNamer& pods) {
   const Target& target = status.target;
-  const bool is_read_only = target.record && target.record->options.read_only;
+  const bool is_read_only = target.body && target.body->options.read_only;
   Branch branch = {fmt::format("{}: {}{}", UserOf(target, pods),
-                               target.record ? NameOf(status.summary) : "no readable record",
+                               target.body ? NameOf(status.summary) : "no readable record",
                                is_read_only ? ", read-only" : "")};
   if (!target.Path()) return branch;
   const AbsolutePath path = *target.Path();
@@ -74,7 +74,7 @@ Result<std::string> VolumeTree(const MountTable& mounts, const VolumeStatus& vol
   }
   const AbsolutePath& staging = volume.state.staging_path;
   const MountList staged = CSI_TRY(mounts.AtOrUnder(staging));
-  if (volume.state.staging.Exists() || !staged.empty()) {
+  if (volume.state.vol_data.Exists() || !staged.empty()) {
     Branch stage = {fmt::format("stage {}: {}", staging, WhatIsAt(staging, staged)),
                     std::move(branch.below)};
     branch.below = {std::move(stage)};

@@ -50,7 +50,7 @@ Result<void> Footprint::MakeDirectories(const AbsolutePath& path) {
 Result<void> Footprint::WriteFile(const AbsolutePath& path, std::string_view content) {
   CSI_TRY(MakeDirectories(path.Parent()));
   paths_.insert(path);
-  return SystemDisk().Write(path, content, 0644);
+  return SystemDisk().Write(path, content, {0644});
 }
 
 Result<void> Footprint::PrepareFor(Rpc rpc, const Subject& subject) {

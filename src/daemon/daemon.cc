@@ -34,6 +34,23 @@ std::uint64_t FirstRevision() {
 // With a driver's name after it, the queue's key for that driver's health checks.
 constexpr std::string_view kHealthOf = "/health of ";
 
+// A full xfs or btrfs has no room even for a socket, and nothing could be withdrawn without one. So
+// each daemon leaves the next a file to give up.
+Result<void> WithRoomForSocket(StateRoot& root, const std::function<Result<void>()>& listen) {
+  constexpr std::uint64_t kMostBytes = 1U << 20U;
+  constexpr std::uint64_t kShareOfDisk = 64;
+  Disk& disk = root.disk();
+  const AbsolutePath reserve = root.layout().Reserve();
+  // Freed blocks come back only with the next commit.
+  if (disk.Unlink(reserve)) std::ignore = disk.Sync(reserve.Parent());
+  CSI_TRY(listen());
+  const std::string zeros(
+      std::min(kMostBytes, CSI_TRY(disk.CapacityAt(reserve.Parent())) / kShareOfDisk), '\0');
+  std::ignore =
+      disk.Write(reserve, zeros, {.is_for_overwriting = true});  // Which is not compressed.
+  return {};
+}
+
 void WarnOfOneWayPropagation(const MounterParts& parts) {
   const auto table = parts.mounts.All();
   if (!table) return;
@@ -179,7 +196,7 @@ Result<void> Daemon::StartServing() {
   if (options_.metrics_address) {
     metrics_ = CSI_TRY(Metrics::Serve(*options_.metrics_address, [this] { return ReadGauges(); }));
   }
-  CSI_TRY(StartApi());
+  CSI_TRY(WithRoomForSocket(engine_->root(), [this] { return StartApi(); }));
   if (!plugin_listener) return {};
   return plugin::ServeHttp(std::move(plugin_listener), plugin::HandlerFor(*plugin_volumes_));
 }

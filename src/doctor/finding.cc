@@ -6,12 +6,13 @@ namespace csi_shim::doctor {
 
 std::string_view NameOf(Kind kind) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"view-partial",       "record-missing",      "record-unreadable",  "record-mismatch",
-       "staged-unused",      "leftover-record",     "stray-data",         "mount-broken",
-       "mount-hung",         "mount-impaired",      "mount-foreign",      "mount-stacked",
-       "mount-held",         "device-shared",       "volume-abnormal",    "driver-unreachable",
-       "socket-stale",       "driver-unregistered", "staging-lost",       "mount-pending",
-       "attachment-missing", "attachment-unused",   "attached-elsewhere", "cluster-unreachable"});
+      {"view-partial",       "root-read-only",     "record-missing",      "record-unreadable",
+       "record-mismatch",    "staged-unused",      "leftover-record",     "stray-data",
+       "mount-broken",       "mount-hung",         "mount-impaired",      "mount-foreign",
+       "mount-stacked",      "mount-held",         "device-shared",       "volume-abnormal",
+       "driver-unreachable", "socket-stale",       "driver-unregistered", "staging-lost",
+       "mount-pending",      "attachment-missing", "attachment-unused",   "attached-elsewhere",
+       "cluster-unreachable"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

@@ -12,6 +12,7 @@ namespace csi_shim::doctor {
 
 enum class Kind {
   kViewPartial,
+  kRootReadOnly,
   kRecordMissing,
   kRecordUnreadable,
   kRecordMismatch,

@@ -11,6 +11,8 @@
 #include "model/cluster_marks.h"
 #include "os/atomic_file.h"
 #include "os/processes.h"
+#include "planner/planner.h"
+#include "planner/record_facts.h"
 #include "store/kubelet_layout.h"
 #include "store/locked_volume.h"
 #include "store/staging_record.h"
@@ -49,28 +51,38 @@ Fix InOrder(const std::vector<Fix>& fixes) {
 bool IsForItsPodToEnd(const Survey& survey, const Site& site) {
   if (!site.of_pod) return false;
   if (site.pod != nullptr) return survey.pods.kubelet_runs() && site.of_pod->IsLive();
-  return site.target->record && site.target->record->owner.starts_with(kNodeOwnerPrefix) &&
+  return site.target->body && site.target->body->owner.starts_with(kNodeOwnerPrefix) &&
          !survey.withdrawn.contains(site.path);
 }
 
 Fix Withdraw(const Survey& survey, const Target& target) {
-  if (target.record && !IsManual(target.record->owner)) {
-    if (survey.withdrawn.contains(target.record->path)) {
+  if (target.body && !IsManual(target.body->owner)) {
+    if (survey.withdrawn.contains(target.body->path)) {
       return ChangeWith(survey,
                         "it is withdrawn, so drop its record if the driver fails once more and "
                         "nothing is mounted",
-                        CommandOn("umount --force", target.record->path));
+                        CommandOn("umount --force", target.body->path));
     }
     return ChangeWith(survey, "withdraw it from its owner's file",
                       fmt::format(R"(apply --prune --owner {} "${{FILE_WITHOUT_IT:?}}")",
-                                  ShellQuoted(target.record->owner)));
+                                  ShellQuoted(target.body->owner)));
   }
   const auto path = target.Path();
-  const bool is_an_agents = target.record && target.record->owner != kManualOwner;
+  const bool is_an_agents = target.body && target.body->owner != kManualOwner;
   const std::string umount =
-      is_an_agents ? "umount --owner " + ShellQuoted(target.record->owner) : "umount";
+      is_an_agents ? "umount --owner " + ShellQuoted(target.body->owner) : "umount";
   return ChangeWith(survey, "unmount it through its driver",
                     path ? CommandOn(umount, *path) : R"(umount --force "${TARGET:?}")");
+}
+
+// The planner's answer, for an unmount by the target's own owner.
+bool UnmountWouldTake(Step step, const VolumeState& volume, const Target& target, bool is_last) {
+  const Goal goal = {.kind = Goal::Kind::kUnmount,
+                     .target = target.body.value().path,
+                     .owner = target.body->owner};
+  Facts facts = FactsOfRecords(volume, goal);
+  if (is_last) facts.other_users = 0;
+  return std::ranges::count(ForeseeTeardown(facts, goal), step) > 0;
 }
 
 // A site's record, as kubelet would write it.
@@ -197,15 +209,19 @@ Fix TearDown(const Survey& survey, const Site& site) {
     return unnamed == waiting.end() ? DeletePods(waiting) : SeeWhyPodWaits(survey, *unnamed);
   }
   for (const Target& target : volume.targets) {
+    const bool is_unlisted_user = !target.released && !target.Path();
     // Repeating an unmount that stopped half way also finishes its detach.
-    const bool is_unfinished = target.record && IsManual(target.record->owner) &&
-                               volume.attachment.Exists() && !volume.StageIsPinned();
-    if (target.released ? is_unfinished && steps.empty() && volume.Users().empty()
-                        : !target.Path()) {
-      steps.push_back(Withdraw(survey, target));
-    }
+    const bool is_unfinished =
+        target.released && steps.empty() && target.body && IsManual(target.body->owner) &&
+        UnmountWouldTake(Step::kRemoveAttachment, volume, target, /*is_last=*/false);
+    if (is_unlisted_user || is_unfinished) steps.push_back(Withdraw(survey, target));
   }
-  if (steps.empty() || volume.StageIsPinned()) {
+  const bool goes_with_its_targets =
+      !steps.empty() && std::ranges::all_of(volume.targets, [&](const Target& target) {
+        return !target.body || !volume.vol_data.body ||
+               UnmountWouldTake(Step::kRemoveVolData, volume, target, /*is_last=*/true);
+      });
+  if (!goes_with_its_targets) {
     steps.push_back(ChangeWith(survey, "unstage it", CommandOn("unstage --path", site.path)));
   }
   return InOrder(steps);

@@ -143,7 +143,7 @@ void CheckStoppedPods(const Survey& survey, Findings& findings) {
       if (pod.IsLive()) holder.severity = Severity::kInfo;
       findings.push_back(std::move(holder));
     }
-    if (!holders.empty() || !site.target->record || pod.IsLive() ||
+    if (!holders.empty() || !site.target->body || pod.IsLive() ||
         (!is_done && pod.state == PodState::kUnknown &&
          ReadPodDirectory(survey.parts.root, pod.uid) != PodDirectory::kWithContainers)) {
       continue;

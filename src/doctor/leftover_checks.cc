@@ -43,8 +43,9 @@ void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings
     return;
   }
   const Fix fix = TearDown(survey, site);
-  const bool mounts_nothing = (volume.stage == Phase::kDone || volume.stage == Phase::kSkipped) &&
-                              volume.ConfirmedMount() == nullptr;
+  const bool mounts_nothing =
+      (volume.stage.phase == Phase::kDone || volume.stage.phase == Phase::kSkipped) &&
+      volume.ConfirmedMount() == nullptr;
   if (site.mounts.empty() && !mounts_nothing) {
     if (survey.IsBlind() || !site.mounts_elsewhere.empty()) return;
     findings.push_back(
@@ -60,7 +61,7 @@ void CheckUnusedStage(const Survey& survey, const Site& site, Findings& findings
       {Kind::kStagedUnused, is_meant ? Severity::kInfo : Severity::kWarning, site.path,
        fmt::format("{} is staged{}, and no pod or target uses it", VolumeAt(site),
                    site.mounts.empty() ? "" : " on " + DescribeMount(site.mounts.front())),
-       volume.own.record
+       volume.stage.body
            ? "it stays in use until it is unstaged"
            : "kubelet forgets such a stage when it restarts, and then lets the volume be "
              "detached while it is mounted",
@@ -81,13 +82,13 @@ Fix AskDaemon(const Survey& survey) {
 void CheckBareStaging(const Survey& survey, const Site& site, Findings& findings) {
   const VolumeState& volume = *site.volume;
   const bool has_users = !volume.Users().empty();
-  const bool was_mounted = volume.staging.record && volume.ConfirmedMount() != nullptr;
+  const bool was_mounted = volume.vol_data.body && volume.ConfirmedMount() != nullptr;
   const auto targets = survey.TargetsAt(site);
   if (std::ranges::any_of(targets, [](const Site* one) { return ShowsHostsDisk(*one); })) return;
   if (const std::string content = ContentOf(survey, site.path); !content.empty()) {
     // Some drivers mount nothing here, and keep files of their own.
-    const bool may_be_in_use = !was_mounted && (has_users || volume.stage == Phase::kDone ||
-                                                volume.stage == Phase::kSkipped);
+    const bool may_be_in_use = !was_mounted && (has_users || volume.stage.phase == Phase::kDone ||
+                                                volume.stage.phase == Phase::kSkipped);
     findings.push_back(StrayData(
         survey, site.path, content,
         may_be_in_use ? "none if they are the driver's own, which is unknown; leave them while "
@@ -110,10 +111,10 @@ void CheckStaging(const Survey& survey, const Site& site, Findings& findings) {
   const VolumeState& volume = *site.volume;
   if (site.IsUnmountedEverywhere() && !survey.IsBlind()) CheckBareStaging(survey, site, findings);
   if (!site.is_unused_stage) return;
-  if (volume.staging.record && !volume.StagingIsMisplaced())
+  if (volume.vol_data.body && !volume.StagingIsMisplaced())
     CheckUnusedStage(survey, site, findings);
-  const auto& attachment = volume.attachment.record;
-  if (attachment && !attachment->ownership.pinned && !volume.staging.Exists() &&
+  const auto& attachment = volume.attachment.body;
+  if (attachment && !attachment->ownership.pinned && !volume.vol_data.Exists() &&
       site.mounts.empty()) {
     findings.push_back(
         {Kind::kLeftoverRecord, Severity::kWarning, survey.layout().VolumeDirectory(volume.key),
@@ -163,15 +164,15 @@ Finding BareTargetOfRunningPod(const Survey& survey, const Site& site, const std
 }
 
 void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings) {
-  const bool has_record = site.target != nullptr && site.target->record;
-  if (has_record && !site.target->record->options.verify) return;
+  const bool has_record = site.target != nullptr && site.target->body;
+  if (has_record && !site.target->body->options.verify) return;
   if (const auto occupant = OccupantOf(survey.parts.kernel(), site.path); occupant && *occupant)
     return;
   const std::string harm = site.pod != nullptr ? "kubelet cannot remove the pod's directory"
                                                : "csi-shim leaves it alone";
-  const auto drivers_files = has_record ? site.target->record->drivers_files : std::nullopt;
   const auto has_content =
-      HasContent(survey.parts, site.path, drivers_files.value_or(std::vector<std::string>()));
+      HasContent(survey.parts, site.path,
+                 has_record ? site.target->drivers_files : std::vector<std::string>());
   const std::string content = has_content && !*has_content ? "" : ContentOf(survey, site.path);
   if (site.pod != nullptr && site.of_pod->need == Pod::Need::kUses && site.target != nullptr) {
     findings.push_back(BareTargetOfRunningPod(survey, site, content));
@@ -195,7 +196,7 @@ void CheckBareTarget(const Survey& survey, const Site& site, Findings& findings)
 
 std::vector<AbsolutePath> EmptyDirectoriesOf(const Survey& survey, const Site& site) {
   if (site.target != nullptr || !site.IsUnmountedEverywhere()) return {};
-  if (site.IsStaging() && (site.volume->staging.Exists() || !site.volume->Users().empty()))
+  if (site.IsStaging() && (site.volume->vol_data.Exists() || !site.volume->Users().empty()))
     return {};
   std::vector<AbsolutePath> empty;
   for (const AbsolutePath& directory : site.IsStaging()

@@ -24,9 +24,8 @@ bool AnswersToName(const Layout& layout, const VolumeStatus& status, std::string
   }
   return state.place.pv_name == name ||
          std::ranges::any_of(state.targets, [&](const Target& target) {
-           const auto pod = target.pod || !target.record
-                                ? target.pod
-                                : PodUseAround(layout, target.record->path);
+           const auto pod =
+               target.pod || !target.body ? target.pod : PodUseAround(layout, target.body->path);
            return pod && (pod->pod_uid == name || pod->name == name ||
                           fmt::format("kubernetes.io/csi/{}-{}", pod->pod_uid, pod->name) == name);
          });
@@ -74,7 +73,7 @@ bool AnswersToPath(const Layout& layout, const VolumeStatus& status, const Absol
   const auto is_around = [&](const AbsolutePath& own) { return path.IsAtOrUnder(own); };
   const auto use = PodUseAround(layout, path);
   const auto has_path = [&](const Target& target) {
-    if (!target.pod) return target.record && is_around(target.record->path);
+    if (!target.pod) return target.body && is_around(target.body->path);
     return use ? use->target == target.pod->target : is_around(target.pod->pod_directory);
   };
   return std::ranges::any_of(status.state.targets, has_path) ||

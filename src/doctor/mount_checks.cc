@@ -202,8 +202,8 @@ void CheckSharedDevices(const Survey& survey, Findings& findings) {
 std::optional<dev_t> WholeDeviceAt(const Survey& survey, const Site& site) {
   const bool is_raw = site.pod != nullptr
                           ? site.pod->block_link.has_value()
-                          : site.IsOurTarget() && site.volume->own.record &&
-                                site.volume->own.record->settings.options.block == true;
+                          : site.IsOurTarget() && site.volume->stage.body &&
+                                site.volume->stage.body->settings.options.block == true;
   if (is_raw && (site.pod != nullptr || !site.mounts.empty())) return KnownBlockDeviceAt(site.path);
   if (site.mounts.empty()) return std::nullopt;
   const auto disks = OwnDisksOf(survey.parts.kernel(), {site.mounts.front()});

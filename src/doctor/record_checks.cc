@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/text.h"
 #include "doctor/checks.h"
@@ -86,9 +87,9 @@ std::optional<VolumeId> NamedByCluster(const Survey& survey, const Site& site) {
 // A raw device's pods, or our own volume record, show a stage that may have mounted nothing.
 bool StagingRecordIsLost(const Site& site) {
   const VolumeState& volume = *site.volume;
-  if (volume.staging.Exists()) return !volume.staging.record;
+  if (volume.vol_data.Exists()) return !volume.vol_data.body;
   return !site.mounts.empty() || std::ranges::any_of(volume.Users(), [&](const Target* user) {
-    return user->pod ? !user->record : user->phase != Phase::kUnsent;
+    return user->pod ? !user->body : user->phase != Phase::kUnsent;
   });
 }
 
@@ -106,9 +107,9 @@ Likelihoods::Guess GuessAt(const Survey& survey, const Likelihoods& likelihoods,
 
 Finding LostStagingRecord(const Survey& survey, const Likelihoods& likelihoods, const Site& site) {
   const VolumeState& volume = *site.volume;
-  Finding finding = {Kind::kRecordUnreadable, Severity::kError, site.path, volume.staging.damage,
+  Finding finding = {Kind::kRecordUnreadable, Severity::kError, site.path, volume.vol_data.damage,
                      "the volume cannot be unstaged, so it stays in use and is never detached"};
-  if (!volume.staging.Exists()) {
+  if (!volume.vol_data.Exists()) {
     finding.kind = Kind::kRecordMissing;
     finding.evidence =
         fmt::format("{}, but there is no {}",
@@ -134,7 +135,7 @@ Finding LostStagingRecord(const Survey& survey, const Likelihoods& likelihoods, 
 
 Finding MisplacedRecord(const Survey& survey, const Site& site) {
   const VolumeState& volume = *site.volume;
-  const VolumeId& named = volume.staging.record.value();
+  const VolumeId& named = volume.vol_data.body.value();
   const VolumeId rightful = volume.Identify().value_or(
       NamedByCluster(survey, site).value_or(VolumeId{.driver = volume.place.driver}));
   const bool hash_fits = VolumeKey::Of(named)->volume_directory() == volume.key.volume_directory();
@@ -176,6 +177,35 @@ Finding LostPodRecord(const Survey& survey, const Likelihoods& likelihoods, cons
   return finding;
 }
 
+void CheckRootIsWritable(const Survey& survey, Findings& findings) {
+  std::set<const MountEntry*> reported;
+  for (const AbsolutePath& directory :
+       {survey.layout().Volumes(), survey.layout().CsiStaging(), survey.layout().Pods()}) {
+    const MountEntry* carrier = survey.mounts.Around(directory / "*");
+    if (carrier == nullptr || !carrier->read_only || !reported.insert(carrier).second) continue;
+    // A read-only bind that was made for doctor says nothing of what a kubelet can write.
+    const bool is_whole_filesystem =
+        carrier->has_gone_read_only || std::ranges::count(Split(carrier->options, ','), "ro") > 1;
+    if (!is_whole_filesystem &&
+        KindOrOther(survey, survey.layout().Volumes()) == FileKind::kMissing)
+      continue;
+    const std::string remount = CommandOn("mount -o remount,rw", carrier->mount_point);
+    // A filesystem that has turned read-only by itself has errors, and must not simply be written
+    // again.
+    const Fix fix = carrier->has_gone_read_only
+                        ? Fix{"see what the kernel says of it; after errors, drain the node and "
+                              "check that filesystem",
+                              "dmesg --level=err,crit"}
+                        : Fix{.action = "make it writable, unless it was meant to be read-only",
+                              .command = remount,
+                              .needs_check = true};
+    findings.push_back(
+        {Kind::kRootReadOnly, Severity::kError, carrier->mount_point,
+         fmt::format("the filesystem that holds {} is read-only", directory),
+         "no record can be written or removed, so no volume can be mounted or released", fix});
+  }
+}
+
 void CheckOwnRecords(const Survey& survey, const VolumeState& volume, Findings& findings) {
   const auto add = [&](const std::string& damage, std::string consequence, std::string action,
                        std::string_view words) {
@@ -187,8 +217,8 @@ void CheckOwnRecords(const Survey& survey, const VolumeState& volume, Findings& 
   const auto name = volume.Identify();
   add(volume.attachment.damage, "the volume cannot be detached", "drop the record",
       "detach --force " + (name ? AsArguments(*name) : R"("${HANDLE:?}")"));
-  if (name && volume.staging.Exists()) {
-    add(volume.own.damage,
+  if (name && volume.vol_data.Exists()) {
+    add(volume.stage.damage,
         "its options are unknown, and its stage counts as asked for by name, so no umount undoes "
         "it",
         "stage it again", "stage " + AsArguments(*name));
@@ -214,6 +244,7 @@ std::optional<VolumeId> ProvenOwnerOfLostRecord(const Survey& survey, const Site
 }
 
 void CheckRecords(const Survey& survey, Findings& findings) {
+  CheckRootIsWritable(survey, findings);
   const Likelihoods likelihoods(survey);
   for (const Site& site : survey.sites) {
     if (site.IsStaging()) {
@@ -221,7 +252,7 @@ void CheckRecords(const Survey& survey, Findings& findings) {
         findings.push_back(LostStagingRecord(survey, likelihoods, site));
       if (site.volume->StagingIsMisplaced()) findings.push_back(MisplacedRecord(survey, site));
       CheckOwnRecords(survey, *site.volume, findings);
-    } else if (site.target != nullptr && !site.target->record && !site.pod->block_link) {
+    } else if (site.target != nullptr && !site.target->body && !site.pod->block_link) {
       findings.push_back(LostPodRecord(survey, likelihoods, site));
     }
   }

@@ -15,13 +15,13 @@ Result<void> RebuildRecord(StateRoot& root, const Site& site, const VolumeId& vo
   LockedVolume locked = CSI_TRY(LockedVolume::Open(root, site.volume->key, call, site.path));
   const VolumeState& now = locked.state();
   // A teardown may have finished since, and its stage must not come back.
-  if (now.staging.record || now.Identify() != site.volume->Identify() ||
+  if (now.vol_data.body || now.Identify() != site.volume->Identify() ||
       now.Users().size() != site.volume->Users().size() ||
       (!now.Identify() && CSI_TRY(root.disk().KindOf(site.path)) == FileKind::kMissing)) {
     return ChangedMeanwhile();
   }
   CSI_TRY(KeepDamagedRecord(root, now.key, RecordBeside(site.path)));
-  return locked.SaveStaging(volume);
+  return locked.SaveVolData(volume);
 }
 
 // The locks keep out a stage or a publish of ours that has made its directory a moment ago.
@@ -59,7 +59,7 @@ Result<std::vector<RepairStep>> Repair(Engine& engine, const Clues& clues,
       const std::string copy =
           fmt::format(", keeping the damaged one in {}", survey->layout().DamagedRecords());
       take({RecordBeside(site.path), fmt::format("rebuild the record of {}{}", DisplayName(*volume),
-                                                 site.volume->staging.Exists() ? copy : "")},
+                                                 site.volume->vol_data.Exists() ? copy : "")},
            [&] { return RebuildRecord(parts.root, site, *volume, call); });
     } else if (const auto empty = EmptyDirectoriesOf(*survey, site); !empty.empty()) {
       take({empty.back(), "remove the empty directory",

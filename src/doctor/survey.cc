@@ -39,8 +39,8 @@ void AddSites(Survey& survey) {
     for (const Target* user : volume.Users()) {
       if (user->pod) {
         AddSite(survey, {user->pod->target, &volume, user, &*user->pod});
-      } else if (user->record) {
-        AddSite(survey, {user->record->path, &volume, user});
+      } else if (user->body) {
+        AddSite(survey, {user->body->path, &volume, user});
       }
     }
   }
@@ -57,11 +57,11 @@ void MarkUnusedStages(std::vector<Site>& sites) {
   for (const Site& site : sites) {
     if (site.pod == nullptr || site.target == nullptr || site.mounts.empty()) continue;
     of_pods.insert(site.Shown());
-    if (!site.target->record) of_unnamed_pods.insert(site.Shown());
+    if (!site.target->body) of_unnamed_pods.insert(site.Shown());
   }
   for (Site& site : sites) {
     if (!site.IsStaging() || !site.volume->Users().empty()) continue;
-    const auto& may_be_its_own = site.volume->staging.record ? of_unnamed_pods : of_pods;
+    const auto& may_be_its_own = site.volume->vol_data.body ? of_unnamed_pods : of_pods;
     site.is_unused_stage = site.mounts.empty() || !may_be_its_own.contains(site.Shown());
   }
 }
@@ -161,9 +161,9 @@ Result<std::unique_ptr<const Survey>> TakeSurvey(Engine& engine, const Clues& cl
   MarkUnusedStages(survey->sites);
   const auto entries = CSI_TRY(ReadDesired(parts.root));
   for (const StoredDesired& entry : entries) {
-    if (!entry.record) survey->damaged_desired.push_back(entry);
-    if (!entry.record) continue;
-    (entry.withdrawn ? survey->withdrawn : survey->desired).insert(entry.record->request.target);
+    if (!entry.body) survey->damaged_desired.push_back(entry);
+    if (!entry.body) continue;
+    (entry.withdrawn ? survey->withdrawn : survey->desired).insert(entry.body->request.target);
   }
   for (const AbsolutePath& target : survey->desired) survey->withdrawn.erase(target);
   const auto kubelet = ListenerOf(survey->layout().KubeletSocket());

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "kernel_view/holders.h"
-#include "model/state.h"
+#include "model/mount_identity.h"
 
 namespace csi_shim {
 

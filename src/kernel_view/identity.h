@@ -6,7 +6,7 @@
 
 #include "kernel_view/kernel.h"
 #include "kernel_view/mount_relations.h"
-#include "model/state.h"
+#include "model/mount_identity.h"
 
 namespace csi_shim {
 

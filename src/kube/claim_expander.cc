@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "kube/cluster_secrets.h"
 #include "kube/wire.h"
+#include "model/grpc_status.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim::kube {
@@ -145,7 +146,7 @@ Result<bool> ClaimExpander::Grow(const Json& persistent_volume, std::int64_t byt
                                        SecretsReferenceOf(At(persistent_volume, "spec.csi"))};
     outcome = mounter_.ExpandOnNode(volume, bytes, options, {call});
     known.awaited = outcome && outcome->waits_for_stage ? bytes : 0;
-    known.is_refused = known.awaited != 0 && state.stage == Phase::kDone;
+    known.is_refused = known.awaited != 0 && state.stage.phase == Phase::kDone;
     if (outcome && !outcome->waits_for_stage) known.bytes = bytes;
   }
   lock.lock();

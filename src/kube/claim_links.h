@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "model/state.h"
+#include "model/request.h"
 #include "store/state_root.h"
 
 namespace csi_shim::kube {

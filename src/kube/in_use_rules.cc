@@ -6,7 +6,7 @@
 namespace csi_shim::kube {
 
 bool IsAttachedByCluster(const VolumeState& state, std::string_view node_name) {
-  const auto& record = state.attachment.record;
+  const auto& record = state.attachment.body;
   return record && record->settings.endpoints.controller == kClusterEndpoint &&
          record->node_id == node_name;
 }
@@ -19,11 +19,11 @@ Names NamesInUse(const Names& listed, const std::vector<VolumeStatus>& volumes,
     const VolumeState& state = status.state;
     if (status.in_use) held.insert(state.key);
     // A misplaced record holds the volume that it names too.
-    if (state.staging.record) {
-      if (const auto key = VolumeKey::Of(*state.staging.record)) held.insert(*key);
+    if (state.vol_data.body) {
+      if (const auto key = VolumeKey::Of(*state.vol_data.body)) held.insert(*key);
     }
     if (!IsAttachedByCluster(state, node_name)) continue;
-    const std::string name = UniqueName(state.attachment.record->settings.volume);
+    const std::string name = UniqueName(state.attachment.body->settings.volume);
     if (status.in_use || !released.contains(name)) names.insert(name);
   }
   for (const std::string& name : listed) {

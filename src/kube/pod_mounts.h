@@ -8,7 +8,7 @@
 
 #include "kube/json.h"
 #include "model/layout.h"
-#include "model/state.h"
+#include "model/request.h"
 
 namespace csi_shim::kube {
 

@@ -199,7 +199,7 @@ Result<void> PodSource::CheckNotAttachedOtherwise(const DesiredMount& mount) con
   if (mount.request.options.attach == false) return {};
   const VolumeId& volume = mount.request.volume;
   const VolumeState state = CSI_TRY(ReadVolume(parts_.root, CSI_TRY(VolumeKey::Of(volume))));
-  if (!state.attachment.record || IsAttachedByCluster(state, parts_.node.name())) return {};
+  if (!state.attachment.body || IsAttachedByCluster(state, parts_.node.name())) return {};
   return Refused("{} was attached to this host without the cluster", DisplayName(volume))
       .WithHint("unmount and detach it there first");
 }

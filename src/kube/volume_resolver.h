@@ -6,7 +6,7 @@
 #include "kube/own_node.h"
 #include "model/driver.h"
 #include "model/layout.h"
-#include "model/state.h"
+#include "model/request.h"
 
 namespace csi_shim::kube {
 

@@ -6,7 +6,7 @@
 
 #include "base/document.h"
 #include "base/path.h"
-#include "model/state.h"
+#include "model/request.h"
 
 namespace csi_shim {
 

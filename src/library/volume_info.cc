@@ -28,18 +28,19 @@ TargetState TargetStateOf(ListedState state) {
 
 VolumeInfo InfoOfVolume(const VolumeStatus& status) {
   const VolumeState& state = status.state;
-  VolumeInfo info = {
-      .volume = status.volume,
-      .staging_path = state.staging_path.str(),
-      .attachment = StepStateOf(state.attach),
-      .stage = status.summary == ListedState::kStaged ? StepState::kDone : StepStateOf(state.stage),
-      .in_use = status.in_use,
-      .problem = status.problem,
-      .pending_bytes = state.pending_size};
+  VolumeInfo info = {.volume = status.volume,
+                     .staging_path = state.staging_path.str(),
+                     .attachment = StepStateOf(state.attachment.phase),
+                     .stage = status.summary == ListedState::kStaged
+                                  ? StepState::kDone
+                                  : StepStateOf(state.stage.phase),
+                     .in_use = status.in_use,
+                     .problem = status.problem,
+                     .pending_bytes = state.pending_size};
   if (status.staging == MountState::kLost) info.stage = StepState::kUncertain;
   if (const Settings* settings = state.CurrentSettings()) info.options = settings->options;
   for (const TargetStatus& target : status.targets) {
-    const auto& record = target.target.record;
+    const auto& record = target.target.body;
     const TargetState listed = TargetStateOf(target.summary);
     info.targets.push_back(
         record ? TargetInfo{record->path.str(), record->owner, listed, record->options}

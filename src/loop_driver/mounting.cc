@@ -122,7 +122,7 @@ Result<void> MakeTarget(const AbsolutePath& target, bool block) {
   Disk& disk = SystemDisk();
   const FileKind kind = CSI_TRY(disk.KindOf(target));
   if (kind == FileKind::kMissing) {
-    return block ? disk.Write(target, "", 0600) : disk.MakeDirectory(target, 0750);
+    return block ? disk.Write(target, "", {}) : disk.MakeDirectory(target, 0750);
   }
   if (block ? kind == FileKind::kEmptyFile
             : kind == FileKind::kDirectory && CSI_TRY(disk.List(target)).empty()) {

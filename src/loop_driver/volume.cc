@@ -32,7 +32,7 @@ Result<std::optional<T>> ReadJson(const AbsolutePath& file,
 // Without a sync: a power cut also ends the mounts and attachments that these files describe.
 Result<void> WriteForThisBoot(const AbsolutePath& file, const nlohmann::json& content) {
   const AbsolutePath temporary = file.Parent() / ".note.tmp";
-  CSI_TRY(SystemDisk().Write(temporary, content.dump() + "\n", 0600));
+  CSI_TRY(SystemDisk().Write(temporary, content.dump() + "\n", {0600}));
   return SystemDisk().Rename(temporary, file);
 }
 

@@ -38,6 +38,19 @@ struct SealState {
   bool is_placeholder = false;  // Disk::Seal made it, where nothing was.
 };
 
+struct FileContent {
+  std::string bytes;
+  mode_t mode = 0;  // Without its type.
+};
+
+// How Disk::Write makes a file.
+struct NewFile {
+  mode_t mode = 0600;
+  bool is_synced = false;  // Its content, before Write returns.
+  // Has a filesystem that copies on write overwrite it in place, which needs no room.
+  bool is_for_overwriting = false;
+};
+
 // Held until destroyed, or until the process dies.
 class FileLock {
  public:
@@ -62,19 +75,28 @@ class Disk {
   virtual std::optional<std::uint64_t> StampOf(const AbsolutePath& path) const = 0;
 
   // Nothing if it is missing. An error unless it is a regular file of at most `limit` bytes.
-  virtual Result<std::optional<std::string>> Read(const AbsolutePath& path,
-                                                  std::size_t limit) const = 0;
+  virtual Result<std::optional<FileContent>> ReadWithMode(const AbsolutePath& path,
+                                                          std::size_t limit) const = 0;
+  Result<std::optional<std::string>> Read(const AbsolutePath& path, std::size_t limit) const {
+    auto file = CSI_TRY(ReadWithMode(path, limit));
+    return file ? std::optional(std::move(file->bytes)) : std::nullopt;
+  }
+  // The size of the filesystem that holds `path`. Zero if it has no limit.
+  virtual Result<std::uint64_t> CapacityAt(const AbsolutePath& path) const = 0;
   // Nothing if it is missing or no symlink.
   virtual Result<std::optional<std::string>> ReadLink(const AbsolutePath& path) const = 0;
   // Sorted names. A missing directory is empty.
   virtual Result<std::vector<std::string>> List(const AbsolutePath& directory) const = 0;
 
   // Creates the file anew, in place of any file or link of that name.
-  virtual Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) = 0;
+  virtual Result<void> Write(const AbsolutePath& path, std::string_view content, NewFile file) = 0;
+  // Replaces bytes that the file has already. A power cut can keep any part of what is not synced.
+  virtual Result<void> Overwrite(const AbsolutePath& path, std::size_t offset,
+                                 std::string_view bytes, bool syncs) = 0;
+  // Needs no room on any filesystem.
+  virtual Result<void> SetMode(const AbsolutePath& path, mode_t mode) = 0;
   // Fails with EEXIST when the name is taken.
   virtual Result<void> MakeLink(const AbsolutePath& path, std::string_view content) = 0;
-  // One more name for a file. Like a rename, it needs neither a block nor an inode.
-  virtual Result<void> MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) = 0;
   // One level. One that exists is fine.
   virtual Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) = 0;
   virtual Result<void> Rename(const AbsolutePath& from, const AbsolutePath& to) = 0;

@@ -29,7 +29,7 @@ std::optional<VolumeKey> Layout::KeyOfStagingPath(const AbsolutePath& path) cons
 }
 
 AbsolutePath Layout::TargetLinksInside(const AbsolutePath& directory) const {
-  return Own() / "targets" / Sha256Hex(directory.str());
+  return TargetLinks() / Sha256Hex(directory.str());
 }
 
 AbsolutePath Layout::TargetLink(const AbsolutePath& target) const {

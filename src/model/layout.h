@@ -12,6 +12,11 @@ namespace csi_shim {
 
 inline constexpr std::string_view kStagingName = "globalmount";
 inline constexpr std::string_view kStagingRecordName = "vol_data.json";
+// In a volume's own directory. A target's record is named by the hash of its path.
+inline constexpr std::string_view kAttachmentName = "attachment";
+inline constexpr std::string_view kStageName = "stage";
+inline constexpr std::string_view kCreationName = "created.json";
+inline constexpr std::string_view kGrowthName = "growth.json";
 // Before 1.24 kubelet staged at pv/<PV name>, where the driver's name and the hash are now.
 inline constexpr std::string_view kLegacyDirectory = "pv";
 
@@ -47,7 +52,7 @@ class Layout {
   AbsolutePath ApiSocket() const { return Own() / "api.sock"; }
   AbsolutePath LoopDriverState() const { return Own() / "loop"; }
   AbsolutePath LastEndpoints() const { return Own() / "drivers"; }
-  AbsolutePath SyncMarks() const { return Own() / "synced"; }
+  AbsolutePath Reserve() const { return Own() / "reserve"; }
   AbsolutePath Wanted() const { return Own() / "wanted"; }
   AbsolutePath DamagedRecords() const { return Own() / "damaged"; }
   AbsolutePath Volumes() const { return Own() / "volumes"; }
@@ -60,7 +65,8 @@ class Layout {
   AbsolutePath PluginTargets() const { return root_ / "volumes"; }
   AbsolutePath ClaimLinks() const { return root_ / "claims"; }
 
-  // Claims are grouped by the target's parent, so that those inside a directory are found at once.
+  // Grouped by the target's parent, so that those inside a directory are found at once.
+  AbsolutePath TargetLinks() const { return Own() / "targets"; }
   AbsolutePath TargetLinksInside(const AbsolutePath& directory) const;
   AbsolutePath TargetLink(const AbsolutePath& target) const;
 

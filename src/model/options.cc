@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "model/state.h"
+#include "model/owner.h"
 
 namespace csi_shim {
 namespace {

@@ -15,30 +15,30 @@ bool HasKey(const VolumeId& volume, const VolumeKey& key) {
 }  // namespace
 
 std::optional<AbsolutePath> Target::Path() const {
-  if (record) return record->path;
+  if (body) return body->path;
   return pod ? std::optional(pod->target) : std::nullopt;
 }
 
 std::string Target::Describe() const {
-  return record ? record->path.str() : fmt::format("a target whose record is damaged ({})", damage);
+  return body ? body->path.str() : fmt::format("a target whose record is damaged ({})", damage);
 }
 
 std::optional<VolumeId> VolumeState::Identify() const {
-  if (own.record) return own.record->settings.volume;
-  if (attachment.record) return attachment.record->settings.volume;
-  if (creation.record) return creation.record->settings.volume;
+  if (stage.body) return stage.body->settings.volume;
+  if (attachment.body) return attachment.body->settings.volume;
+  if (creation.body) return creation.body->settings.volume;
   for (const Target& target : targets) {
-    if (target.record) return target.record->volume;
+    if (target.body) return target.body->volume;
   }
-  return StagingIsMisplaced() ? std::nullopt : staging.record;
+  return StagingIsMisplaced() ? std::nullopt : vol_data.body;
 }
 
 bool VolumeState::StagingIsMisplaced() const {
-  return staging.record && !HasKey(*staging.record, key);
+  return vol_data.body && !HasKey(*vol_data.body, key);
 }
 
 const Target* VolumeState::FindTarget(const AbsolutePath& path) const {
-  const auto found = std::ranges::find(targets, Sha256Hex(path.str()), &Target::path_hash);
+  const auto found = std::ranges::find(targets, Sha256Hex(path.str()), &Target::name);
   return found == targets.end() ? nullptr : &*found;
 }
 
@@ -56,41 +56,38 @@ std::vector<const Target*> VolumeState::Users() const {
 }
 
 bool VolumeState::IsRecordedInUse() const {
-  return staging.Exists() || std::ranges::any_of(targets, [](const Target& target) {
+  return vol_data.Exists() || std::ranges::any_of(targets, [](const Target& target) {
            return !target.released && MayHaveActed(target.phase);
          });
 }
 
 bool VolumeState::IsKubelets() const {
   // A teardown of ours may have noted its device, in a record that names no endpoint.
-  return (staging.Exists() && (!own.record || own.record->settings.endpoints.node.empty())) ||
+  return (vol_data.Exists() && (!stage.body || stage.body->settings.endpoints.node.empty())) ||
          std::ranges::any_of(targets, [](const Target& target) { return target.pod.has_value(); });
 }
 
 const StagingMount* VolumeState::ConfirmedMount() const {
-  if (!own.record || !own.record->staging_mount) return nullptr;
-  const StagingMount& mount = *own.record->staging_mount;
-  return mount.shape == StagingShape::kNothing ? nullptr : &mount;
+  return stage.staging_mount.shape == StagingShape::kNothing ? nullptr : &stage.staging_mount;
 }
 
 const MountIdentity* VolumeState::IdentityAt(const AbsolutePath& path) const {
-  if (path == staging_path) return staging_identity ? &*staging_identity : nullptr;
+  if (path == staging_path) return stage.identity ? &*stage.identity : nullptr;
   const Target* user = FindUser(path);
   return user != nullptr && user->identity ? &*user->identity : nullptr;
 }
 
 std::vector<Footprint> VolumeState::Footprints(std::string_view boot_id) const {
-  std::vector<Footprint> footprints =
-      own.record ? own.record->footprints : std::vector<Footprint>();
+  std::vector<Footprint> footprints = stage.footprints;
   std::erase_if(footprints,
                 [&](const Footprint& footprint) { return footprint.boot_id != boot_id; });
   return footprints;
 }
 
 const Settings* VolumeState::CurrentSettings() const {
-  if (own.record && (staging.Exists() || !targets.empty())) return &own.record->settings;
-  if (attachment.record) return &attachment.record->settings;
-  return creation.record ? &creation.record->settings : nullptr;
+  if (stage.body && (vol_data.Exists() || !targets.empty())) return &stage.body->settings;
+  if (attachment.body) return &attachment.body->settings;
+  return creation.body ? &creation.body->settings : nullptr;
 }
 
 }  // namespace csi_shim

@@ -8,32 +8,11 @@
 
 #include "base/path.h"
 #include "csi_shim/volume.h"
-#include "model/host.h"
 #include "model/identity.h"
+#include "model/record.h"
+#include "model/request.h"
 
 namespace csi_shim {
-
-// The owner of all that one-shot commands, the library and a kubelet do.
-inline constexpr std::string_view kManualOwner = "manual";
-// That, or an agent that embeds the library and has given itself a name. The daemon leaves them
-// alone.
-inline bool IsManual(std::string_view owner) {
-  return owner.substr(0, owner.find('/')) == kManualOwner;
-}
-
-// How far an attach, a stage or a publish has come.
-enum class Phase {
-  kAbsent,
-  kUnsent,   // Recorded, and the driver has not been called or has turned the first call down.
-  kUndone,   // The reverse call is confirmed. On the disk it stays uncertain until the record goes.
-  kSkipped,  // Recorded with no call, since the driver had no such step at the time.
-  kUncertain,  // The driver may or may not have acted.
-  kLapsed,     // Confirmed, but in an earlier boot, or for a disk that has gone since.
-  kDone,
-};
-
-// Whether only a reverse call can tell that the driver holds nothing.
-inline bool MayHaveActed(Phase phase) { return phase >= Phase::kSkipped; }
 
 // What a request chose, for later requests to inherit.
 struct Settings {
@@ -44,58 +23,7 @@ struct Settings {
   friend bool operator==(const Settings&, const Settings&) = default;
 };
 
-// Where a driver's stage leaves a mount.
-enum class StagingShape { kNothing, kBelow, kAt };
-
-// What was mounted at the staging path when the driver last confirmed it.
-struct StagingMount {
-  StagingShape shape = StagingShape::kNothing;
-  bool read_only = false;
-  std::string boot_id;  // The device below means nothing in another boot.
-  dev_t device = 0;
-
-  friend bool operator==(const StagingMount&, const StagingMount&) = default;
-};
-
-// What a path showed when the driver confirmed it. "Something is mounted" proves little.
-struct MountIdentity {
-  std::string boot_id;
-  NamespaceId seen_from = 0;
-  dev_t filesystem = 0;
-  AbsolutePath root;   // Which directory or device file of it.
-  std::string origin;  // A digest of its type and source, which can hold a credential.
-  std::optional<BlockDevice> device;  // Set for a whole filesystem on one, and for a raw device.
-  bool is_raw = false;
-  bool read_only = false;
-  bool shows_staging = false;  // A target that was bound from the staging mount.
-
-  friend bool operator==(const MountIdentity&, const MountIdentity&) = default;
-};
-
-// What lay under one of the volume's mounts. The volume is in use until nobody else has that.
-struct Footprint {
-  std::string boot_id;
-  dev_t filesystem = 0;  // Its own, or for a raw device the one that has its device file.
-  AbsolutePath part;     // The directory of it, or that file.
-  bool is_raw = false;
-  BlockDevice device;  // The raw one, or one under a filesystem that was mounted whole. Or zero.
-  FilesystemInstance instance;
-  bool has_source = false;  // It was bound from a mount that is not ours, and that may stay.
-
-  bool HasDevice() const { return device.number != 0; }
-
-  friend bool operator==(const Footprint&, const Footprint&) = default;
-};
-
-// Who took a step. One that was asked for by name is pinned: no unmount undoes it.
-struct Ownership {
-  std::string owner{kManualOwner};
-  bool pinned = false;
-
-  friend bool operator==(const Ownership&, const Ownership&) = default;
-};
-
-// What a create asked for and was told. Version 0.1.0 kept only the settings.
+// What a create asked for and was told.
 struct CreationRecord {
   Settings settings;
   std::optional<std::string> name;
@@ -106,89 +34,29 @@ struct CreationRecord {
   friend bool operator==(const CreationRecord&, const CreationRecord&) = default;
 };
 
-struct VolumeRecord {
-  Settings settings;
-  Ownership ownership;
-  std::optional<StagingMount> staging_mount;  // Unset if the driver did not stage.
-  std::vector<Footprint> footprints;          // Of its stage and of its targets.
-
-  friend bool operator==(const VolumeRecord&, const VolumeRecord&) = default;
-};
-
-struct AttachmentRecord {
+struct AttachmentBody {
   Settings settings;
   Ownership ownership;
   std::string node_id;
   bool read_only = false;
-  StringMap publish_context;
 
-  friend bool operator==(const AttachmentRecord&, const AttachmentRecord&) = default;
+  friend bool operator==(const AttachmentBody&, const AttachmentBody&) = default;
 };
 
-struct TargetRecord {
+struct StageBody {
+  Settings settings;
+  Ownership ownership;
+
+  friend bool operator==(const StageBody&, const StageBody&) = default;
+};
+
+struct TargetBody {
   VolumeId volume;
   AbsolutePath path;
   std::string owner{kManualOwner};
   TargetOptions options;
-  // Published again with no unpublish between, which a driver that counts its calls remembers.
-  // Unset in a record that is too old to say.
-  std::optional<bool> republished;
-  // The driver fails over the seal, and works without. Unset until a publish has shown.
-  std::optional<bool> publishes_unsealed;
-  // What the driver has put in the mount point, beneath its mount. Sorted.
-  std::optional<std::vector<std::string>> drivers_files;
 
-  friend bool operator==(const TargetRecord&, const TargetRecord&) = default;
-};
-
-struct MountRequest {
-  VolumeId volume;
-  AbsolutePath target;
-  VolumeOptions options;
-  TargetOptions target_options;
-
-  friend bool operator==(const MountRequest&, const MountRequest&) = default;
-};
-
-// Whom a Kubernetes cluster wants a mount for. Both are "<namespace>/<name>".
-struct PodClaim {
-  std::string pod;
-  std::string claim;
-
-  friend bool operator==(const PodClaim&, const PodClaim&) = default;
-};
-
-// A mount that one of the daemon's users has asked for.
-struct DesiredMount {
-  MountRequest request;
-  Endpoints endpoints;
-  std::string owner;
-  // A boot id. Any other boot withdraws it. Empty in a request that the daemon has yet to take.
-  std::optional<std::string> only_in_boot;
-  std::optional<PodClaim> pod_claim;
-
-  friend bool operator==(const DesiredMount&, const DesiredMount&) = default;
-};
-
-// A volume as Docker or Podman knows it.
-struct PluginVolume {
-  StringMap options;  // As the engine gave them.
-  VolumeId volume;    // Has no handle until the driver has created it.
-  // The name under which we created it. Unset for an adopted volume, which is never deleted.
-  std::optional<std::string> created_as;
-  std::string created_at;  // RFC 3339.
-  // Whether containers get its directory "data", or all of it. Unset for an adopted volume until
-  // its first mount tells.
-  std::optional<bool> shows_data;
-};
-
-// A file that may be missing, or there but unreadable.
-template <typename Record>
-struct Stored {
-  std::optional<Record> record;
-  std::string damage;  // Why it cannot be read. Empty if it can, or is missing.
-
-  bool Exists() const { return record || !damage.empty(); }
+  friend bool operator==(const TargetBody&, const TargetBody&) = default;
 };
 
 // A pod's use of a volume, which a kubelet has recorded.
@@ -203,16 +71,10 @@ struct PodUse {
   bool is_inline = false;
 };
 
-struct Target : Stored<TargetRecord> {
-  std::string path_hash;  // Identifies it even when the record is damaged.
-  Phase phase = Phase::kUncertain;
-  // Unpublished, and kept only so that a repeated unmount can finish. It counts as no user.
-  bool released = false;
-  std::optional<PodUse> pod;              // Set when the record is a kubelet's, and we have none.
-  std::optional<MountIdentity> identity;  // With none, any mount there passes for the volume's.
+struct Target : RecordOf<TargetBody> {
+  std::optional<PodUse> pod;  // Set when the record is a kubelet's, and we have none.
 
-  bool IsSealed() const { return record && record->options.seal == true; }
-
+  bool IsSealed() const { return body && body->options.seal == true; }
   // Unset for a target of ours whose record is damaged.
   std::optional<AbsolutePath> Path() const;
   // The path, for a message.
@@ -232,15 +94,12 @@ struct VolumeState {
   AbsolutePath staging_path;
   StagingPlace place;
 
-  Stored<VolumeId> staging;  // vol_data.json
-  Phase stage = Phase::kAbsent;
-  std::optional<MountIdentity> staging_identity;  // As a target's.
-  Stored<AttachmentRecord> attachment;
-  Phase attach = Phase::kAbsent;
+  Stored<VolumeId> vol_data;
+  RecordOf<AttachmentBody> attachment;
+  // It lasts while there is a vol_data.json or a target. Its phase is kAbsent without the former.
+  // If it is damaged, it has the body that errs on the safe side.
+  RecordOf<StageBody> stage;
   std::vector<Target> targets;
-
-  // volume.json. If it is damaged, the record is the one that errs on the safe side.
-  Stored<VolumeRecord> own;
   Stored<CreationRecord> creation;
   std::optional<std::int64_t> pending_size;  // The filesystem is yet to grow to this.
 
@@ -258,13 +117,13 @@ struct VolumeState {
   // Whether a kubelet has staged or published it.
   bool IsKubelets() const;
   // Whether anything is left to undo or to finish.
-  bool HasRecords() const { return staging.Exists() || attachment.Exists() || !targets.empty(); }
+  bool HasRecords() const { return vol_data.Exists() || attachment.Exists() || !targets.empty(); }
   bool StageIsPinned() const {
-    return staging.Exists() && own.record && own.record->ownership.pinned;
+    return vol_data.Exists() && stage.body && stage.body->ownership.pinned;
   }
   // A damaged record may have said so.
   bool AttachmentIsPinned() const {
-    return attachment.record ? attachment.record->ownership.pinned : attachment.Exists();
+    return attachment.body ? attachment.body->ownership.pinned : attachment.Exists();
   }
   // What the driver's stage mounted. Null if it mounted nothing, or has never been confirmed.
   const StagingMount* ConfirmedMount() const;

@@ -1,1 +1,1 @@
-csi_shim_module(csi_shim_store)
+csi_shim_module(csi_shim_planner csi_shim_store)

@@ -13,98 +13,16 @@
 namespace csi_shim {
 namespace {
 
-Result<void> CheckKindOfPath(const Disk& disk, const AbsolutePath& target, bool block) {
+Result<void> ObservePath(const Disk& disk, const AbsolutePath& target, RequestFacts& request) {
   AbsolutePath parent = target.Parent();
   while (CSI_TRY(disk.KindOf(parent)) == FileKind::kMissing) parent = parent.Parent();
-  if (CSI_TRY(disk.KindOf(parent)) != FileKind::kDirectory) {
-    return Usage("{} is not a directory", parent);
-  }
-  const FileKind kind = CSI_TRY(disk.KindOf(target));
-  if (block && kind == FileKind::kDirectory && !CSI_TRY(disk.SealAt(target)).is_placeholder) {
-    return Refused("{} is a directory, and a raw block volume appears as a file", target)
-        .WithHint("name a path that does not exist yet");
-  }
-  if (!block && kind == FileKind::kEmptyFile) {
-    return Refused("{} is a file, and a filesystem needs a directory", target)
-        .WithHint("choose a new or empty directory");
+  if (CSI_TRY(disk.KindOf(parent)) != FileKind::kDirectory) request.file_in_the_way = parent;
+  request.at_target = CSI_TRY(disk.KindOf(target));
+  if (request.is_block && request.at_target == FileKind::kDirectory &&
+      CSI_TRY(disk.SealAt(target)).is_placeholder) {
+    request.at_target = FileKind::kMissing;
   }
   return {};
-}
-
-Result<void> CheckNewUser(Job& job, const Facts& facts) {
-  const VolumeState& state = job.state();
-  const Goal& goal = job.goal();
-  CSI_TRY(CheckNotDesiredByAnother(job.parts().root, goal.target, goal.owner));
-  if (state.attachment.record && state.attachment.record->read_only && !goal.read_only) {
-    return Refused("it is attached read-only")
-        .WithHint("detach it first, or mount it read-only", {.option = "readOnly"});
-  }
-  const auto mode = job.driver().settings().options.access_mode;
-  if (facts.other_users > 0 &&
-      (mode == AccessMode::kReadWriteOncePod || mode == AccessMode::kSingleNodeSingleWriter)) {
-    return Refused("{} allows one user, and it is in use at {}", NameOf(*mode),
-                   state.Users().front()->Describe());
-  }
-  return {};
-}
-
-Result<void> CheckRepeat(const Job& job, const Target& known, const VolumeOptions& asked) {
-  CSI_TRY(CheckSameTarget(known.record.value().options, job.request().target_options));
-  // No step would follow, so no file would pass to the group.
-  const auto& recorded = job.state().own.record;
-  if (known.phase == Phase::kDone && asked.fs_group && recorded &&
-      !recorded->settings.options.fs_group) {
-    return Refused("the group conflicts with an earlier request for this target, which had none")
-        .WithHint("unmount the target first, or leave the option out", {.option = "fsGroup"});
-  }
-  return {};
-}
-
-// Keys compare without case.
-bool IsWithin(const StringMap& node, const StringMap& place) {
-  return std::ranges::all_of(place, [&](const auto& wanted) {
-    return std::ranges::any_of(node, [&](const auto& segment) {
-      return ToLower(segment.first) == ToLower(wanted.first) && segment.second == wanted.second;
-    });
-  });
-}
-
-std::string DescribePlace(const StringMap& place) {
-  std::vector<std::string> segments;
-  for (const auto& [key, value] : place) segments.push_back(fmt::format("{}={}", key, value));
-  return segments.empty() ? "none" : Join(segments, ",");
-}
-
-// A volume that is here already has shown that it can be.
-Result<void> CheckTopology(Job& job) {
-  const auto& creation = job.state().creation.record;
-  if (!creation || !creation->topology || job.state().HasRecords()) return {};
-  const StringMap node = CSI_TRY(CSI_TRY(job.driver().FindDriver())->Topology(job.call()));
-  std::vector<std::string> places;
-  for (const StringMap& place : *creation->topology) {
-    if (IsWithin(node, place)) return {};
-    places.push_back(DescribePlace(place));
-  }
-  return Refused("it is accessible only from the topology {}, and this node's is {}",
-                 Join(places, " or "), DescribePlace(node))
-      .WithHint("mount it on a node there");
-}
-
-// A visitor leaves the volume as its other users have it, now and when they come back.
-Result<VolumeOptions> WithoutSideEffects(Job& job) {
-  const VolumeState& state = job.state();
-  VolumeOptions asked = job.request().options;
-  if (state.attachment.Exists()) asked.attach.reset();
-  const bool adds_group = asked.fs_group && !job.driver().settings().options.fs_group;
-  if (adds_group && job.goal().HasTarget() && job.goal().read_only) {
-    // Only a driver that maps the group as it mounts can give it to a reader.
-    if (!state.IsRecordedInUse() && CSI_TRY(job.driver().FindDriver())->traits().applies_group) {
-      return asked;
-    }
-    asked.fs_group.reset();
-    job.Note("a read-only target gives no files to a group");
-  }
-  return asked;
 }
 
 }  // namespace
@@ -121,8 +39,8 @@ Result<AbsolutePath> ResolveTarget(const StateRoot& root, std::string_view text)
   }
   // A driver may have left a symlink at a target, which is not followed, however it is spelt.
   return ResolvePath(text, [&](const AbsolutePath& link) {
-    const auto claim = VolumeUsingPath(root, link);
-    return claim && *claim;
+    const auto user = VolumeUsingPath(root, link);
+    return user && *user;
   });
 }
 
@@ -138,45 +56,48 @@ Result<void> CheckRequest(const Layout& layout, const MountRequest& request) {
   return {};
 }
 
-Result<Facts::Capabilities> Admit(Job& job, const Facts& facts) {
+Result<RequestFacts> ObserveRequest(Job& job, const Facts& facts) {
   const VolumeState& state = job.state();
   const Goal& goal = job.goal();
-  DriverSession& driver = job.driver();
-  // It may have said "raw block", and a driver formats what it is asked to mount.
-  if (!state.creation.damage.empty() && state.CurrentSettings() == nullptr) {
-    return Refused("the record of its creation is unreadable: {}", state.creation.damage)
-        .WithHint("create it again with the same name and options, which keeps its data");
-  }
-  const VolumeOptions asked = CSI_TRY(WithoutSideEffects(job));
-  CSI_TRY(driver.ResolveOptions(asked));
-  CSI_TRY(CheckTopology(job));
-  const VolumeOptions& options = driver.settings().options;
+  DriverSession& session = job.driver();
+  Driver* driver = CSI_TRY(session.FindDriver());
+  const VolumeOptions& given = job.request().options;
+  const bool takes_group = session.settings().options.fs_group ||
+                           (!state.IsRecordedInUse() && driver->traits().applies_group);
+  const VolumeOptions asked = WithoutSideEffects(given, facts, goal, takes_group);
+  if (asked.fs_group != given.fs_group) job.Note("a read-only target gives no files to a group");
+  CSI_TRY(session.ResolveOptions(asked));
 
-  const auto& attachment = state.attachment.record;
-  if (goal.kind == Goal::Kind::kAttach && attachment && goal.read_only && !attachment->read_only) {
-    return Refused("read-only conflicts with an earlier request: it is attached for writing");
+  const VolumeOptions& options = session.settings().options;
+  RequestFacts request = {.stages = driver->traits().stages,
+                          .is_block = options.block == true,
+                          .access_mode = options.access_mode,
+                          .declines_attach = given.attach == false,
+                          .inherits_no_attach = options.attach == false,
+                          .adds_group = asked.fs_group && state.stage.body &&
+                                        !state.stage.body->settings.options.fs_group,
+                          .target_options = job.request().target_options};
+  // A volume that is here already has shown that it can be.
+  if (const auto& creation = state.creation.body;
+      creation && creation->topology && !state.HasRecords()) {
+    request.places = *creation->topology;
+    request.node_topology = CSI_TRY(driver->Topology(job.call()));
   }
-  if (goal.HasTarget()) {
-    const Target* known = state.FindUser(goal.target);
-    CSI_TRY(known != nullptr ? CheckRepeat(job, *known, asked) : CheckNewUser(job, facts));
-    if (!IsMounted(facts.target.mount) && !facts.target.has_content) {
-      CSI_TRY(CheckKindOfPath(job.parts().root.disk(), goal.target, options.block == true));
-    }
-    if (goal.target.str().find_first_of(" \t\n") != std::string::npos) {
-      job.Note(
-          "the target's path has white space, which makes some drivers delete files on "
-          "unpublish");
-    }
-  }
+  if (!goal.HasTarget()) return request;
 
-  // The controller is left alone, and may be down, while the attachment stands.
-  const bool is_attached = facts.attachment.phase == Phase::kDone && !facts.attachment.is_doubted;
-  const bool may_attach =
-      job.request().options.attach != false &&
-      (goal.kind == Goal::Kind::kAttach ||
-       (goal.kind == Goal::Kind::kMount && !is_attached && options.attach != false));
-  const bool attaches = may_attach && CSI_TRY(driver.FindAttacher()) != nullptr;
-  return Facts::Capabilities{attaches, CSI_TRY(driver.FindDriver())->traits().stages};
+  if (const Target* known = state.FindUser(goal.target)) {
+    request.earlier_target_options = known->body.value().options;
+  } else if (const auto desired = ReadDesiredAt(job.parts().root, goal.target)) {
+    request.desired_by = desired->owner;
+  }
+  if (!IsMounted(facts.target.mount) && !facts.target.has_content) {
+    CSI_TRY(ObservePath(job.parts().root.disk(), goal.target, request));
+  }
+  if (goal.target.str().find_first_of(" \t\n") != std::string::npos) {
+    job.Note(
+        "the target's path has white space, which makes some drivers delete files on unpublish");
+  }
+  return request;
 }
 
 }  // namespace csi_shim

@@ -1,9 +1,11 @@
-// What a request must pass before anything is recorded or sent for it.
+// A request as a user gave it: its target, its options, and the facts by which it is admitted.
 #pragma once
 
 #include <string_view>
 
+#include "model/request.h"
 #include "mounter/parts.h"
+#include "planner/facts.h"
 
 namespace csi_shim {
 
@@ -16,8 +18,8 @@ Result<AbsolutePath> ResolveTarget(const StateRoot& root, std::string_view text)
 // What can be said against a request from its text alone.
 Result<void> CheckRequest(const Layout& layout, const MountRequest& request);
 
-// Finds the driver of a forward goal, resolves the options, and refuses a request that conflicts
+// Finds the driver of a forward goal, and resolves the options, which refuses those that conflict
 // with earlier ones. Changes nothing.
-Result<Facts::Capabilities> Admit(Job& job, const Facts& facts);
+Result<RequestFacts> ObserveRequest(Job& job, const Facts& facts);
 
 }  // namespace csi_shim

@@ -42,24 +42,31 @@ Result<bool> CoversAnother(const MounterParts& parts, const Occupant& occupant,
   return !IsSameVolume(CSI_TRY(Identify(parts.kernel(), covered, identity.boot_id)), identity);
 }
 
-// Then the note holds for the next mount too, even if that is never confirmed.
+void SaveFootprintsIfPossible(Job& job, const std::vector<Footprint>& footprints) {
+  if (footprints == job.state().stage.footprints) return;
+  job.records().AdoptStage(job.driver().volume());
+  std::ignore = job.records().Update(job.state().stage,
+                                     [&](Progress& progress) { progress.footprints = footprints; });
+}
+
+// Whether the next publish will bind the same staging mount, so that the identity fits it too.
 bool WillBeBoundAgain(const VolumeState& state, const MountIdentity& noted) {
-  const auto& staged = state.staging_identity;
-  return noted.shows_staging && state.stage == Phase::kDone && staged &&
+  const auto& staged = state.stage.identity;
+  return noted.shows_staging && state.stage.phase == Phase::kDone && staged &&
          staged->boot_id == noted.boot_id && staged->filesystem == noted.filesystem &&
          (!noted.device || staged->device == noted.device);
 }
 
 }  // namespace
 
-Result<void> ExpectingNewMount(Job& job, const AbsolutePath& path,
+Result<void> ExpectingNewMount(Job& job, const Record& record, const AbsolutePath& path,
                                const std::function<Result<void>()>& forward_call) {
   const MounterParts& parts = job.parts();
   const MountIdentity* noted = job.state().IdentityAt(path);
   if (noted == nullptr || WillBeBoundAgain(job.state(), *noted)) return forward_call();
   if (CSI_TRY(OccupantOf(parts.kernel(), path))) return forward_call();
   const MountIdentity earlier = *noted;
-  job.records().NoteIdentity(path, std::nullopt);
+  NoteIdentity(job, record, std::nullopt);
   Result<void> answer = forward_call();
   if (!answer && answer.error().code == ErrorCode::kRetry) return answer;  // It may yet mount.
   const auto occupant = OccupantOf(parts.kernel(), path);
@@ -67,43 +74,35 @@ Result<void> ExpectingNewMount(Job& job, const AbsolutePath& path,
   if (occupant && !*occupant &&
       (earlier.seen_from == parts.mounts.OwnNamespace() ||
        CheckUnmountedEverywhere(parts.mounts, parts.root.disk(), path))) {
-    job.records().NoteIdentity(path, earlier);
+    NoteIdentity(job, record, earlier);
   }
   return answer;
 }
 
-Result<StagingMount> DescribeStagingMount(const MounterParts& parts, const VolumeState& state) {
-  const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
-  if (mounts.empty()) return StagingMount();
-  const auto top = CSI_TRY(parts.mounts.Find(state.staging_path));
-  const MountEntry& mount = top ? *top : mounts.front();
-  return StagingMount{top ? StagingShape::kAt : StagingShape::kBelow, mount.read_only,
-                      parts.root.boot_id(), mount.device};
-}
-
-Result<void> NoteMount(Job& job, const AbsolutePath& path, const Occupant& occupant,
-                       bool shows_staging) {
+Result<std::optional<MountIdentity>> IdentityToNote(Job& job, const AbsolutePath& path,
+                                                    const Occupant& occupant, bool shows_staging) {
   const MounterParts& parts = job.parts();
-  std::optional<MountIdentity> identity;
-  if (occupant) {
-    identity = CSI_TRY(Identify(parts.kernel(), occupant, parts.root.boot_id()));
-    identity->shows_staging = shows_staging;
-    const bool is_recognised = shows_staging || job.state().IdentityAt(path) != nullptr;
-    if (!is_recognised && CSI_TRY(CoversAnother(parts, occupant, *identity))) identity.reset();
-  }
-  job.records().NoteIdentity(path, identity);
-  return {};
+  if (!occupant) return std::nullopt;
+  MountIdentity identity = CSI_TRY(Identify(parts.kernel(), occupant, parts.root.boot_id()));
+  identity.shows_staging = shows_staging;
+  const bool is_recognised = shows_staging || job.state().IdentityAt(path) != nullptr;
+  if (!is_recognised && CSI_TRY(CoversAnother(parts, occupant, identity))) return std::nullopt;
+  return std::optional(std::move(identity));
 }
 
-Result<VolumeRecord> RecordWithFootprints(Job& job, const AbsolutePath& path) {
+void NoteIdentity(Job& job, const Record& record, const std::optional<MountIdentity>& identity) {
+  std::ignore =
+      job.records().Update(record, [&](Progress& progress) { progress.identity = identity; });
+}
+
+Result<std::vector<Footprint>> FootprintsWith(Job& job, const AbsolutePath& path) {
   const MounterParts& parts = job.parts();
   const VolumeState& state = job.state();
-  VolumeRecord record =
-      state.own.record.value_or(VolumeRecord{.settings = {job.driver().volume()}});
+  std::vector<Footprint> footprints = state.stage.footprints;
   for (const auto& [where, occupant] : CSI_TRY(OccupantsOf(parts, state, path))) {
     // Which mounts are its source was settled the first time, before any workload had made more.
     const auto is_noted = [&](const Footprint& now) {
-      return std::ranges::any_of(record.footprints, [&](const Footprint& noted) {
+      return std::ranges::any_of(footprints, [&](const Footprint& noted) {
         return noted.boot_id == now.boot_id && noted.filesystem == now.filesystem &&
                noted.device == now.device && noted.instance == now.instance &&
                now.part.IsAtOrUnder(noted.part);
@@ -115,34 +114,30 @@ Result<VolumeRecord> RecordWithFootprints(Job& job, const AbsolutePath& path) {
     const Footprint now =
         CSI_TRY(FootprintOf(parts.kernel(), where, occupant, parts.root.boot_id(),
                             [&](const MountEntry& mount) { return IsAccountedFor(parts, mount); }));
-    std::erase_if(record.footprints,
-                  [&](const Footprint& earlier) { return IsSuperseded(earlier, now); });
-    record.footprints.push_back(now);
+    std::erase_if(footprints, [&](const Footprint& earlier) { return IsSuperseded(earlier, now); });
+    footprints.push_back(now);
   }
-  return record;
+  return footprints;
 }
 
 Result<void> NoteFootprints(Job& job, const AbsolutePath& path) {
-  // Such a target's device file may show another volume's disk by now.
+  // A bind of the stage adds nothing, and a raw target's device file may show another disk by now.
   const MountIdentity* noted = job.state().IdentityAt(path);
   if ((noted != nullptr && (noted->is_raw || noted->shows_staging)) || !job.volume()) return {};
-  const VolumeRecord record = CSI_TRY(RecordWithFootprints(job, path));
-  if (!record.footprints.empty() && record != job.state().own.record)
-    job.records().SaveRecordIfPossible(record);
+  SaveFootprintsIfPossible(job, CSI_TRY(FootprintsWith(job, path)));
   return {};
 }
 
 void ForgetVanishedDevices(Job& job) {
-  auto record = job.state().own.record;
-  if (!record) return;
-  std::erase_if(record->footprints, [&](Footprint& footprint) {
+  std::vector<Footprint> footprints = job.state().stage.footprints;
+  std::erase_if(footprints, [&](Footprint& footprint) {
     const auto is_gone = job.parts().host.HasVanished(footprint.device);
     if (!is_gone || !*is_gone) return false;
     // A btrfs goes on without the disk that it began on.
     footprint.device = {};
     return footprint.instance.token.empty();
   });
-  if (record != job.state().own.record) job.records().SaveRecordIfPossible(*record);
+  SaveFootprintsIfPossible(job, footprints);
 }
 
 }  // namespace csi_shim

@@ -6,21 +6,20 @@
 
 namespace csi_shim {
 
-// Sends a stage or a publish for `path`. The mount that it makes is bound to differ from the last
-// one there, so the note of that must not stand if we die before we have looked.
-Result<void> ExpectingNewMount(Job& job, const AbsolutePath& path,
+// Sends a stage or a publish for `path`. Its new mount will differ from the last one there, so that
+// identity is dropped first, in case we die before we have looked.
+Result<void> ExpectingNewMount(Job& job, const Record& record, const AbsolutePath& path,
                                const std::function<Result<void>()>& forward_call);
 
-// What is mounted at or below the staging path now, for the volume's record.
-Result<StagingMount> DescribeStagingMount(const MounterParts& parts, const VolumeState& state);
+// For the staging path or a target. Nothing if it cannot be told from a stranger's.
+Result<std::optional<MountIdentity>> IdentityToNote(Job& job, const AbsolutePath& path,
+                                                    const Occupant& occupant, bool shows_staging);
+// Only if possible: without it, any mount there passes for the volume's.
+void NoteIdentity(Job& job, const Record& record, const std::optional<MountIdentity>& identity);
 
-// For the staging path or a target.
-Result<void> NoteMount(Job& job, const AbsolutePath& path, const Occupant& occupant,
-                       bool shows_staging);
-
-// The volume's record, with the footprints of what is mounted for it at or under `path`.
-Result<VolumeRecord> RecordWithFootprints(Job& job, const AbsolutePath& path);
-// Saves that if there is room, for a teardown or for a call that was not confirmed.
+// The volume's footprints, and those of what is mounted for it at or under `path`.
+Result<std::vector<Footprint>> FootprintsWith(Job& job, const AbsolutePath& path);
+// Saves those if possible, for a teardown or for a call that was not confirmed.
 Result<void> NoteFootprints(Job& job, const AbsolutePath& path);
 
 // For when the driver has taken a disk away, or has given the volume a new one.

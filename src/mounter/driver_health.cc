@@ -13,23 +13,23 @@ bool ShowsVolume(MountState state) {
 
 Result<std::optional<VolumePaths>> LivePathsOf(const MounterParts& parts, const VolumeState& state,
                                                DriverSession& driver) {
-  if (!state.staging.record) return std::nullopt;
+  if (!state.vol_data.body) return std::nullopt;
   std::optional<AbsolutePath> staging;
   if (CSI_TRY(driver.FindDriver())->traits().stages)
     staging = driver.PathForDriver(state.staging_path);
 
   std::optional<VolumePaths> of_reader;
   for (const Target* user : state.Users()) {
-    if (user->phase != Phase::kDone || !user->record) continue;
-    const AbsolutePath& path = user->record->path;
+    if (user->phase != Phase::kDone || !user->body) continue;
+    const AbsolutePath& path = user->body->path;
     if (!ShowsVolume(CSI_TRY(StateOfTarget(parts, state, path, user)))) continue;
     // A filesystem cannot be grown through a read-only mount.
-    if (!user->record->options.read_only) return VolumePaths{path, staging};
+    if (!user->body->options.read_only) return VolumePaths{path, staging};
     of_reader = {path, staging};
   }
   if (of_reader && driver.settings().options.block == true) return of_reader;
-  const bool is_staged =
-      !state.own.record || state.stage == Phase::kDone || state.stage == Phase::kSkipped;
+  const bool is_staged = !state.stage.body || state.stage.phase == Phase::kDone ||
+                         state.stage.phase == Phase::kSkipped;
   if (staging && is_staged && ShowsVolume(CSI_TRY(StateOfStaging(parts, state)))) {
     return VolumePaths{*staging, staging};
   }

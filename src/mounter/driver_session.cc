@@ -8,11 +8,11 @@ namespace csi_shim {
 namespace {
 
 Commitment CommitmentOf(const VolumeState& state) {
-  if (state.own.record && state.own.damage.empty() && state.IsRecordedInUse()) {
+  if (state.stage.body && state.stage.damage.empty() && state.IsRecordedInUse()) {
     return Commitment::kStaged;
   }
   const bool only_created =
-      state.creation.record && state.CurrentSettings() == &state.creation.record->settings;
+      state.creation.body && state.CurrentSettings() == &state.creation.body->settings;
   return only_created ? Commitment::kCreated : Commitment::kAttached;
 }
 
@@ -27,7 +27,7 @@ DriverSession::DriverSession(const MounterParts& parts, const Operation& operati
       is_kubelets_(state.IsKubelets()) {
   if (const Settings* current = state.CurrentSettings()) settings_ = *current;
   // An attach by name may have told of the controller after the stage was recorded.
-  if (const auto& attachment = state.attachment.record) {
+  if (const auto& attachment = state.attachment.body) {
     std::string& endpoint = settings_.endpoints.controller;
     if (endpoint.empty()) endpoint = attachment->settings.endpoints.controller;
     auto& secrets = settings_.options.controller_secrets_path;
@@ -127,7 +127,7 @@ Result<VolumeRequest> DriverSession::BuildRequest(SecretsUse use) {
   return BuildRequestWith(use, ReadSecrets(use));
 }
 
-Result<VolumeRequest> DriverSession::BuildPublishRequest(const TargetRecord& target) {
+Result<VolumeRequest> DriverSession::BuildPublishRequest(const TargetBody& target) {
   VolumeRequest request = CSI_TRY(
       BuildRequestWith(SecretsUse::kPublish, ReadPublishSecrets(target.path, target.options)));
   request.read_only = target.options.read_only;
@@ -148,7 +148,7 @@ Result<VolumeRequest> DriverSession::BuildRequestWith(SecretsUse use, Result<Sec
                            .mount_group = takes_group ? options.fs_group : std::nullopt,
                            .context = options.context.value_or(StringMap())};
   request.secrets = CSI_TRY(std::move(secrets));
-  if (state_.attachment.record) request.publish_context = state_.attachment.record->publish_context;
+  if (state_.attachment.body) request.publish_context = state_.attachment.publish_context;
   request.publish_context.merge(options.publish_context.value_or(StringMap()));
   for (StringMap* context : {&request.context, &request.publish_context}) {
     if (!HasMaskedSecrets(*context)) continue;
@@ -164,17 +164,16 @@ std::string DriverSession::Redact(std::string_view text) {
     std::ignore = ReadSecrets(use);
   }
   for (const Target& target : state_.targets) {
-    if (target.record)
-      std::ignore = ReadPublishSecrets(target.record->path, target.record->options);
+    if (target.body) std::ignore = ReadPublishSecrets(target.body->path, target.body->options);
   }
   Redactor redactor = redactor_;
   const VolumeOptions& options = settings_.options;
   if (options.mount_flags) redactor.AddMountFlags(*options.mount_flags);
   if (options.context) redactor.AddContext(*options.context);
   if (options.publish_context) redactor.AddContext(*options.publish_context);
-  if (state_.attachment.record) redactor.AddContext(state_.attachment.record->publish_context);
+  if (state_.attachment.body) redactor.AddContext(state_.attachment.publish_context);
   for (const Target& target : state_.targets) {
-    if (target.record) redactor.AddContext(target.record->options.context);
+    if (target.body) redactor.AddContext(target.body->options.context);
   }
   constexpr std::size_t kLongest = 4096;
   const std::string redacted =

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "model/redaction.h"
+#include "model/state.h"
 #include "mounter/parts.h"
 
 namespace csi_shim {
@@ -60,7 +61,7 @@ class DriverSession {
   // The target's own if it has any, and else the volume's.
   Result<Secrets> ReadPublishSecrets(const AbsolutePath& target, const TargetOptions& options);
   Result<VolumeRequest> BuildRequest(SecretsUse use);
-  Result<VolumeRequest> BuildPublishRequest(const TargetRecord& target);
+  Result<VolumeRequest> BuildPublishRequest(const TargetBody& target);
 
   // The name by which the driver knows a path of this volume.
   AbsolutePath PathForDriver(const AbsolutePath& path) const;

@@ -19,8 +19,8 @@ MountRole RoleOf(const MounterParts& parts, const std::vector<AbsolutePath>& lea
     return MountRole::kStaying;
   if (path.IsAtOrUnder(layout.Plugins())) return MountRole::kDrivers;
   if (IsRecordedPodMount(parts.root, path)) return MountRole::kStaying;
-  const auto claim = VolumeUsingPath(parts.root, path);
-  return claim && *claim ? MountRole::kStaying : MountRole::kStrangers;
+  const auto user = VolumeUsingPath(parts.root, path);
+  return user && *user ? MountRole::kStaying : MountRole::kStrangers;
 }
 
 // With the binds that a kubelet has made of each.
@@ -85,7 +85,7 @@ Result<bool> IsBackedByOthers(const MounterParts& parts, const VolumeState& stat
                               const Target& target, const AbsolutePath& path) {
   const auto& identity = target.identity;
   const Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), path));
-  const bool is_staged = MayHaveActed(state.stage) && state.stage != Phase::kSkipped;
+  const bool is_staged = MayHaveActed(state.stage.phase) && state.stage.phase != Phase::kSkipped;
   if (is_staged && (occupant.raw || (identity && (identity->is_raw || identity->shows_staging))))
     return true;
   if (occupant.mount && CSI_TRY(ShowsStaging(parts.kernel(), *occupant.mount, state.staging_path)))
@@ -101,7 +101,7 @@ Result<bool> IsBackedByOthers(const MounterParts& parts, const VolumeState& stat
 bool MayHaveMissedMount(const MounterParts& parts, const VolumeState& state,
                         const AbsolutePath& path) {
   const Target* target = state.FindTarget(path);
-  const Phase phase = target != nullptr ? target->phase : state.stage;
+  const Phase phase = target != nullptr ? target->phase : state.stage.phase;
   return phase == Phase::kUncertain && !state.IsKubelets() && state.IdentityAt(path) == nullptr &&
          state.Footprints(parts.root.boot_id()).empty();
 }

@@ -5,6 +5,7 @@
 #include "kernel_view/footprint_holders.h"
 #include "model/state.h"
 #include "mounter/parts.h"
+#include "planner/facts.h"
 
 namespace csi_shim {
 

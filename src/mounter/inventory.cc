@@ -21,7 +21,7 @@ bool IsMissing(MountState mount) {
 
 // A kubelet confirms nothing on disk, and records no options. The mount is all the evidence.
 void TakeKernelsWord(const MounterParts& parts, TargetStatus& status) {
-  TargetRecord& record = status.target.record.value();
+  TargetBody& record = status.target.body.value();
   const auto occupant = OccupantOf(parts.kernel(), record.path);
   if (!occupant || !*occupant) return;
   record.options.read_only = occupant->IsReadOnly();
@@ -32,8 +32,8 @@ TargetStatus StatusOfTarget(const MounterParts& parts, const VolumeState& state,
                             const Target& target) {
   TargetStatus status = {target};
   if (target.released) status.summary = ListedState::kReleased;
-  if (target.released || !target.record) return status;
-  const auto mount = StateOfTarget(parts, state, target.record->path, &target);
+  if (target.released || !target.body) return status;
+  const auto mount = StateOfTarget(parts, state, target.body->path, &target);
   if (!mount) {
     status.mount = mount.error().os_error == ETIMEDOUT ? MountState::kHung : MountState::kLost;
     return status;
@@ -45,7 +45,7 @@ TargetStatus StatusOfTarget(const MounterParts& parts, const VolumeState& state,
     status.summary = ListedState::kLost;
   } else if (target.phase == Phase::kDone) {
     status.summary = ListedState::kPublished;
-  } else if (target.phase == Phase::kUnsent && !IsManual(target.record->owner)) {
+  } else if (target.phase == Phase::kUnsent && !IsManual(target.body->owner)) {
     status.summary = ListedState::kPending;
   }
   return status;
@@ -58,15 +58,15 @@ ListedState Summarize(const VolumeStatus& status) {
   };
   if (!status.problem.empty()) return ListedState::kUnreadable;
   // A kubelet's driver may not stage, or may mount nothing when it does.
-  if (!state.own.record && (IsMounted(status.staging) || has_target(ListedState::kPublished))) {
+  if (!state.stage.body && (IsMounted(status.staging) || has_target(ListedState::kPublished))) {
     return ListedState::kStaged;
   }
-  if (state.stage == Phase::kDone || state.stage == Phase::kSkipped) {
+  if (state.stage.phase == Phase::kDone || state.stage.phase == Phase::kSkipped) {
     return IsMissing(status.staging) ? ListedState::kUncertain : ListedState::kStaged;
   }
   if (status.in_use) return ListedState::kUncertain;
-  if (state.attach == Phase::kDone) return ListedState::kAttached;
-  return state.attach == Phase::kAbsent && has_target(ListedState::kPending)
+  if (state.attachment.phase == Phase::kDone) return ListedState::kAttached;
+  return state.attachment.phase == Phase::kAbsent && has_target(ListedState::kPending)
              ? ListedState::kPending
              : ListedState::kUncertain;
 }
@@ -76,18 +76,18 @@ std::string FindStagingProblem(const MounterParts& parts, VolumeStatus& status) 
   VolumeState& state = status.state;
   const auto staging = StateOfStaging(parts, state);
   status.staging = staging ? *staging : MountState::kLost;
-  if (!state.staging.Exists()) {
+  if (!state.vol_data.Exists()) {
     if (!staging) return staging.error().message;
     if (!IsMounted(*staging)) return "";
     // A stage may have begun since we read, and its record comes before its mount.
-    state.staging = ReadStagingRecord(parts.root.disk(), RecordBeside(state.staging_path));
-    if (!state.staging.Exists()) return "something is mounted, and its record is gone";
-    state.stage = Phase::kUncertain;
+    state.vol_data = ReadStagingRecord(parts.root.disk(), RecordBeside(state.staging_path));
+    if (!state.vol_data.Exists()) return "something is mounted, and its record is gone";
+    state.stage.phase = Phase::kUncertain;
   }
   if (state.StagingIsMisplaced()) {
-    return fmt::format("its record names another volume, {}", DisplayName(*state.staging.record));
+    return fmt::format("its record names another volume, {}", DisplayName(*state.vol_data.body));
   }
-  return state.staging.damage;
+  return state.vol_data.damage;
 }
 
 // What the kernel shows to be wrong at one of the volume's paths. Empty if nothing.
@@ -115,12 +115,12 @@ std::string TroubleAt(const MounterParts& parts, const VolumeState& state, const
 std::string FindMountProblem(const MounterParts& parts, const VolumeStatus& status) {
   const VolumeState& state = status.state;
   std::string problem = TroubleAt(parts, state, state.staging_path, status.staging);
-  if (problem.empty() && state.stage == Phase::kDone && status.staging == MountState::kLost) {
+  if (problem.empty() && state.stage.phase == Phase::kDone && status.staging == MountState::kLost) {
     return "its staging mount is lost";
   }
   for (const auto& [target, summary, mount] : status.targets) {
-    if (!problem.empty() || !target.record || !MayHaveActed(target.phase)) continue;
-    problem = TroubleAt(parts, state, target.record->path, mount);
+    if (!problem.empty() || !target.body || !MayHaveActed(target.phase)) continue;
+    problem = TroubleAt(parts, state, target.body->path, mount);
   }
   return problem;
 }
@@ -141,7 +141,7 @@ VolumeStatus StatusOf(const MounterParts& parts, VolumeState state) {
   status.in_use = !status.problem.empty() || status.state.IsRecordedInUse();
   status.unidentified = !status.problem.empty() || (status.in_use && !status.volume);
   if (status.problem.empty()) status.problem = status.state.attachment.damage;
-  if (status.problem.empty() && status.in_use) status.problem = status.state.own.damage;
+  if (status.problem.empty() && status.in_use) status.problem = status.state.stage.damage;
   const bool has_users = !status.state.Users().empty();
   for (const Target& target : status.state.targets) {
     // Beside other users no unmount is unfinished, so a released record would only puzzle.
@@ -198,7 +198,7 @@ Result<std::vector<VolumeStatus>> ListAbsentVolumes(const MounterParts& parts) {
 
 bool VolumeStatus::HasStagingPath() const {
   if (!state.place.exists) return false;
-  return state.staging.Exists() || std::ranges::none_of(state.targets, [](const Target& target) {
+  return state.vol_data.Exists() || std::ranges::none_of(state.targets, [](const Target& target) {
            return target.pod && target.pod->is_inline;
          });
 }
@@ -214,7 +214,7 @@ std::set<VolumeId> VolumesInUseAmong(const std::vector<VolumeStatus>& volumes) {
   std::set<VolumeId> in_use;
   for (const VolumeStatus& status : volumes) {
     if (status.in_use && status.volume) in_use.insert(*status.volume);
-    if (status.state.staging.record) in_use.insert(*status.state.staging.record);
+    if (status.state.vol_data.body) in_use.insert(*status.state.vol_data.body);
   }
   return in_use;
 }

@@ -10,9 +10,12 @@
 #include "mounter/holders.h"
 #include "mounter/observe.h"
 #include "mounter/steps.h"
+#include "mounter/volume_call.h"
 #include "os/atomic_file.h"
+#include "planner/record_facts.h"
 #include "store/last_endpoints.h"
 #include "store/target_links.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim {
 
@@ -27,14 +30,16 @@ Job::Job(const MounterParts& parts, const Operation& operation, LockedVolume& re
 
 Result<void> Job::Run(const Goal& goal) {
   goal_ = goal;
-  attempt_ = {.suspicions = operation_.suspicions};
-  has_begun_ = false;
+  suspicions_ = operation_.suspicions;
+  attempt_ = {StandingOf(state(), goal, parts_.root.boot_id())};
   Facts facts = CSI_TRY(ObserveAgain());
   if (operation_.dry_run) {
     const std::vector<Decision> plan = CSI_TRY(Forecast(facts));
     for (const Decision& decision : plan) List(decision);
     return {};
   }
+  // Whoever released it may have died short of syncing that, and what follows relies on it.
+  if (facts.target.is_released && !goal.IsForward()) CSI_TRY(records_.Sync());
   while (true) {
     const Decision next = CSI_TRY(NextStep(facts, goal));
     if (next.step == Step::kDone || next.step == Step::kWait) {
@@ -58,31 +63,44 @@ Result<void> Job::Run(const Goal& goal) {
   }
 }
 
-Result<Facts> Job::ObserveAgain() const {
-  Facts facts = CSI_TRY(Observe(parts_, state(), goal_, attempt_.suspicions));
-  facts.volume = volume();
-  facts.target.is_rejected = is_publish_rejected_;
-  facts.driver = attempt_.driver;
-  facts.is_probed = attempt_.is_probed;
-  facts.taken = attempt_.taken;
-  facts.failure = attempt_.failure;
-  if (facts.failure && !goal_.IsForward()) facts.released_target = CSI_TRY(FindReleasedTarget());
-  return facts;
+Result<void> Job::RunOrUndo(const Goal& goal) {
+  const auto earlier_stage = state().vol_data.Exists() ? state().stage.body : std::nullopt;
+  Result<void> result = Run(goal);
+  if (result || result.error().code == ErrorCode::kRetry || !has_begun()) return result;
+  const Attempt failed = attempt_;
+  const auto undo =
+      GoalToUndo(goal, failed.at_start, StandingOf(state(), goal, parts_.root.boot_id()));
+  const Result<void> undone = undo ? Run(*undo) : Result<void>();
+  attempt_ = failed;
+  if (!undone) {
+    return Retry("{}; undoing it: {}", result.error().message, undone.error().message)
+        .WithHint("finish undoing it", RemedyToUndo(goal, volume()));
+  }
+  if (earlier_stage && state().stage.body) std::ignore = records_.SaveStage(*earlier_stage);
+  return result;
 }
 
-Result<std::optional<AbsolutePath>> Job::FindReleasedTarget() const {
+Result<Facts> Job::ObserveAgain() const {
+  Facts facts = CSI_TRY(Observe(parts_, state(), goal_, suspicions_));
+  facts.volume = volume();
+  facts.attempt = attempt_;
+  if (attempt_.failures.empty() || goal_.IsForward()) return facts;
   for (const Target& target : state().targets) {
-    if (!target.released || !target.record || target.record->republished == false) continue;
-    const AbsolutePath& path = target.record->path;
-    if (!attempt_.unpublished.contains(path) && CSI_TRY(IsVacant(parts_.root, path))) return path;
+    if (target.released && target.body && target.repeated_publishes > 0 &&
+        CSI_TRY(IsVacant(parts_.root, target.body->path))) {
+      facts.released_targets.emplace_back(target.body->path, target.repeated_publishes);
+    }
   }
-  return std::nullopt;
+  return facts;
 }
 
 Result<void> Job::Ask(const Decision& question, Facts& facts) {
   if (question.step == Step::kAskDriver) {
-    attempt_.driver = CSI_TRY(Admit(*this, facts));
-    facts.driver = attempt_.driver;
+    facts.attempt.request = attempt_.request = CSI_TRY(ObserveRequest(*this, facts));
+  } else if (question.step == Step::kAskAttacher) {
+    facts.attempt.attaches = attempt_.attaches = CSI_TRY(driver_.FindAttacher()) != nullptr;
+  } else if (question.step == Step::kAskNode) {
+    facts.node = CSI_TRY(AskNode());
   } else if (question.step == Step::kProbe) {
     CSI_TRY(Probe(facts));
   } else if (question.step == Step::kCompareViews) {
@@ -98,12 +116,24 @@ Result<void> Job::Ask(const Decision& question, Facts& facts) {
     if (holders->reason && !operation_.dry_run) CSI_TRY(NoteFootprints(*this, question.path));
   } else if (question.step == Step::kFindHolders) {
     facts.holders = CSI_TRY(FindHoldersAfterCalls(parts_, state()));
-  } else if (question.step == Step::kAskKubelet) {
-    facts.kubelet_needs_record = KubeletNeedsRecord(question.path);
+  } else if (question.step == Step::kAskOtherReaders) {
+    facts.is_needed_by_others = KubeletNeedsRecord(question.path);
   } else {
     facts.unmounted_everywhere = SearchNamespaces(question.path);
   }
   return {};
+}
+
+Result<NodeFacts> Job::AskNode() {
+  const std::string& driver = driver_.volume().driver;
+  NodeFacts node = {.may_be_renamed = driver == kLoopDriverName};
+  node.info = CSI_TRY(CSI_TRY(driver_.FindAttacher())->ThisNode(call()));
+  if (node.info.max_volumes <= 0 || state().attachment.Exists()) return node;
+  if (!operation_.dry_run && !attachments_lock_) {
+    attachments_lock_ = CSI_TRY(parts_.root.Lock("attachments " + driver, call()));
+  }
+  node.attachments = CSI_TRY(CountAttachments(parts_.root, state().key));
+  return node;
 }
 
 Result<void> Job::SearchNamespaces(const AbsolutePath& path) const {
@@ -143,14 +173,14 @@ Result<void> Job::Probe(Facts& facts) {
   std::vector<AbsolutePath> paths;
   if (IsMounted(facts.staging.mount)) paths.push_back(facts.staging.path);
   if (IsMounted(facts.target.mount)) paths.push_back(facts.target.path);
-  attempt_.is_probed = facts.is_probed = true;
+  attempt_.is_probed = facts.attempt.is_probed = true;
   if (paths.empty()) return {};
   ReportProgress(call(), fmt::format("the filesystem at {}", paths.front()));
   const auto answers = CSI_TRY(CheckHealth(parts_.kernel(), paths, AtMost(call(), kHungAfter)));
-  attempt_.suspicions.sick_mounts.clear();
+  suspicions_.sick_mounts.clear();
   for (std::size_t i = 0; i < paths.size(); ++i) {
     if (answers[i].state == MountState::kMounted) continue;
-    attempt_.suspicions.sick_mounts[paths[i]] = answers[i];
+    suspicions_.sick_mounts[paths[i]] = answers[i];
   }
   facts = CSI_TRY(ObserveAgain());
   return {};
@@ -163,7 +193,7 @@ Result<std::vector<Decision>> Job::Forecast(Facts facts) {
     if (IsQuestion(next.step)) {
       CSI_TRY(Ask(next, facts));
     } else {
-      Predict(facts, plan.emplace_back(next));
+      Predict(facts, goal_, plan.emplace_back(next));
     }
   }
   return plan;
@@ -172,9 +202,9 @@ Result<std::vector<Decision>> Job::Forecast(Facts facts) {
 std::optional<std::string> Job::PublishSecretsPath() const {
   const auto& asked = request().target_options.publish_secrets_path;
   const Target* known = state().FindUser(goal_.target);
-  return asked || goal_.is_declared || known == nullptr || !known->record
+  return asked || goal_.is_declared || known == nullptr || !known->body
              ? asked
-             : known->record->options.publish_secrets_path;
+             : known->body->options.publish_secrets_path;
 }
 
 // Secrets that cannot be read are bad input, and a refusal that can be foreseen should cost no
@@ -195,36 +225,29 @@ Result<void> Job::ReadSecretsAhead(const Facts& facts) {
 // A step's failure is one more fact for the planner. Only an interruption ends the loop here.
 Result<void> Job::TakeAndRemember(const Decision& decision) {
   const Step step = decision.step;
-  // The planner repeats a step at most for each target, and for a restage.
-  CSI_CHECK(attempt_.taken.count(step) <= state().targets.size() + 2);
-  if (IsVolumeCall(step) && !attempt_.failure) {
+  // The planner repeats a step at most for each publish of each target, and for a restage.
+  CSI_CHECK(attempt_.Count(step) <= (state().targets.size() + 2) * 2 * kMostRepeatedPublishes);
+  if (step != Step::kAttach) UnlockAttachments();
+  if (IsVolumeCall(step) && attempt_.failures.empty()) {
     // Stopping here leaves nothing uncertain, which a call cancelled at its start would.
     if (call().stop.stop_requested()) return Retry("cancelled before the {}", NameOf(step));
     if (operation_.is_still_desired && !operation_.is_still_desired()) {
       return Retry("the request changed before the {}", NameOf(step));
     }
   }
-  has_begun_ = true;
+  const bool is_repeat = attempt_.unfinished || (!attempt_.failures.empty() &&
+                                                 attempt_.failures.back().decision.step == step);
+  seen_ = {};
   Result<void> result = Take(*this, decision);
-  attempt_.taken.insert(step);
-  if (step == Step::kUnpublish) attempt_.unpublished.insert(decision.path);
+  UnlockAttachments();
+  Remember(attempt_, goal_, decision, result, seen_);
   if (IsVolumeCall(step)) {
-    attempt_.suspicions.sick_mounts.erase(decision.path);
+    suspicions_.sick_mounts.erase(decision.path);
     if (parts_.hooks.on_step) parts_.hooks.on_step(state().key, step);
   }
-  const auto& earlier = attempt_.failure;
-  if (result) {
-    if (IsVolumeCall(step) && !goal_.IsForward()) attempt_.failure.reset();
-    List(decision);
-    return {};
-  }
-  if (earlier && goal_.IsForward()) {
-    result = result.error().While(earlier->error.message + "; undoing that").As(ErrorCode::kRetry);
-  }
   // Ctrl-C is not the driver's refusal, so force must not act on it.
-  if (call().stop.stop_requested() && !goal_.IsForward()) return result;
-  if (IsVolumeCall(step)) List({step});
-  attempt_.failure = {step, result.error()};
+  if (!result && call().stop.stop_requested() && !goal_.IsForward()) return result;
+  if (!is_repeat) List(result ? decision : Decision{step});
   return {};
 }
 
@@ -233,24 +256,38 @@ void Job::List(const Decision& decision) {
   if (!decision.note.empty()) Note(decision.note);
 }
 
+Result<void> Job::RemoveFinishedRecords() {
+  std::vector<std::pair<std::string, std::optional<AbsolutePath>>> finished;
+  for (const Target* target : FinishedTargets(state()))
+    finished.emplace_back(target->name, target->Path());
+  for (const auto& [name, path] : finished) {
+    // Its release must outlast its link, and only this job's own is known to be durable.
+    if (path != goal_.target) CSI_TRY(records_.Sync());
+    CSI_TRY(path ? records_.RemoveTarget(*path, call()) : records_.RemoveTargetRecord(name));
+  }
+  return records_.RemoveUnusedStage();
+}
+
 Result<Outcome> Job::Finish(const Result<void>& result) {
+  UnlockAttachments();
   if (operation_.dry_run) {
     CSI_TRY(result);
     return outcome_;
   }
-  if (!state().staging.Exists()) {
-    // A mount whose record is gone is unfinished work, and the other records are what can finish
-    // it.
+  if (!state().vol_data.Exists()) {
+    // A mount whose vol_data.json is gone is unfinished work, and the other records can finish it.
     const auto staging = result ? MountState::kBare : StateOfStaging(parts_, state());
     if (staging && IsMounted(*staging)) return result.error();
-    // A crash may have come straight after the staging record's removal.
-    if (goal_.kind == Goal::Kind::kUnmount && !attempt_.taken.contains(Step::kRemoveStaging)) {
+    // A crash may have come straight after the removal of vol_data.json.
+    if (goal_.kind == Goal::Kind::kUnmount && !attempt_.HasTaken(Step::kRemoveVolData)) {
       const AbsolutePath directory = state().staging_path.Parent();
       if (SyncIfPresent(parts_.root.disk(), {directory}))
         std::ignore = parts_.root.disk().RemoveEmptyDirectory(directory);
     }
   }
-  const Result<void> tidied = records_.Tidy(call());
+  // A request that needed no call may still have changed a body.
+  Result<void> tidied = goal_.IsForward() && has_begun() ? records_.Sync() : Result<void>();
+  if (tidied) tidied = RemoveFinishedRecords();
   if (result || state().HasRecords()) {
     RememberEndpoint(parts_.root, state().key.driver_directory(), driver_.endpoint());
   }

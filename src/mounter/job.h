@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mounter/driver_session.h"
+#include "planner/planner.h"
 #include "store/locked_volume.h"
 
 namespace csi_shim {
@@ -21,6 +22,8 @@ class Job {
 
   // Runs until the goal is reached or the planner gives up. A dry run only lists the steps.
   Result<void> Run(const Goal& goal);
+  // The same for a command, which undoes the steps that it took if it fails for good.
+  Result<void> RunOrUndo(const Goal& goal);
   // Removes the records that are no longer needed, whatever `result` is.
   Result<Outcome> Finish(const Result<void>& result);
 
@@ -35,28 +38,23 @@ class Job {
   const std::optional<VolumeId>& volume() const { return outcome_.volume; }
 
   // Whether the last Run got as far as changing a record.
-  bool has_begun() const { return has_begun_; }
+  bool has_begun() const { return !attempt_.taken.empty(); }
+  const Attempt& attempt() const { return attempt_; }
   void Note(std::string note) { outcome_.notes.push_back(std::move(note)); }
-  void RejectPublish() { is_publish_rejected_ = true; }
+  // For the step that is being taken to fill in.
+  CallFacts& seen() { return seen_; }
+  // Held from counting the driver's attachments until one more is recorded, so that two volumes
+  // cannot both take the last place.
+  void UnlockAttachments() { attachments_lock_.reset(); }
 
   // Of the goal's target. A command that repeats a mount and leaves it out keeps that target's.
   std::optional<std::string> PublishSecretsPath() const;
 
  private:
-  // What a Run has learnt and done, which no record says.
-  struct Attempt {
-    Suspicions suspicions;
-    std::optional<Facts::Capabilities> driver;
-    bool is_probed = false;
-    std::multiset<Step> taken;
-    std::set<AbsolutePath> unpublished;
-    std::optional<Facts::Failure> failure;
-  };
-
   Result<Facts> ObserveAgain() const;
-  Result<std::optional<AbsolutePath>> FindReleasedTarget() const;
   // Puts the answer into `facts`.
   Result<void> Ask(const Decision& question, Facts& facts);
+  Result<NodeFacts> AskNode();
   Result<void> Probe(Facts& facts);
   Result<void> CompareViews(const Facts& facts);
   Result<void> SearchNamespaces(const AbsolutePath& path) const;
@@ -66,6 +64,7 @@ class Job {
   Result<void> ReadSecretsAhead(const Facts& facts);
   Result<void> TakeAndRemember(const Decision& decision);
   void List(const Decision& decision);
+  Result<void> RemoveFinishedRecords();
 
   const MounterParts& parts_;
   const Operation& operation_;
@@ -74,9 +73,10 @@ class Job {
   Outcome outcome_;
   DriverSession driver_;
   Goal goal_;
+  Suspicions suspicions_;
   Attempt attempt_;
-  bool has_begun_ = false;
-  bool is_publish_rejected_ = false;
+  CallFacts seen_;
+  std::unique_ptr<FileLock> attachments_lock_;
 };
 
 }  // namespace csi_shim

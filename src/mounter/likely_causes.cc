@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "kernel_view/footprint_holders.h"
+#include "model/grpc_status.h"
 
 namespace csi_shim {
 namespace {
@@ -21,7 +22,7 @@ std::vector<std::string> DeviceTroubles(const MounterParts& parts, const StringM
   return troubles;
 }
 
-// Who has claimed a device that the attach or the driver's error has named.
+// Who has the exclusive open of a device that the attach or the driver's error has named.
 std::optional<std::string> ExclusiveOpener(const MounterParts& parts, const StringMap& context,
                                            const Error& error) {
   std::string text = error.message;
@@ -31,9 +32,9 @@ std::optional<std::string> ExclusiveOpener(const MounterParts& parts, const Stri
     const auto path =
         AbsolutePath::Parse(text.substr(start, text.find_first_of(" \t\n\"',;)\\", start) - start));
     const auto device = path ? parts.host.DeviceAt(*path) : path.error();
-    const auto is_claimed =
+    const auto is_exclusive =
         device && *device ? parts.host.IsOpenExclusively((*device)->device) : false;
-    if (!is_claimed || !*is_claimed) continue;
+    if (!is_exclusive || !*is_exclusive) continue;
     const HolderSearch search = {
         .footprint = {.part = *path, .is_raw = true, .device = (*device)->device},
         .role_of = [](const MountEntry&) { return MountRole::kStrangers; },
@@ -50,9 +51,6 @@ std::optional<std::string> ExclusiveOpener(const MounterParts& parts, const Stri
 
 Error WithLikelyCause(Job& job, const VolumeRequest& request, const AbsolutePath& directory,
                       const Error& error) {
-  constexpr int kPermissionDenied = 7;
-  constexpr int kUnauthenticated = 16;
-  constexpr int kAborted = 10;
   if (error.code == ErrorCode::kRetry && error.grpc_status != kAborted) return error;
   Error explained = error;
   std::vector<std::string> causes = DeviceTroubles(job.parts(), request.publish_context);

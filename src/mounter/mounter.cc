@@ -21,35 +21,9 @@ Result<LockedVolume> OpenRecords(const MounterParts& parts, const Operation& ope
                            : LockedVolume::Open(parts.root, key, operation.call, staging_path);
 }
 
-// The goal that brings back what was there before `goal` was tried. Nothing if that is all there
-// is: a record that is older than the attempt stays, whatever the driver has answered since.
-std::optional<Goal> EarlierGoal(const Goal& goal, const VolumeState& before,
-                                const VolumeState& now) {
-  if (goal.kind == GoalKind::kAttach) {
-    if (before.attachment.Exists() || !now.attachment.Exists()) return std::nullopt;
-    return Goal{GoalKind::kDetach};
-  }
-  if (goal.kind == GoalKind::kStage) {
-    if (before.staging.Exists() || !now.staging.Exists()) return std::nullopt;
-    return Goal{GoalKind::kUnstage};
-  }
-  const Target* earlier = before.FindTarget(goal.target);
-  const Target* user = now.FindUser(goal.target);
-  if (earlier != nullptr &&
-      (user == nullptr || (!earlier->released && MayHaveActed(earlier->phase)))) {
-    return std::nullopt;
-  }
-  return Goal{.kind = GoalKind::kUnmount,
-              .target = goal.target,
-              .owner = goal.owner,
-              .keeps_stage = before.staging.Exists(),
-              .keeps_attachment = before.attachment.Exists(),
-              .forgets_target = earlier == nullptr};
-}
-
 // A later mount must not go back to a server that the volume has left.
 Result<void> RememberNewContext(Job& job) {
-  auto creation = job.state().creation.record;
+  auto creation = job.state().creation.body;
   const auto& asked = job.request().options.context;
   if (!job.has_begun() || !creation || !creation->settings.options.context || !asked) return {};
   StringMap& context = *creation->settings.options.context;
@@ -61,28 +35,9 @@ Result<void> RememberNewContext(Job& job) {
   return saved ? saved : saved.error().As(ErrorCode::kRetry);
 }
 
-// A command that fails for good undoes the steps that it took.
 Result<void> RunOrUndo(Job& job, const Goal& goal) {
-  const VolumeState before = job.state();
-  Result<void> result = job.Run(goal);
-  if (result) return RememberNewContext(job);
-  if (result.error().code == ErrorCode::kRetry || !job.has_begun()) return result;
-  const auto earlier = EarlierGoal(goal, before, job.state());
-  if (const auto undone = earlier ? job.Run(*earlier) : Result<void>(); !undone) {
-    return Retry("{}; undoing it: {}", result.error().message, undone.error().message)
-        .WithHint("finish undoing it", {.operation = goal.HasTarget()                ? "umount"
-                                                     : goal.kind == GoalKind::kStage ? "unstage"
-                                                                                     : "detach",
-                                        .volume = job.volume(),
-                                        .subject = goal.HasTarget() ? goal.target.str() : ""});
-  }
-  if (auto record = job.state().own.record;
-      record && before.own.record && before.staging.Exists()) {
-    record->settings = before.own.record->settings;
-    record->ownership = before.own.record->ownership;
-    job.records().SaveRecordIfPossible(*record);
-  }
-  return result;
+  CSI_TRY(job.RunOrUndo(goal));
+  return RememberNewContext(job);
 }
 
 Result<void> StageByName(Job& job, const std::string& owner) {
@@ -122,7 +77,7 @@ Result<Outcome> UndoTarget(const MounterParts& parts, const Goal& goal,
     return Refused("something is mounted there that we have no record of, so it is left alone")
         .WithHint("check the path and the root, and which targets it has", {.operation = "list"});
   }
-  // A crash may have come between a claim and the directory that holds it.
+  // A crash may have come between a target's link and the directory that holds it.
   if (!operation.dry_run) RemoveEmptyLinkDirectory(parts.root, goal.target);
   return Outcome();
 }
@@ -132,10 +87,10 @@ Result<Outcome> UndoStagingPath(const MounterParts& parts, const AbsolutePath& s
   if (CSI_TRY(HasNoTrace(parts.root, place))) return Outcome{.staging_path = staging};
   while (true) {
     // The record says whose lock to take, and only under that lock can the record be trusted.
-    const auto named = ReadStagingRecord(parts.root.disk(), RecordBeside(staging)).record;
+    const auto named = ReadStagingRecord(parts.root.disk(), RecordBeside(staging)).body;
     const VolumeKey key = named ? CSI_TRY(VolumeKey::Of(*named)) : place;
     LockedVolume records = CSI_TRY(OpenRecords(parts, operation, key, staging));
-    if (records.state().staging.record != named) continue;
+    if (records.state().vol_data.body != named) continue;
     if (key != place && !CSI_TRY(ReadVolume(parts.root, place, staging)).Users().empty()) {
       return Refused("its record names {}, but the directory is another volume's, which is in use",
                      DisplayName(named.value()))
@@ -156,8 +111,7 @@ Result<void> MountOrPublish(Job& job, GoalKind kind, MountRequest request,
   TargetOptions& options = request.target_options;
   const bool is_asked_by_name = options.seal == true;
   const Target* known = job.state().FindUser(request.target);
-  if (!options.seal && known != nullptr && known->record)
-    options.seal = known->record->options.seal;
+  if (!options.seal && known != nullptr && known->body) options.seal = known->body->options.seal;
   const bool seals = WantsSeal(job.parts().root.layout(), request);
   if (is_asked_by_name && !seals) {
     job.Note("the target is not sealed, since a kubelet may have to remove it");

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "model/request.h"
 #include "mounter/parts.h"
 
 namespace csi_shim {

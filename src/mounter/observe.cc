@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "mounter/holders.h"
+#include "planner/record_facts.h"
 #include "store/desired_mounts.h"
 #include "store/target_links.h"
 
@@ -18,26 +19,13 @@ MountState WithHealth(MountState state, const AbsolutePath& path, const Suspicio
   return IsMounted(state) && sick != suspicions.sick_mounts.end() ? sick->second.state : state;
 }
 
-TargetFacts FactsOfTarget(const AbsolutePath& path, const Target* target) {
-  if (target == nullptr) return {.path = path};
-  return {.path = path,
-          .phase = target->released ? Phase::kAbsent : target->phase,
-          .is_released = target->released,
-          .owner = target->record ? target->record->owner : "",
-          .damage = target->damage,
-          .is_linked = true,
-          .is_kubelets = target->pod.has_value(),
-          .is_sealed = !target->released && target->IsSealed()};
-}
-
 // The files of a target that is published without a mount are the driver's.
 Result<bool> HoldsUserContent(const MounterParts& parts, const TargetFacts& facts,
                               const Target* target) {
   if (IsMounted(facts.mount)) return false;
-  if (!MayHaveActed(facts.phase) || !target->record) return HasContent(parts, facts.path);
-  if (!target->record->options.verify) return false;
-  return HasContent(parts, facts.path,
-                    target->record->drivers_files.value_or(std::vector<std::string>()));
+  if (!MayHaveActed(facts.phase) || !target->body) return HasContent(parts, facts.path);
+  if (!target->body->options.verify) return false;
+  return HasContent(parts, facts.path, target->drivers_files);
 }
 
 // Only a restage depends on the others' mounts, so only then is each of them looked at.
@@ -110,12 +98,13 @@ Result<MountState> Recognise(const MounterParts& parts, const VolumeState& state
   if (CSI_TRY(ShowsStaging(parts.kernel(), *occupant.mount, state.staging_path))) {
     return StateOfStaging(parts, state);
   }
-  // That is the driver's mistake, and the driver's to take away.
+  // A bind of the bare staging directory is the driver's own, so an unpublish may take it away.
   return ShowsBareStaging(*occupant.mount, state.staging_path) ? MountState::kBroken
                                                                : MountState::kForeign;
 }
 
-// With no note of who saw it, a mount that is about to be undone may be a mere copy of the host's.
+// With no record of the namespace that confirmed it, the mount that a teardown sees may be only
+// this namespace's copy of the host's.
 bool IsConfirmedElsewhere(const MounterParts& parts, const Goal& goal,
                           const MountIdentity* confirmed, MountState mount) {
   if (confirmed == nullptr) return !goal.IsForward() && IsMounted(mount);
@@ -127,15 +116,16 @@ bool IsConfirmedElsewhere(const MounterParts& parts, const Goal& goal,
 
 Result<MountState> StateOfStaging(const MounterParts& parts, const VolumeState& state) {
   const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
-  const StagingMount* confirmed =
-      state.staging.Exists() && state.stage != Phase::kSkipped ? state.ConfirmedMount() : nullptr;
+  const StagingMount* confirmed = state.vol_data.Exists() && state.stage.phase != Phase::kSkipped
+                                      ? state.ConfirmedMount()
+                                      : nullptr;
   if (mounts.empty()) return confirmed == nullptr ? MountState::kBare : MountState::kLost;
   const Occupant top = CSI_TRY(OccupantOf(parts.kernel(), state.staging_path));
-  const auto& identity = state.staging_identity;
+  const auto& identity = state.stage.identity;
   if (top && identity && !CSI_TRY(IsAsConfirmed(parts, state, *identity, top)))
     return MountState::kForeign;
-  if (state.stage != Phase::kDone) {
-    const bool is_stacked = state.staging.record && IsStacked(mounts, state.staging_path);
+  if (state.stage.phase != Phase::kDone) {
+    const bool is_stacked = state.vol_data.body && IsStacked(mounts, state.staging_path);
     return is_stacked ? MountState::kStacked : MountState::kMounted;
   }
   if (confirmed == nullptr || confirmed->shape == StagingShape::kBelow) return MountState::kMounted;
@@ -152,8 +142,7 @@ Result<MountState> StateOfTarget(const MounterParts& parts, const VolumeState& s
     if (MayHaveActed(phase) && target->identity && target->identity->is_raw &&
         CSI_TRY(parts.root.disk().KindOf(path)) == FileKind::kLink)
       return MountState::kBroken;
-    const bool was_mounted =
-        phase == Phase::kDone && target->record && target->record->options.verify;
+    const bool was_mounted = phase == Phase::kDone && target->body && target->body->options.verify;
     return was_mounted || phase == Phase::kLapsed ? MountState::kLost : MountState::kBare;
   }
   if (MayHaveActed(phase) && target->identity) {
@@ -168,41 +157,6 @@ Result<MountState> StateOfTarget(const MounterParts& parts, const VolumeState& s
              : MountState::kMounted;
 }
 
-Facts FactsOf(const VolumeState& state, const Goal& goal, MountState staging, MountState target,
-              const Suspicions& suspicions) {
-  Facts facts = {.volume = state.Identify()};
-  const auto& attachment = state.attachment.record;
-  // To a driver an empty node id means every node.
-  const bool lacks_node = attachment && attachment->node_id.empty();
-  facts.attachment = {.phase = state.attach,
-                      .ownership = attachment ? attachment->ownership : Ownership(),
-                      .damage = lacks_node ? "it has no node id" : state.attachment.damage,
-                      .is_doubted = suspicions.seems_detached};
-  facts.attachment.ownership.pinned = state.AttachmentIsPinned();
-  facts.staging = {.path = state.staging_path,
-                   .phase = state.stage,
-                   .ownership = state.own.record ? state.own.record->ownership : Ownership(),
-                   .damage = state.staging.damage,
-                   .misplaced = state.StagingIsMisplaced() ? state.staging.record : std::nullopt,
-                   .mount = WithHealth(staging, state.staging_path, suspicions),
-                   .has_pending_growth = state.pending_size.has_value(),
-                   .is_kubelets_device = state.place.is_raw_block};
-  facts.staging.ownership.pinned = state.StageIsPinned();
-
-  const Target* own = goal.HasTarget() ? state.FindTarget(goal.target) : nullptr;
-  if (goal.HasTarget()) facts.target = FactsOfTarget(goal.target, own);
-  facts.target.mount = WithHealth(target, goal.target, suspicions);
-  for (const Target& user : state.targets) {
-    if (user.released || &user == own) continue;
-    // One that the driver knows of comes before the rest, and a damaged one before all.
-    if (++facts.other_users == 1 || !user.record ||
-        (MayHaveActed(user.phase) && !MayHaveActed(facts.other_user.phase))) {
-      facts.other_user = FactsOfTarget(user.Path().value_or(AbsolutePath()), &user);
-    }
-  }
-  return facts;
-}
-
 Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const Goal& goal,
                       const Suspicions& suspicions) {
   const MountState staging = CSI_TRY(StateOfStaging(parts, state));
@@ -212,19 +166,22 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
   if (goal.HasTarget() && goal.IsForward() && !is_user) {
     CSI_TRY(CheckPathIsFree(parts.root, goal.target, state.key));
   }
-  const bool is_claimed = goal.HasTarget() && !goal.IsForward() && target == nullptr &&
-                          CSI_TRY(ReadTargetLink(parts.root, goal.target)) == state.key;
-  const bool needs_target = goal.HasTarget() && (goal.IsForward() || is_user || is_claimed);
+  const bool is_linked = goal.HasTarget() && !goal.IsForward() && target == nullptr &&
+                         CSI_TRY(ReadTargetLink(parts.root, goal.target)) == state.key;
+  const bool needs_target = goal.HasTarget() && (goal.IsForward() || is_user || is_linked);
   const MountState at_target =
       needs_target ? CSI_TRY(StateOfTarget(parts, state, goal.target, target)) : MountState::kBare;
-  Facts facts = FactsOf(state, goal, staging, at_target, suspicions);
+  Facts facts = FactsOfRecords(state, goal);
+  facts.attachment.is_doubted = suspicions.seems_detached;
+  facts.staging.mount = WithHealth(staging, state.staging_path, suspicions);
+  facts.target.mount = WithHealth(at_target, goal.target, suspicions);
 
-  facts.target.is_linked |= is_claimed;
+  facts.target.is_linked |= is_linked;
   if (needs_target) {
     facts.target.has_content = CSI_TRY(HoldsUserContent(parts, facts.target, target));
   }
   if (goal.HasTarget() && goal.force) {
-    facts.target.is_withdrawn = CSI_TRY(IsWithdrawn(parts.root, goal.target));
+    facts.target.is_withdrawn = IsWithdrawn(parts.root, goal.target);
   }
   facts.is_confirmed_elsewhere =
       IsConfirmedElsewhere(parts, goal, state.IdentityAt(state.staging_path), staging) ||
@@ -237,8 +194,9 @@ Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const
                             !CSI_TRY(parts.root.disk().SealAt(goal.target)).is_immutable;
   // Promise 10: the device's number may be another disk's by now, so no confirmation of it stands.
   if (CSI_TRY(HasLostDevice(parts, state))) {
-    if (state.attach == Phase::kDone) facts.attachment.phase = Phase::kLapsed;
-    if (state.stage == Phase::kDone && !IsMounted(staging)) facts.staging.phase = Phase::kLapsed;
+    if (state.attachment.phase == Phase::kDone) facts.attachment.phase = Phase::kLapsed;
+    if (state.stage.phase == Phase::kDone && !IsMounted(staging))
+      facts.staging.phase = Phase::kLapsed;
   }
   if (facts.staging.mount != MountState::kMounted && facts.staging.mount != MountState::kBare) {
     CSI_TRY(ObserveOtherUsers(parts, state, goal, facts));

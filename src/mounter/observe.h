@@ -2,7 +2,9 @@
 // enters a mounted filesystem.
 #pragma once
 
+#include "model/state.h"
 #include "mounter/parts.h"
+#include "planner/facts.h"
 
 namespace csi_shim {
 
@@ -12,11 +14,7 @@ Result<MountState> StateOfStaging(const MounterParts& parts, const VolumeState& 
 Result<MountState> StateOfTarget(const MounterParts& parts, const VolumeState& state,
                                  const AbsolutePath& path, const Target* target);
 
-// All that needs no question. `staging` and `target` are from the two above.
-Facts FactsOf(const VolumeState& state, const Goal& goal, MountState staging, MountState target,
-              const Suspicions& suspicions);
-
-// The same from the kernel, with what a step that is about to be taken must also know.
+// All that needs no question. The engine and the resync both plan from it.
 Result<Facts> Observe(const MounterParts& parts, const VolumeState& state, const Goal& goal,
                       const Suspicions& suspicions);
 

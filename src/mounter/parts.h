@@ -11,10 +11,13 @@
 #include "kernel_view/node_scan.h"
 #include "model/driver.h"
 #include "model/host.h"
-#include "model/planner.h"
+#include "model/owner.h"
+#include "planner/step.h"
 #include "store/state_root.h"
 
 namespace csi_shim {
+
+struct VolumeState;
 
 // Each may be empty. The first three run under the volume's lock.
 struct MounterHooks {
@@ -53,7 +56,7 @@ struct MounterParts {
 struct Suspicions {
   std::map<AbsolutePath, MountHealth> sick_mounts;
   bool seems_detached = false;
-  // Why the latest attempt failed, by target. Under "" if it failed for all.
+  // How the latest attempt failed, by target. Under "" if it failed for all.
   std::map<std::string, std::string> errors;
 };
 

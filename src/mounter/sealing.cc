@@ -55,8 +55,8 @@ void SealDesired(StateRoot& root, const std::vector<DesiredMount>& mounts) {
   for (const DesiredMount& mount : mounts) {
     const MountRequest& request = mount.request;
     if (!WantsSeal(root.layout(), request) || !request.target_options.verify) continue;
-    const auto claim = VolumeUsingPath(root, request.target);
-    if (claim && !*claim && CheckNotNested(root, request.target) &&
+    const auto user = VolumeUsingPath(root, request.target);
+    if (user && !*user && CheckNotNested(root, request.target) &&
         root.disk().CheckReachable(request.target)) {
       mount_points.push_back({request.target, request.options.block == true});
     }
@@ -73,33 +73,32 @@ Result<void> TakeSeal(Job& job) {
   const Phase phase = target->phase;
   // Nobody looks under a confirmed mount, so one whose seal is half changed must not be confirmed.
   const bool is_confirmed = seals != target->IsSealed() && phase == Phase::kDone;
-  if (is_confirmed) CSI_TRY(job.records().SetTargetPhase(path, Phase::kUncertain));
+  if (is_confirmed) CSI_TRY(job.records().SetPhase(*target, Phase::kUncertain));
   const auto change = [&]() -> Result<void> {
     if (!seals) CSI_TRY(UnsealIfAsked(job, path));
-    CSI_TRY(job.records().UpdateTarget(path, [&](TargetRecord& now) { now.options.seal = seals; }));
+    TargetBody body = target->body.value();
+    body.options.seal = seals;
+    CSI_TRY(job.records().SaveTarget(body));
     // A seal must not outlast the record from which it is taken off.
-    if (phase == Phase::kUnsent && !job.goal().is_declared) CSI_TRY(job.records().Sync());
+    if (phase != Phase::kUnsent || !job.goal().is_declared) CSI_TRY(job.records().Sync());
     return SealIfAsked(job, path);
   };
   Result<void> changed = change();
-  if (is_confirmed) CSI_TRY(job.records().SetTargetPhase(path, phase));
+  if (is_confirmed) CSI_TRY(job.records().SetPhase(*target, phase));
   return changed;
 }
 
 Result<void> SealIfAsked(Job& job, const AbsolutePath& path) {
   const Target* target = job.state().FindUser(path);
   if (target == nullptr || !target->IsSealed()) return {};
-  const TargetRecord& record = target->record.value();
-  if (!record.options.verify && !target->identity) return {};
-  return SealTarget(
-      job,
-      {.path = path, .drivers_files = record.drivers_files.value_or(std::vector<std::string>())});
+  if (!target->body.value().options.verify && !target->identity) return {};
+  return SealTarget(job, {.path = path, .drivers_files = target->drivers_files});
 }
 
 Result<void> UnsealIfAsked(Job& job, const AbsolutePath& path) {
   const Target* target = job.state().FindUser(path);
   // A damaged record may have said so.
-  if (target == nullptr || target->pod || (target->record && !target->IsSealed())) return {};
+  if (target == nullptr || target->pod || (target->body && !target->IsSealed())) return {};
   if (job.driver().settings().options.block == true)
     CSI_TRY(CheckFileIsNotBound(job.parts(), path));
   return job.parts().root.disk().Unseal(path);
@@ -144,28 +143,37 @@ Result<void> RemoveSealOfWithdrawn(Job& job) {
 
 void SealStagingForRepair(Job& job) {
   const VolumeState& state = job.state();
-  const StagingMount* staged = state.stage == Phase::kDone ? state.ConfirmedMount() : nullptr;
+  const StagingMount* staged = state.stage.phase == Phase::kDone ? state.ConfirmedMount() : nullptr;
   if (staged != nullptr && staged->shape == StagingShape::kAt &&
       state.FindUser(job.goal().target)->IsSealed()) {
     std::ignore = job.parts().root.disk().Seal({state.staging_path});
   }
 }
 
+bool IsBareAndSealed(const Job& job, const AbsolutePath& path) {
+  const MounterParts& parts = job.parts();
+  const bool is_staging = path == job.state().staging_path;
+  const auto mounts = parts.mounts.AtOrUnder(path);
+  if (!mounts || !mounts->empty()) return false;
+  const auto seal = parts.root.disk().SealAt(path);
+  if (!seal || !(seal->is_immutable || seal->is_read_only)) return false;
+  if (!is_staging) {
+    const Target* target = job.state().FindUser(path);
+    return target != nullptr && target->IsSealed() &&
+           CheckUnmountedEverywhere(parts.mounts, parts.root.disk(), path);
+  }
+  return std::ranges::none_of(job.state().Users(), [&](const Target* user) {
+    const auto target = user->Path();
+    const auto layers = target ? parts.mounts.AtOrUnder(*target) : MountList();
+    return !layers || std::ranges::any_of(*layers, [&](const MountEntry& layer) {
+      return ShowsBareStaging(layer, path);
+    });
+  });
+}
+
 bool UnsealBareStaging(Job& job) {
   const AbsolutePath& staging = job.state().staging_path;
-  Disk& disk = job.parts().root.disk();
-  const auto mounts = job.parts().mounts.AtOrUnder(staging);
-  const auto shows_it = [&](const Target* user) {
-    const auto path = user->Path();
-    const auto layers = path ? job.parts().mounts.AtOrUnder(*path) : MountList();
-    return !layers || std::ranges::any_of(*layers, [&](const MountEntry& layer) {
-      return ShowsBareStaging(layer, staging);
-    });
-  };
-  if (!mounts || !mounts->empty()) return false;
-  const auto seal = disk.SealAt(staging);
-  return seal && (seal->is_immutable || seal->is_read_only) &&
-         std::ranges::none_of(job.state().Users(), shows_it) && disk.Unseal(staging);
+  return IsBareAndSealed(job, staging) && job.parts().root.disk().Unseal(staging);
 }
 
 }  // namespace csi_shim

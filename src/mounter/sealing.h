@@ -30,6 +30,9 @@ Result<void> RemoveSealOfWithdrawn(Job& job);
 // If the staging mount goes while a lost target is published anew, the driver binds the directory
 // under it. So that is sealed too, until a stage or an unstage needs it.
 void SealStagingForRepair(Job& job);
+// Whether a target or the staging path has its seal in place, and nothing that a lifting would
+// expose.
+bool IsBareAndSealed(const Job& job, const AbsolutePath& path);
 // Gives whether there was a seal to take off. It leaves one that a mount covers, or a target shows.
 bool UnsealBareStaging(Job& job);
 

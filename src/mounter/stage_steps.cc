@@ -6,6 +6,7 @@
 #include "mounter/observe.h"
 #include "mounter/sealing.h"
 #include "mounter/steps.h"
+#include "mounter/volume_call.h"
 
 namespace csi_shim {
 namespace {
@@ -22,101 +23,88 @@ Result<void> CheckStagingDirectories(const Disk& disk, const AbsolutePath& stagi
 }
 
 Result<void> RecordUse(Job& job) {
-  CSI_TRY(job.records().SaveStaging(job.driver().volume()));
+  const bool may_be_sealed = job.state().IsRecordedInUse();
+  CSI_TRY(job.records().SaveVolData(job.driver().volume()));
   const auto& on_in_use = job.parts().hooks.on_in_use;
-  return on_in_use ? on_in_use(job.driver().volume(), job.state()) : Result<void>();
+  if (on_in_use) CSI_TRY(on_in_use(job.driver().volume(), job.state()));
+  if (may_be_sealed) UnsealBareStaging(job);
+  return {};
 }
 
-// Leaves the stage uncertain if the mount that an earlier one made is missing, or is covered.
-Result<void> ConfirmStage(Job& job) {
+// False if the mount that an earlier stage made is missing, or is covered.
+Result<bool> ConfirmStage(Job& job) {
   const MounterParts& parts = job.parts();
   const VolumeState& state = job.state();
-  const StagingMount mount = CSI_TRY(DescribeStagingMount(parts, state));
-  if (mount.shape == StagingShape::kNothing && state.ConfirmedMount() != nullptr) return {};
-  if (state.staging_identity && CSI_TRY(StateOfStaging(parts, state)) == MountState::kForeign)
-    return {};
+  const MountList mounts = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
+  if (mounts.empty()) return state.ConfirmedMount() == nullptr;
+  if (state.stage.identity && CSI_TRY(StateOfStaging(parts, state)) == MountState::kForeign)
+    return false;
   Occupant occupant = CSI_TRY(OccupantOf(parts.kernel(), state.staging_path));
-  if (mount.shape == StagingShape::kBelow) {
-    const MountList below = CSI_TRY(parts.mounts.AtOrUnder(state.staging_path));
-    if (!below.empty()) occupant.mount = below.front();
-  }
-  VolumeRecord record = CSI_TRY(RecordWithFootprints(job, state.staging_path));
-  record.staging_mount = mount;
-  CSI_TRY(job.records().SaveRecord(record));
+  const StagingShape shape = occupant.mount ? StagingShape::kAt : StagingShape::kBelow;
+  if (!occupant.mount) occupant.mount = mounts.front();
+  const auto footprints = CSI_TRY(FootprintsWith(job, state.staging_path));
+  const auto identity =
+      CSI_TRY(IdentityToNote(job, state.staging_path, occupant, /*shows_staging=*/false));
+  CSI_TRY(job.records().Update(state.stage, [&](Progress& progress) {
+    progress.staging_mount = {shape, occupant.mount->read_only, occupant.mount->device};
+    progress.footprints = footprints;
+    progress.identity = identity;
+  }));
   ForgetVanishedDevices(job);
-  CSI_TRY(NoteMount(job, state.staging_path, occupant, /*shows_staging=*/false));
   if (!job.goal().HasTarget()) NoteSurprises(job, state.staging_path, occupant);
-  return job.records().SetStagePhase(Phase::kDone);
+  return true;
+}
+
+// An rmdir takes away the mount's copies in other namespaces, which keep its filesystem alive.
+void DropCopiesOfStage(Job& job) {
+  if (job.goal().IsForward() || job.state().Footprints(job.parts().root.boot_id()).empty()) return;
+  Disk& disk = job.parts().root.disk();
+  const AbsolutePath& staging = job.state().staging_path;
+  if (!disk.RemoveEmptyDirectory(staging) && UnsealBareStaging(job))
+    std::ignore = disk.RemoveEmptyDirectory(staging);
 }
 
 }  // namespace
 
 Result<void> TakeStage(Job& job) {
-  const VolumeState& state = job.state();
-  const AbsolutePath& staging = state.staging_path;
+  const AbsolutePath& staging = job.state().staging_path;
   Driver* driver = CSI_TRY(job.driver().FindDriver());
   const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kStage));
   CSI_TRY(CheckStagingDirectories(job.parts().root.disk(), staging));
-  const bool is_first = !state.IsRecordedInUse();
-  // A driver that does not share its mounts with us may have made one before it failed.
-  const auto is_mounted = [&] {
-    return !CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), staging);
-  };
-  const auto stage = [&] {
-    return job.driver().Send("stage", [&](const Call& call) {
+  VolumeCall stage = {Step::kStage, job.state().stage, staging, [&] { return RecordUse(job); }};
+  if (driver->traits().stages) {
+    stage.send = [&](const Call& call) {
       return driver->Stage(request, job.driver().PathForDriver(staging), call);
-    });
-  };
-
-  if (auto recorded = RecordUse(job); !recorded) {
-    if (is_first && state.staging.Exists() && !is_mounted()) {
-      std::ignore = job.records().SetStagePhase(Phase::kUnsent);
-    }
-    return recorded;
+    };
+    stage.confirm = [&] { return ConfirmStage(job); };
+    stage.explain = [&](const Error& error) {
+      return WithLikelyCause(job, request, staging.Parent(), error);
+    };
   }
-  if (!is_first) UnsealBareStaging(job);
-  Result<void> confirmed;
-  if (!driver->traits().stages) {
-    confirmed = job.records().SetStagePhase(Phase::kSkipped);
-  } else if (auto staged = ExpectingNewMount(job, staging, stage)) {
-    confirmed = ConfirmStage(job);
-  } else {
-    const bool may_be_final = is_first && staged.error().code != ErrorCode::kRetry;
-    const Aftermath aftermath =
-        AfterFailedCall(staged.error(), is_first, may_be_final && is_mounted());
-    std::ignore = job.records().SetStagePhase(aftermath.phase);
-    std::ignore = NoteFootprints(job, staging);
-    const Error error = WithLikelyCause(job, request, staging.Parent(), staged.error());
-    return aftermath.is_final ? error : LeftUncertain(job, error);
-  }
-  return confirmed ? confirmed : LeftUncertain(job, confirmed.error());
+  return TakeCall(job, stage);
 }
 
-Result<void> TakeUnstage(Job& job) {
+Result<void> TakeUnstage(Job& job, const Decision& decision) {
+  const MounterParts& parts = job.parts();
   const AbsolutePath& staging = job.state().staging_path;
   CSI_TRY(NoteFootprints(job, staging));
   Driver* driver = CSI_TRY(job.driver().FindDriver());
-  if (driver->traits().stages) {
-    CSI_TRY(job.records().SetStagePhase(Phase::kUncertain));
-    const auto unstage = [&] {
-      return job.driver().Send("unstage", [&](const Call& call) {
-        return driver->Unstage(job.driver().volume(), job.driver().PathForDriver(staging), call);
-      });
-    };
-    CSI_TRY(PeelMounts(job, staging, [&] {
-      Result<void> unstaged = unstage();
-      return !unstaged && UnsealBareStaging(job) ? unstage() : unstaged;
-    }));
-    // That takes away the copies of the mount in other namespaces, which keep its filesystem alive.
-    if (!job.goal().IsForward() && !job.state().Footprints(job.parts().root.boot_id()).empty()) {
-      Disk& disk = job.parts().root.disk();
-      if (!disk.RemoveEmptyDirectory(staging) && UnsealBareStaging(job))
-        std::ignore = disk.RemoveEmptyDirectory(staging);
+  VolumeCall unstage = {Step::kUnstage, job.state().stage, staging};
+  if (!driver->traits().stages) {
+    if (!CSI_TRY(parts.mounts.AtOrUnder(staging)).empty()) {
+      CSI_TRY(CheckUnmountedEverywhere(parts.mounts, parts.root.disk(), staging));
     }
-  } else if (!CSI_TRY(job.parts().mounts.AtOrUnder(staging)).empty()) {
-    return CheckUnmountedEverywhere(job.parts().mounts, job.parts().root.disk(), staging);
+    return TakeCall(job, unstage);
   }
-  return job.records().SetStagePhase(Phase::kUndone);
+  if (decision.seal == SealUse::kLift) UnsealBareStaging(job);
+  unstage.send = [&](const Call& call) {
+    return driver->Unstage(job.driver().volume(), job.driver().PathForDriver(staging), call);
+  };
+  unstage.confirm = [&] {
+    DropCopiesOfStage(job);
+    return true;
+  };
+  return TakeCall(job, unstage);
 }
 
 }  // namespace csi_shim

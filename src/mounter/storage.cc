@@ -2,19 +2,17 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "model/grpc_status.h"
 #include "model/options.h"
 #include "mounter/driver_health.h"
 #include "mounter/mounter.h"
 #include "mounter/steps.h"
+#include "planner/expansion.h"
 #include "store/desired_mounts.h"
 #include "store/volume_names.h"
 
 namespace csi_shim {
 namespace {
-
-// gRPC's codes.
-constexpr int kFailedPrecondition = 9;
-constexpr int kUnimplemented = 12;
 
 Result<void> CheckSize(std::int64_t bytes) {
   return bytes > 0 ? Result<void>() : Usage("a size must be above 0 bytes, and {} is not", bytes);
@@ -27,7 +25,7 @@ Result<std::shared_ptr<Provisioner>> RequireProvisioner(Job& job) {
       .WithHint("name the controller's socket", {.option = "controllerEndpoint"});
 }
 
-// The specification's limits. A name that an earlier version let through stays good.
+// The specification's limits. A volume that exists keeps its name, whatever that is.
 Result<void> CheckNewName(const Job& job) {
   constexpr std::size_t kLongest = 128;
   const std::string& name = job.volume().value().handle;
@@ -56,7 +54,7 @@ Result<StringMap> TopologyToAsk(Job& job, const Provisioner& controller, const S
 
 // A repeated create keeps what it leaves out. Where it differs, the driver has just agreed to that.
 Result<void> RememberCreation(Job& job, CreationRecord record) {
-  if (const auto& earlier = job.state().creation.record) {
+  if (const auto& earlier = job.state().creation.body) {
     const auto merged =
         Inherit(earlier->settings.options, Commitment::kCreated, record.settings.options,
                 /*driver_has_multi_writer=*/false);
@@ -92,16 +90,15 @@ Result<void> ObeyReservedParameters(StringMap& parameters, VolumeOptions& option
 Result<void> CheckNotPromised(const StateRoot& root, const VolumeState& state,
                               const VolumeId& volume, std::string_view engines_name) {
   for (const StoredDesired& entry : CSI_TRY(ReadDesired(root))) {
-    if (!entry.record || entry.withdrawn || entry.record->request.volume != volume) continue;
-    return Refused("owner {} has asked the daemon to mount it at {}", Quoted(entry.record->owner),
-                   entry.record->request.target)
+    if (!entry.body || entry.withdrawn || entry.body->request.volume != volume) continue;
+    return Refused("owner {} has asked the daemon to mount it at {}", Quoted(entry.body->owner),
+                   entry.body->request.target)
         .WithHint("withdraw that first");
   }
-  const std::string created_as =
-      state.creation.record ? state.creation.record->name.value_or("") : "";
+  const std::string created_as = state.creation.body ? state.creation.body->name.value_or("") : "";
   for (const auto& [name, stored] : CSI_TRY(ReadPluginVolumes(root))) {
     const bool is_it =
-        stored.record ? stored.record->volume == volume : created_as.starts_with(name + "-");
+        stored.body ? stored.body->volume == volume : created_as.starts_with(name + "-");
     if (!is_it || name == engines_name) continue;
     return Refused("Docker or Podman has it as the volume {}", name)
         .WithHint("remove it there, with docker volume rm or podman volume rm");
@@ -122,7 +119,7 @@ Result<void> CheckNoNodeHasIt(Job& job, Provisioner& controller) {
 
 // Only `list` shows the size, so it may fail.
 void RememberSize(Job& job, std::int64_t bytes) {
-  auto record = job.state().creation.record;
+  auto record = job.state().creation.body;
   if (!record || record->bytes >= bytes) return;
   record->bytes = bytes;
   std::ignore = job.records().SaveCreation(*record);
@@ -132,12 +129,6 @@ void RememberSize(Job& job, std::int64_t bytes) {
 // longer ask for the node's step, so that is noted as pending before the first.
 Result<std::optional<Growth>> GrowStorage(Job& job, Provisioner& controller, std::int64_t bytes,
                                           bool node_expands) {
-  if (controller.controller_traits().expands_only_offline && job.state().HasRecords()) {
-    return Refused(
-               "the driver grows a volume only while it is offline, and it is attached or in use")
-        .WithHint("give it back first; see who has it",
-                  {.operation = "inspect", .volume = job.volume()});
-  }
   const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kController));
   const std::optional<std::int64_t> was_pending = job.state().pending_size;
   if (node_expands && !was_pending) CSI_TRY(job.records().SavePendingSize(bytes));
@@ -157,27 +148,33 @@ Result<void> GrowOnNode(Job& job, ExpandOutcome& expansion) {
 }
 
 Result<void> RunExpand(Job& job, Provisioner* controller, ExpandOutcome& expansion) {
-  // With no node service here, the controller's word decides.
   const auto driver = job.driver().FindDriver();
-  const bool node_expands = !driver || (*driver)->traits().expands;
-  std::optional<Growth> growth;
-  if (controller != nullptr)
-    growth = CSI_TRY(GrowStorage(job, *controller, expansion.bytes, node_expands));
-  if (!growth && !CSI_TRY(driver)->traits().expands)
-    return Failed("the driver does not expand volumes");
-  if (!growth && !job.state().HasRecords() && !job.state().creation.Exists()) {
-    return Refused("the driver grows only a volume that is on this node")
-        .WithHint("mount it first");
+  ExpansionFacts facts = {
+      .volume = job.driver().volume(),
+      .is_on_node = job.state().HasRecords(),
+      .is_created_here = job.state().creation.Exists(),
+      .has_controller = controller != nullptr,
+      .is_offline_only =
+          controller != nullptr && controller->controller_traits().expands_only_offline,
+      .node_expands = driver ? Result<bool>((*driver)->traits().expands) : driver.error()};
+  while (true) {
+    facts.is_pending = job.state().pending_size.has_value();
+    const ExpansionStep step = CSI_TRY(NextExpansionStep(facts));
+    if (step == ExpansionStep::kDone || job.operation().dry_run) return {};
+    if (step == ExpansionStep::kGrowStorage) {
+      const auto growth =
+          CSI_TRY(GrowStorage(job, *controller, expansion.bytes, !driver || *facts.node_expands));
+      facts.has_grown_storage = growth.has_value();
+      if (growth) RememberSize(job, expansion.bytes = std::max(expansion.bytes, growth->bytes));
+      continue;
+    }
+    facts.has_tried_filesystem = true;
+    if (const Result<void> grown = GrowOnNode(job, expansion); !grown) {
+      return facts.has_grown_storage == true
+                 ? grown.error().While("the storage has grown, and its filesystem has not")
+                 : grown;
+    }
   }
-  if (growth) {
-    expansion.bytes = std::max(expansion.bytes, growth->bytes);
-    RememberSize(job, expansion.bytes);
-  }
-  if (!node_expands || (growth && !job.state().pending_size)) return {};
-  const Result<void> grown = GrowOnNode(job, expansion);
-  return grown || !growth
-             ? grown
-             : grown.error().While("the storage has grown, and its filesystem has not");
 }
 
 }  // namespace
@@ -264,7 +261,7 @@ Result<ExpandOutcome> Mounter::Expand(const VolumeId& volume, std::int64_t bytes
     const auto controller = CSI_TRY(job.driver().FindProvisioner());
     CSI_TRY(controller ? job.driver().ResolveOptionsFor(*controller, options)
                        : job.driver().ResolveOptions(options));
-    return operation.dry_run ? Result<void>() : RunExpand(job, controller.get(), expansion);
+    return RunExpand(job, controller.get(), expansion);
   }));
   return expansion;
 }

@@ -6,10 +6,10 @@ namespace csi_shim {
 namespace {
 
 Result<void> WriteAndRename(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
-                            std::string_view content, mode_t mode,
+                            std::string_view content, NewFile file,
                             const std::vector<AbsolutePath>& sync_first) {
-  CSI_TRY(disk.Write(temporary, content, mode));
-  CSI_TRY(disk.Sync(temporary));
+  file.is_synced = true;
+  CSI_TRY(disk.Write(temporary, content, file));
   CSI_TRY(SyncIfPresent(disk, sync_first));
   return disk.Rename(temporary, path);
 }
@@ -18,18 +18,18 @@ Result<void> WriteAndRename(Disk& disk, const AbsolutePath& path, const Absolute
 
 Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
                           std::string_view content, mode_t mode) {
-  CSI_TRY(WriteAtomically(disk, path, temporary, content, mode, {}));
+  CSI_TRY(WriteAtomically(disk, path, temporary, content, {mode}, {}));
   return disk.Sync(path.Parent());
 }
 
 Result<void> WriteAtomically(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
-                             std::string_view content, mode_t mode,
+                             std::string_view content, NewFile file,
                              const std::vector<AbsolutePath>& sync_first) {
-  const auto written = WriteAndRename(disk, path, temporary, content, mode, sync_first);
+  const auto written = WriteAndRename(disk, path, temporary, content, file, sync_first);
   if (written) return {};
   std::ignore = disk.Unlink(temporary);
   if (written.error().os_error == EXDEV && temporary != TemporaryBeside(path)) {
-    return WriteAtomically(disk, path, TemporaryBeside(path), content, mode, sync_first);
+    return WriteAtomically(disk, path, TemporaryBeside(path), content, file, sync_first);
   }
   return written.error();
 }

@@ -14,7 +14,7 @@ Result<void> WriteDurably(Disk& disk, const AbsolutePath& path, const AbsolutePa
 // The same without the last sync. `sync_first` must be durable before the file appears. That costs
 // far less after the file's own sync, whose commit of the journal takes them along.
 Result<void> WriteAtomically(Disk& disk, const AbsolutePath& path, const AbsolutePath& temporary,
-                             std::string_view content, mode_t mode,
+                             std::string_view content, NewFile file,
                              const std::vector<AbsolutePath>& sync_first);
 
 // What is not there has nothing to make durable.

@@ -67,7 +67,7 @@ Result<std::optional<Uncovered>> OpenBeneathMounts(const AbsolutePath& path) {
 
 Result<void> MakePlaceholder(Disk& disk, const MountPoint& mount_point) {
   CSI_TRY(MakeDirectories(disk, mount_point.path.Parent(), 0755));
-  return mount_point.is_file ? disk.Write(mount_point.path, "", kPlaceholderMode)
+  return mount_point.is_file ? disk.Write(mount_point.path, "", {kPlaceholderMode})
                              : disk.MakeDirectory(mount_point.path, kPlaceholderMode);
 }
 

@@ -2,8 +2,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <array>
@@ -116,19 +119,27 @@ class PosixDisk final : public Disk {
         {reinterpret_cast<const char*>(facts.data()), sizeof facts});
   }
 
-  Result<std::optional<std::string>> Read(const AbsolutePath& path,
-                                          std::size_t limit) const override {
+  Result<std::optional<FileContent>> ReadWithMode(const AbsolutePath& path,
+                                                  std::size_t limit) const override {
     // Look first, since merely opening a device or a FIFO can have effects.
-    const FileKind kind = CSI_TRY(KindOf(path));
-    if (kind == FileKind::kMissing) return std::nullopt;
-    if (kind == FileKind::kLink) return Failed("{} is a symlink, not a regular file", path);
-    if (kind != FileKind::kFile && kind != FileKind::kEmptyFile) {
-      return Failed("{} is not a regular file", path);
+    struct statx status = {};
+    if (statx(AT_FDCWD, path.c_str(), kWithoutEntering, STATX_TYPE | STATX_MODE, &status) != 0) {
+      if (IsAbsence(errno)) return std::nullopt;
+      return OsError("looking at", path.str());
     }
+    if (S_ISLNK(status.stx_mode)) return Failed("{} is a symlink, not a regular file", path);
+    if (!S_ISREG(status.stx_mode)) return Failed("{} is not a regular file", path);
     const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
     if (!fd && IsAbsence(errno)) return std::nullopt;
     if (!fd) return OsError("opening", path.str());
-    return CSI_TRY(ReadToEnd(fd.get(), limit, path.str()));
+    std::string bytes = CSI_TRY(ReadToEnd(fd.get(), limit, path.str()));
+    return FileContent{std::move(bytes), static_cast<mode_t>(status.stx_mode & ALLPERMS)};
+  }
+
+  Result<std::uint64_t> CapacityAt(const AbsolutePath& path) const override {
+    struct statvfs status = {};
+    if (statvfs(path.c_str(), &status) != 0) return OsError("measuring", path.str());
+    return status.f_blocks * status.f_frsize;
   }
 
   Result<std::optional<std::string>> ReadLink(const AbsolutePath& path) const override {
@@ -156,28 +167,43 @@ class PosixDisk final : public Disk {
     return names;
   }
 
-  Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) override {
+  Result<void> Write(const AbsolutePath& path, std::string_view content, NewFile file) override {
     constexpr int kCreate = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    UniqueFd fd(open(path.c_str(), kCreate, mode));
+    UniqueFd fd(open(path.c_str(), kCreate, file.mode));
     if (!fd && errno == EEXIST) {
       CSI_TRY(Unlink(path));
-      fd.Reset(open(path.c_str(), kCreate, mode));
+      fd.Reset(open(path.c_str(), kCreate, file.mode));
     }
     if (!fd) return OsError("creating", path.str());
+    if (file.is_for_overwriting) {
+      // Only btrfs knows the flag, and takes it only for an empty file. Others refuse it.
+      const int flags = FS_NOCOW_FL;
+      ioctl(fd.get(), FS_IOC_SETFLAGS, &flags);
+    }
     CSI_TRY(WriteAll(fd.get(), content, path.str()));
-    // A Sync follows, and the disk can begin meanwhile.
-    sync_file_range(fd.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    if (file.is_synced && fsync(fd.get()) != 0) return OsError("syncing", path.str());
+    return {};
+  }
+
+  Result<void> Overwrite(const AbsolutePath& path, std::size_t offset, std::string_view bytes,
+                         bool syncs) override {
+    const UniqueFd fd(
+        open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC | (syncs ? O_DSYNC : 0)));
+    if (!fd) return OsError("opening", path.str());
+    const ssize_t count = pwrite(fd.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count == std::ssize(bytes)) return {};
+    return OsError("writing", path.str(), count < 0 ? errno : ENOSPC);
+  }
+
+  Result<void> SetMode(const AbsolutePath& path, mode_t mode) override {
+    const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (!fd || fchmod(fd.get(), mode) != 0) return OsError("marking", path.str());
     return {};
   }
 
   Result<void> MakeLink(const AbsolutePath& path, std::string_view content) override {
     const std::string text(content);
     if (symlink(text.c_str(), path.c_str()) != 0) return OsError("creating", path.str());
-    return {};
-  }
-
-  Result<void> MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) override {
-    if (link(file.c_str(), name.c_str()) != 0) return OsError("creating", name.str());
     return {};
   }
 

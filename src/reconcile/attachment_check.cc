@@ -23,9 +23,9 @@ std::map<Route, std::vector<VolumeRequest>> AttachedVolumes(const ReconcileParts
   std::map<Route, std::vector<VolumeRequest>> routes;
   for (const auto& report : parts.feed.All()) {
     if (report->attached != true || report->key.DriverName() != driver) continue;
-    const auto stored = ReadAttachment(parts.mounter.root, report->key);
-    if (!stored.record) continue;
-    const AttachmentRecord& record = *stored.record;
+    const auto state = ReadVolume(parts.mounter.root, report->key);
+    if (!state || !state->attachment.body) continue;
+    const AttachmentBody& record = *state->attachment.body;
     const auto& [volume, options, endpoints] = record.settings;
     routes[{endpoints.node, endpoints.controller, record.node_id}].push_back(
         {.volume = volume,

@@ -27,8 +27,8 @@ Result<std::optional<Target>> ReadLiveTarget(const StateRoot& root, const Absolu
 
 Result<void> CheckNotManual(const StateRoot& root, const AbsolutePath& path) {
   const auto target = CSI_TRY(ReadLiveTarget(root, path));
-  if (!target || !target->record || !IsManual(target->record->owner)) return {};
-  if (target->record->owner != kManualOwner) return BelongsTo(path, target->record->owner);
+  if (!target || !target->body || !IsManual(target->body->owner)) return {};
+  if (target->body->owner != kManualOwner) return BelongsTo(path, target->body->owner);
   return BelongsTo(path, kManualOwner)
       .WithHint("unmount it first", {.operation = "umount", .subject = path.str()});
 }
@@ -54,8 +54,8 @@ void UnsealIfNoLongerWanted(StateRoot& root, const MountRequest& earlier, const 
     return WantsSeal(root.layout(), request) && request.target_options.verify;
   };
   if (!is_sealed(earlier) || is_sealed(now)) return;
-  const auto claim = VolumeUsingPath(root, now.target);
-  if (claim && !*claim && root.disk().CheckReachable(now.target))
+  const auto user = VolumeUsingPath(root, now.target);
+  if (user && !*user && root.disk().CheckReachable(now.target))
     std::ignore = root.disk().Unseal(now.target);
 }
 
@@ -119,9 +119,8 @@ DesiredFileChanges DesiredState::PlanChanges(const std::vector<DesiredMount>& mo
                                              const std::set<AbsolutePath>& leaving) const {
   DesiredFileChanges changes;
   const auto withdraw = [&](const DesiredEntry& entry) {
-    if (entry.kind == DesiredEntry::Kind::kUndeclared) {
-      changes.disowned.push_back(entry.mount);
-    } else if (Find(SlotOf(entry.mount, true)) != nullptr) {
+    if (entry.kind != DesiredEntry::Kind::kUndeclared &&
+        Find(SlotOf(entry.mount, true)) != nullptr) {
       // It was waiting for that earlier withdrawal, which is all there is to undo.
       changes.abandoned.push_back(entry.mount.request.target);
     } else {
@@ -135,12 +134,17 @@ DesiredFileChanges DesiredState::PlanChanges(const std::vector<DesiredMount>& mo
       if (is_declared && present->mount == mount) continue;
       const bool continues = is_declared ? IsSameMount(present->mount, mount)
                                          : present->mount.request.volume == mount.request.volume;
+      const std::size_t earlier = changes.withdrawn.size();
       if (!continues) withdraw(*present);
+      if (changes.withdrawn.size() > earlier) changes.displaced.push_back(present->mount);
     }
     changes.desired.push_back(mount);
-    const DesiredEntry* withdrawn = Find(SlotOf(mount, true));
-    if (withdrawn != nullptr && IsSameMount(withdrawn->mount, mount))
-      changes.reprieved.push_back(mount);
+    const AbsolutePath& target = mount.request.target;
+    for (auto at = withdrawn_by_target_.lower_bound({target, VolumeKey::FromDirectories("", "")});
+         at != withdrawn_by_target_.end() && at->first == target; ++at) {
+      const DesiredMount& withdrawn = Find({at->second, target, true})->mount;
+      (IsSameMount(withdrawn, mount) ? changes.reprieved : changes.displaced).push_back(withdrawn);
+    }
   }
   return changes;
 }
@@ -167,11 +171,9 @@ Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
     marks[slot.key] = OnBackoff::kReset;
   };
   for (const AbsolutePath& target : changes.abandoned) remove({by_target_.at(target), target});
-  for (const auto* list : {&changes.withdrawn, &changes.disowned}) {
-    for (const DesiredMount& mount : *list) {
-      remove(SlotOf(mount, false));
-      Insert(mount, DesiredEntry::Kind::kWithdrawn);
-    }
+  for (const DesiredMount& mount : changes.withdrawn) {
+    remove(SlotOf(mount, false));
+    Insert(mount, DesiredEntry::Kind::kWithdrawn);
   }
   for (const DesiredMount& mount : changes.reprieved) remove(SlotOf(mount, true));
   for (const DesiredMount& mount : changes.desired) {
@@ -234,9 +236,7 @@ Result<std::vector<PlannedChange>> DesiredState::Preview(const std::string& owne
   CSI_TRY(CheckWholeSet(change, prune));
   const DesiredFileChanges files = PlanChanges(mounts, change.leaving);
   std::set<AbsolutePath> vacated(files.abandoned.begin(), files.abandoned.end());
-  for (const auto* list : {&files.withdrawn, &files.disowned}) {
-    for (const DesiredMount& mount : *list) vacated.insert(mount.request.target);
-  }
+  for (const DesiredMount& mount : files.withdrawn) vacated.insert(mount.request.target);
   std::vector<PlannedChange> plan;
   plan.reserve(vacated.size() + files.desired.size());
   for (const AbsolutePath& target : vacated)

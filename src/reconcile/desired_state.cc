@@ -27,7 +27,11 @@ void DesiredState::Insert(const DesiredMount& mount, DesiredEntry::Kind kind) {
   Erase(slot);
   ++counter_;
   entries_.emplace(slot, DesiredEntry{mount, kind, counter_, counter_});
-  if (!slot.withdrawn) by_target_.insert_or_assign(slot.target, slot.key);
+  if (slot.withdrawn) {
+    withdrawn_by_target_.emplace(slot.target, slot.key);
+  } else {
+    by_target_.insert_or_assign(slot.target, slot.key);
+  }
   if (kind != DesiredEntry::Kind::kUndeclared) unconverged_[mount.owner].insert(slot);
   converged_.notify_all();
 }
@@ -36,7 +40,11 @@ void DesiredState::Erase(const Slot& slot) {
   const auto found = entries_.find(slot);
   if (found == entries_.end()) return;
   MarkConverged(found->second.mount.owner, slot);
-  if (!slot.withdrawn) by_target_.erase(slot.target);
+  if (slot.withdrawn) {
+    withdrawn_by_target_.erase({slot.target, slot.key});
+  } else {
+    by_target_.erase(slot.target);
+  }
   entries_.erase(found);
   if (!slot.withdrawn) ++counter_;
   converged_.notify_all();
@@ -68,26 +76,22 @@ Result<void> DesiredState::Load() {
 
 // An entry that the disk still has stays as it is, with whoever waits for it or works on it.
 Result<void> DesiredState::Reload(Marks& marks) {
-  CSI_TRY(RemoveUnfinishedWrites(root_));
+  CSI_TRY(FinishInterruptedWrites(root_));
   std::vector<StoredDesired> stored = CSI_TRY(ReadDesired(root_));
-  // A predecessor may have died short of its sync, and a repeated request would change nothing.
-  if (CSI_TRY(root_.disk().KindOf(root_.layout().Wanted())) != FileKind::kMissing) {
-    CSI_TRY(root_.disk().Sync(root_.layout().Wanted()));
-  }
   std::ranges::stable_sort(stored, {}, &StoredDesired::withdrawn);
   std::map<Slot, const DesiredMount*> on_disk;
   for (const StoredDesired& file : stored) {
-    if (!file.record) {
+    if (!file.body) {
       Log(LogLevel::kWarning, "a desired mount is unreadable, and is left as it is: {}",
           file.damage);
       continue;
     }
     // A crash while a withdrawn mount was desired again leaves both files.
-    const auto desired = on_disk.find(SlotOf(*file.record, false));
-    if (file.withdrawn && desired != on_disk.end() && IsSameMount(*desired->second, *file.record)) {
-      CSI_TRY(RemoveWithdrawn(root_, *file.record));
+    const auto desired = on_disk.find(SlotOf(*file.body, false));
+    if (file.withdrawn && desired != on_disk.end() && IsSameMount(*desired->second, *file.body)) {
+      CSI_TRY(RemoveWithdrawn(root_, *file.body));
     } else {
-      on_disk.emplace(SlotOf(*file.record, file.withdrawn), &*file.record);
+      on_disk.emplace(SlotOf(*file.body, file.withdrawn), &*file.body);
     }
   }
   const MutexLock lock(mutex_);
@@ -168,6 +172,7 @@ void DesiredState::MarkMounted(const VolumeKey& key, const DesiredEntry& entry) 
   const MutexLock lock(mutex_);
   const auto now = entries_.find(slot);
   if (now == entries_.end()) return;
+  now->second.has_failed = false;
   now->second.grpc_status = 0;
   if (now->second.asking == entry.asking) MarkConverged(entry.mount.owner, slot);
 }
@@ -177,6 +182,7 @@ void DesiredState::MarkFailed(const VolumeKey& key, const DesiredEntry& entry, i
   const auto now = entries_.find(
       {key, entry.mount.request.target, entry.kind == DesiredEntry::Kind::kWithdrawn});
   if (now == entries_.end() || now->second.serial != entry.serial) return;
+  now->second.has_failed = true;
   now->second.grpc_status = grpc_status;
   converged_.notify_all();
 }
@@ -206,7 +212,7 @@ void DesiredState::NoteRecords(const VolumeState& state) {
   const auto differences = [&] {
     std::pair<std::vector<DesiredMount>, std::vector<Slot>> added_and_gone;
     for (const Target* user : state.Users()) {
-      const auto& record = user->record;
+      const auto& record = user->body;
       if (!record || IsManual(record->owner) || Find({state.key, record->path}) ||
           Find({state.key, record->path, true})) {
         continue;
@@ -262,6 +268,18 @@ Result<std::vector<DesiredEntry>> DesiredState::AwaitConverged(const DesiredChan
   const auto matters = [&](const Slot& slot) {
     return !change.target || slot.target == change.target;
   };
+  // Whoever waits should not sit out a backoff, or be told of a failure whose cause has passed.
+  std::set<VolumeKey> failed;
+  if (const MutexLock lock(mutex_); unconverged_.contains(change.owner)) {
+    for (const Slot& slot : unconverged_.at(change.owner)) {
+      DesiredEntry& entry = entries_.at(slot);
+      if (!matters(slot) || !std::exchange(entry.has_failed, false)) continue;
+      entry.grpc_status = 0;
+      failed.insert(slot.key);
+    }
+  }
+  for (const VolumeKey& key : failed) listener_(key, OnBackoff::kReset);
+
   Result<void> still_desired;
   std::uint64_t checked_at = 0;
   MutexLock lock(mutex_);

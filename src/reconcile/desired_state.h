@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/mutex.h"
-#include "model/planner.h"
+#include "model/grpc_status.h"
 #include "reconcile/scheduler.h"
 #include "store/desired_mounts.h"
 
@@ -28,7 +28,8 @@ struct DesiredEntry {
   Kind kind = Kind::kDesired;
   std::uint64_t serial = 0;  // Changes when the entry does.
   std::uint64_t asking = 0;  // Changes whenever it is asked for, even unchanged.
-  int grpc_status = 0;       // The driver's, if it failed the latest attempt.
+  bool has_failed = false;   // The latest attempt.
+  int grpc_status = 0;       // The driver's, if it failed that one.
 
   bool IsTurnedDown() const {
     return kind == Kind::kDesired && csi_shim::IsTurnedDown(grpc_status);
@@ -77,8 +78,9 @@ class DesiredState {
   // One that was never desired is fine.
   Result<DesiredChange> Withdraw(const std::string& owner, const AbsolutePath& target);
 
-  // Waits until the change is carried out, and gives the entries that still are not when the call
-  // ends. An error if a later request has taken any of it back.
+  // Has what failed earlier tried again now. Waits until the change is carried out, and gives the
+  // entries that still are not when the call ends. An error if a later request has taken any of it
+  // back.
   Result<std::vector<DesiredEntry>> AwaitConverged(const DesiredChange& change, const Call& call);
 
   std::vector<DesiredEntry> Of(const VolumeKey& key) const;
@@ -146,6 +148,7 @@ class DesiredState {
   mutable Mutex mutex_;
   std::map<Slot, DesiredEntry> entries_;
   std::map<AbsolutePath, VolumeKey> by_target_;  // Of the entries that are not withdrawn.
+  std::set<std::pair<AbsolutePath, VolumeKey>> withdrawn_by_target_;
   std::map<std::string, std::set<Slot>> unconverged_ CSI_GUARDED_BY(mutex_);  // By owner.
   std::condition_variable_any converged_;
   std::uint64_t counter_ CSI_GUARDED_BY(mutex_) = 0;

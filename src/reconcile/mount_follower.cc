@@ -9,7 +9,7 @@ void MountFollower::Follow(const MountTable& mounts, const VolumeState& state) {
   const auto add = [&](const AbsolutePath& path) {
     stamps->by_path.emplace_back(path, mounts.StampAt(path));
   };
-  if (state.staging.Exists() && state.stage != Phase::kSkipped) add(state.staging_path);
+  if (state.vol_data.Exists() && state.stage.phase != Phase::kSkipped) add(state.staging_path);
   for (const Target* user : state.Users()) {
     if (const auto path = user->Path()) add(*path);
   }

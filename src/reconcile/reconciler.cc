@@ -27,7 +27,7 @@ std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const Layout& layout, const V
   }
   bool is_wholly_declared = !state.StageIsPinned();
   for (const Target& target : state.targets) {
-    const auto& record = target.record;
+    const auto& record = target.body;
     const bool is_ours = record && !IsManual(record->owner);
     if (!target.released) {
       is_wholly_declared &= is_ours && desired.contains(record->path);
@@ -55,6 +55,28 @@ std::vector<std::pair<DesiredEntry, Goal>> GoalsOf(const Layout& layout, const V
     goals.emplace_back(std::move(entry), std::move(goal));
   }
   return goals;
+}
+
+std::vector<std::optional<std::uint64_t>> StampsOf(const Disk& disk,
+                                                   const std::vector<AbsolutePath>& paths) {
+  std::vector<std::optional<std::uint64_t>> stamps;
+  stamps.reserve(paths.size());
+  for (const AbsolutePath& path : paths) stamps.push_back(disk.StampOf(path));
+  return stamps;
+}
+
+// Nothing for a driver with no socket, whose changes we would not see.
+std::optional<Unimplemented> NoteUnimplemented(Job& job, const DesiredEntry& entry,
+                                               const Error& error) {
+  Unimplemented noted = {.serial = entry.serial, .error = error};
+  for (const std::string& endpoint :
+       {job.driver().endpoint(), job.driver().settings().endpoints.controller}) {
+    constexpr std::string_view kScheme = "unix:///";
+    if (endpoint.starts_with(kScheme))
+      noted.sockets.push_back(AbsolutePath() / endpoint.substr(kScheme.size()));
+  }
+  noted.stamps = StampsOf(job.parts().root.disk(), noted.sockets);
+  return noted.sockets.empty() ? std::nullopt : std::optional(noted);
 }
 
 }  // namespace
@@ -120,9 +142,15 @@ Result<bool> Reconciler::Pursue(LockedVolume& records, const DesiredEntry& entry
                                 std::stop_token stop) {
   const VolumeState& state = records.state();
   const MountRequest& request = entry.mount.request;
+  const Observed known = parts_.observations.Of(state.key);
+  if (const auto call = known.unimplemented.find(goal.target);
+      call != known.unimplemented.end() && call->second.serial == entry.serial &&
+      call->second.stamps == StampsOf(parts_.mounter.root.disk(), call->second.sockets)) {
+    return call->second.error;
+  }
   Operation operation = {.call = {.timeout = parts_.call_timeout, .stop = std::move(stop)},
                          .endpoints = entry.mount.endpoints,
-                         .suspicions = parts_.observations.Of(state.key)};
+                         .suspicions = static_cast<const Suspicions&>(known)};
   if (entry.kind != EntryKind::kUndeclared) {
     operation.is_still_desired = [&] { return parts_.desired.IsCurrent(state.key, entry); };
   }
@@ -134,10 +162,16 @@ Result<bool> Reconciler::Pursue(LockedVolume& records, const DesiredEntry& entry
           {request.volume, request.options, request.target_options});
   const auto outcome = job.Finish(job.Run(goal));
   if (!outcome) {
-    return outcome.error().While(
+    Error error = outcome.error().While(
         goal.IsForward()
             ? "mounting " + DisplayName(request.volume)
             : fmt::format("unmounting {}: volume {}", goal.target, DisplayName(request.volume)));
+    if (auto noted = error.grpc_status == kUnimplemented ? NoteUnimplemented(job, entry, error)
+                                                         : std::nullopt) {
+      parts_.observations.Update(
+          state.key, [&](Observed& observed) { observed.unimplemented[goal.target] = *noted; });
+    }
+    return error;
   }
   if (!outcome->steps.empty()) {
     Log(LogLevel::kInfo, "{} {} {} {}", goal.IsForward() ? "mounted" : "unmounted",
@@ -194,7 +228,7 @@ RunOutcome Reconciler::Reconcile(const VolumeKey& key, std::stop_token stop) {
   parts_.observations.Update(key, [&](Observed& observed) {
     observed.errors = round.errors;
     std::erase_if(observed.sick_mounts, [&](const auto& sick) {
-      return state && (sick.first == state->staging_path ? !state->staging.Exists()
+      return state && (sick.first == state->staging_path ? !state->vol_data.Exists()
                                                          : !state->FindUser(sick.first));
     });
   });
@@ -236,15 +270,11 @@ bool Reconciler::NeedsReconcile(const VolumeStatus& status) const {
   const auto report = Describe(status);
   if (reported ? report != *reported : report.has_value()) return true;
   const Observed observed = parts_.observations.Of(key);
-  std::map<AbsolutePath, MountState> mounts;
-  for (const TargetStatus& target : status.targets) {
-    if (target.target.record) mounts[target.target.record->path] = target.mount;
-  }
   const auto goals = GoalsOf(parts_.mounter.root.layout(), status.state, parts_.desired.Of(key));
   return std::ranges::any_of(goals, [&](const auto& pair) {
     const Goal& goal = pair.second;
-    const auto next =
-        NextStep(FactsOf(status.state, goal, status.staging, mounts[goal.target], observed), goal);
+    const auto facts = Observe(parts_.mounter, status.state, goal, observed);
+    const auto next = facts ? NextStep(*facts, goal) : facts.error();
     return !next || next->step < Step::kDone;
   });
 }

@@ -11,6 +11,7 @@
 namespace csi_shim {
 
 class LockedVolume;
+struct Goal;
 
 // All of them outlive whoever is given them.
 struct ReconcileParts {

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/encoding.h"
-#include "store/volume_files.h"
 
 namespace csi_shim {
 namespace {
@@ -24,18 +23,18 @@ std::vector<AbsolutePath> MountPointsOf(const VolumeReport& report) {
   return found;
 }
 
-// Phases are symlinks, so a change of one is a change of the directory.
+// Of its directory, its records and its mounts. Format 1 changed only by way of the directory.
 std::optional<std::uint64_t> StampOfVolume(const StateRoot& root, const VolumeReport& report) {
   if (report.state != ListedState::kStaged || !report.problem.empty()) return std::nullopt;
   const AbsolutePath own = root.layout().VolumeDirectory(report.key);
   std::vector<AbsolutePath> paths = MountPointsOf(report);
-  paths.insert(paths.end(), {RecordBeside(paths.front()), own, own / volume_files::kRecord});
-  if (report.attached != false) paths.push_back(own / volume_files::kAttachment);
+  paths.insert(paths.end(), {RecordBeside(paths.front()), own, own / kStageName});
+  if (report.attached != false) paths.push_back(own / kAttachmentName);
   for (const TargetReport& target : report.targets) {
     if (target.state != ListedState::kPublished ||
         !root.disk().CheckReachable(AbsolutePath() / target.path.substr(1)))
       return std::nullopt;
-    paths.push_back(own / Sha256Hex(target.path).append(volume_files::kTargetSuffix));
+    paths.push_back(own / Sha256Hex(target.path));
   }
   std::uint64_t sum = 0;
   for (const AbsolutePath& path : paths) {
@@ -49,7 +48,7 @@ std::optional<std::uint64_t> StampOfVolume(const StateRoot& root, const VolumeRe
 // A stamp covers no kubelet's records, no mounts below the staging path and no raw device's disk.
 bool StampCovers(const VolumeState& state) {
   const StagingMount* mount = state.ConfirmedMount();
-  return state.own.record && state.own.record->settings.options.block != true &&
+  return state.stage.body && state.stage.body->settings.options.block != true &&
          (mount == nullptr || mount->shape != StagingShape::kBelow) &&
          std::ranges::none_of(state.targets,
                               [](const Target& target) { return target.pod.has_value(); });

@@ -39,15 +39,15 @@ VolumeReport ReportOf(const VolumeStatus& status, const Observed& observed) {
                          .problem = DescribeTrouble(status, observed),
                          .last_error = errors.empty() ? status.last_error : errors.begin()->second,
                          .errors = errors};
-  if (state.own.record) report.endpoint = state.own.record->settings.endpoints.node;
-  const auto& staged = state.staging_identity;
+  if (state.stage.body) report.endpoint = state.stage.body->settings.endpoints.node;
+  const auto& staged = state.stage.identity;
   report.is_diskless = staged && staged->root.IsRoot() && !staged->device;
-  if (state.attach == Phase::kDone || state.attach == Phase::kAbsent) {
-    report.attached = state.attach == Phase::kDone;
+  if (state.attachment.phase == Phase::kDone || state.attachment.phase == Phase::kAbsent) {
+    report.attached = state.attachment.phase == Phase::kDone;
   }
   for (const auto& [target, summary, mount] : status.targets) {
     report.targets.push_back({.state = summary});
-    if (const auto& record = target.record) {
+    if (const auto& record = target.body) {
       report.targets.back() = {record->path.str(), summary, record->options.read_only,
                                record->owner};
     }
@@ -61,8 +61,9 @@ void AddDesired(VolumeStatus& status, const DesiredMount& mount) {
   if (!status.IsPresent()) status.summary = ListedState::kPending;
   const Target* known = status.state.FindTarget(request.target);
   if (known != nullptr && (!known->released || status.state.Users().empty())) return;
-  const TargetRecord record = {request.volume, request.target, mount.owner, request.target_options};
-  status.targets.push_back({{{.record = record}}, ListedState::kPending});
+  Target pending;
+  pending.body = {request.volume, request.target, mount.owner, request.target_options};
+  status.targets.push_back({pending, ListedState::kPending});
 }
 
 Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& volumes) {
@@ -70,11 +71,11 @@ Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& vol
   std::map<VolumeKey, std::size_t> positions;
   for (std::size_t i = 0; i < volumes.size(); ++i) positions.emplace(volumes[i].state.key, i);
   for (const StoredDesired& entry : entries) {
-    if (!entry.record || entry.withdrawn) continue;
-    const VolumeKey key = CSI_TRY(VolumeKey::Of(entry.record->request.volume));
+    if (!entry.body || entry.withdrawn) continue;
+    const VolumeKey key = CSI_TRY(VolumeKey::Of(entry.body->request.volume));
     const auto [position, is_new] = positions.emplace(key, volumes.size());
     if (is_new) volumes.push_back({EmptyState(root.layout(), key)});
-    AddDesired(volumes[position->second], *entry.record);
+    AddDesired(volumes[position->second], *entry.body);
   }
   return {};
 }

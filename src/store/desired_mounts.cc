@@ -1,80 +1,134 @@
 #include "store/desired_mounts.h"
 
+#include <set>
 #include <tuple>
 
 #include "base/encoding.h"
 #include "base/text.h"
 #include "os/atomic_file.h"
-#include "store/record_codec.h"
+#include "store/format_1.h"
+#include "store/record_file.h"
 
 namespace csi_shim {
 namespace {
 
-// Of one length, so that a rename needs no more room in the directory than it frees.
-constexpr std::string_view kDesiredSuffix = ".want.json";
-constexpr std::string_view kWithdrawnSuffix = ".drop.json";
+std::string DesiredName(const AbsolutePath& target) { return Sha256Hex(target.str()); }
 
-AbsolutePath DesiredFile(const StateRoot& root, const AbsolutePath& target) {
-  return root.layout().Wanted() / fmt::format("{}{}", Sha256Hex(target.str()), kDesiredSuffix);
+std::string DisplacedName(const DesiredMount& mount) {
+  return Sha256Hex(mount.request.target.str() + '\0' + UniqueName(mount.request.volume));
 }
 
-AbsolutePath WithdrawnFile(const StateRoot& root, const DesiredMount& mount) {
-  const MountRequest& request = mount.request;
-  const std::string hash = Sha256Hex(request.target.str() + '\0' + UniqueName(request.volume));
-  return root.layout().Wanted() / fmt::format("{}{}", hash, kWithdrawnSuffix);
+AbsolutePath WantedFile(const StateRoot& root, const std::string& name,
+                        std::string_view suffix = "") {
+  return root.layout().Wanted() / (name + std::string(suffix));
 }
 
-using NewFiles = std::vector<std::pair<AbsolutePath, const DesiredMount*>>;
+// A file of format 1 reads as a record with no cells.
+RecordOf<DesiredMount> ReadDesiredFile(const StateRoot& root, const AbsolutePath& file) {
+  RecordOf<DesiredMount> record = ReadRecord<DesiredMount>(root, file);
+  record.released |= file.Name().ends_with(kFormat1Withdrawn);
+  return record;
+}
 
-Result<void> WriteTemporaries(StateRoot& root, const NewFiles& files) {
+RecordOf<DesiredMount> ReadEntryAt(const StateRoot& root, const AbsolutePath& target) {
+  RecordOf<DesiredMount> entry = ReadDesiredFile(root, WantedFile(root, DesiredName(target)));
+  return entry.Exists()
+             ? entry
+             : ReadDesiredFile(root, WantedFile(root, DesiredName(target), kFormat1Desired));
+}
+
+struct NewDesiredFile {
+  std::string name;
+  const DesiredMount* mount;
+  bool is_withdrawn;
+};
+
+// They share their syncs, and appear in order. The caller syncs the directory.
+Result<void> WriteDesiredFiles(StateRoot& root, const std::vector<NewDesiredFile>& files) {
   if (files.empty()) return {};
-  CSI_TRY(root.MakeLastingDirectory(root.layout().Wanted()));
-  std::vector<AbsolutePath> temporaries;
-  for (const auto& [file, mount] : files) {
-    temporaries.push_back(TemporaryBeside(file));
-    CSI_TRY(root.disk().Write(temporaries.back(), EncodeRecord(*mount), 0600));
-  }
-  return root.disk().SyncAll(temporaries);
-}
-
-Result<void> Withdraw(StateRoot& root, const DesiredMount& mount) {
-  const AbsolutePath file = WithdrawnFile(root, mount);
-  auto renamed = root.disk().Rename(DesiredFile(root, mount.request.target), file);
-  if (renamed || renamed.error().os_error != ENOENT) return renamed;
-  // Someone deleted the file while we ran.
-  CSI_TRY(root.MakeLastingDirectory(file.Parent()));
-  return WriteDurably(root.disk(), file, TemporaryBeside(file), EncodeRecord(mount), 0600);
-}
-
-Result<void> CommitDesired(StateRoot& root, const DesiredFileChanges& changes,
-                           const NewFiles& files) {
   Disk& disk = root.disk();
-  CSI_TRY(WriteTemporaries(root, files));
-  for (const DesiredMount& mount : changes.withdrawn) CSI_TRY(Withdraw(root, mount));
-  for (const DesiredMount& mount : changes.disowned) {
-    CSI_TRY(disk.Unlink(DesiredFile(root, mount.request.target)));
+  std::vector<AbsolutePath> temporaries;
+  const auto write = [&]() -> Result<void> {
+    CSI_TRY(MakeDirectories(disk, root.layout().Wanted(), 0700));
+    CSI_TRY(root.RaiseFormat(TemporaryBeside(WantedFile(root, "format"))));
+    for (const NewDesiredFile& file : files) {
+      Record record;
+      record.released = file.is_withdrawn;
+      record.file.body = EncodeJson(*file.mount);
+      const std::string bytes = CSI_TRY(EncodeRecord(record, root.boot_id()));
+      temporaries.push_back(TemporaryBeside(WantedFile(root, file.name)));
+      CSI_TRY(disk.Write(temporaries.back(), bytes, {.is_for_overwriting = true}));
+    }
+    CSI_TRY(disk.SyncAll(temporaries));
+    for (std::size_t i = 0; i < files.size(); ++i)
+      CSI_TRY(disk.Rename(temporaries[i], WantedFile(root, files[i].name)));
+    return {};
+  };
+  Result<void> written = write();
+  for (std::size_t i = 0; !written && i < temporaries.size(); ++i)
+    std::ignore = disk.Unlink(temporaries[i]);
+  return written;
+}
+
+// Format 1's goes first, or it would count again.
+Result<void> RemoveEntryAt(StateRoot& root, const AbsolutePath& target) {
+  CSI_TRY(root.disk().Unlink(WantedFile(root, DesiredName(target), kFormat1Desired)));
+  return root.disk().Unlink(WantedFile(root, DesiredName(target)));
+}
+
+// The caller syncs the file and its directory.
+Result<void> MarkWithdrawn(StateRoot& root, const DesiredMount& mount) {
+  const std::string name = DesiredName(mount.request.target);
+  RecordOf<DesiredMount> record = ReadEntryAt(root, mount.request.target);
+  record.released = true;
+  const auto is_marked =
+      record.body == mount ? OverwriteProgress(root, root.layout().Wanted(), record, false) : false;
+  if (is_marked && *is_marked) return {};
+  Result<void> written = WriteDesiredFiles(root, {{name, &mount, /*is_withdrawn=*/true}});
+  if (written) return root.disk().Unlink(WantedFile(root, name, kFormat1Desired));
+  if (!IsFullDisk(written.error())) return written;
+  return record.Exists() ? MarkInMode(root.disk(), root.layout().Wanted(), record) : Result<void>();
+}
+
+Result<void> RemoveDisplaced(StateRoot& root, const DesiredMount& mount) {
+  CSI_TRY(root.disk().Unlink(WantedFile(root, DisplacedName(mount), kFormat1Withdrawn)));
+  return root.disk().Unlink(WantedFile(root, DisplacedName(mount)));
+}
+
+Result<void> CommitDesired(StateRoot& root, const DesiredFileChanges& changes) {
+  std::vector<NewDesiredFile> files;
+  for (const DesiredMount& mount : changes.displaced)
+    files.push_back({DisplacedName(mount), &mount, true});
+  std::set<AbsolutePath> replaced;
+  for (const DesiredMount& mount : changes.desired) {
+    files.push_back({DesiredName(mount.request.target), &mount, false});
+    replaced.insert(mount.request.target);
   }
-  for (const AbsolutePath& target : changes.abandoned)
-    CSI_TRY(disk.Unlink(DesiredFile(root, target)));
-  for (const auto& [file, mount] : files) CSI_TRY(disk.Rename(TemporaryBeside(file), file));
-  for (const DesiredMount& mount : changes.reprieved) CSI_TRY(RemoveWithdrawn(root, mount));
-  return disk.Sync(root.layout().Wanted());
+  CSI_TRY(WriteDesiredFiles(root, files));
+  for (const AbsolutePath& target : replaced) {
+    CSI_TRY(root.disk().Unlink(WantedFile(root, DesiredName(target), kFormat1Desired)));
+  }
+  std::vector<AbsolutePath> marked;
+  for (const DesiredMount& mount : changes.withdrawn) {
+    if (replaced.contains(mount.request.target)) continue;
+    CSI_TRY(MarkWithdrawn(root, mount));
+    marked.push_back(WantedFile(root, DesiredName(mount.request.target)));
+  }
+  for (const AbsolutePath& target : changes.abandoned) {
+    if (!replaced.contains(target)) CSI_TRY(RemoveEntryAt(root, target));
+  }
+  for (const DesiredMount& mount : changes.reprieved) CSI_TRY(RemoveDisplaced(root, mount));
+  // One that had no room has no file of that name.
+  if (!root.disk().SyncAll(marked)) CSI_TRY(SyncIfPresent(root.disk(), marked));
+  return SyncIfPresent(root.disk(), {root.layout().Wanted()});
 }
 
 }  // namespace
 
 Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes) {
-  NewFiles files;
-  for (const DesiredMount& mount : changes.disowned)
-    files.emplace_back(WithdrawnFile(root, mount), &mount);
-  for (const DesiredMount& mount : changes.desired) {
-    files.emplace_back(DesiredFile(root, mount.request.target), &mount);
-  }
-  if (files.empty() && changes.withdrawn.empty() && changes.abandoned.empty()) return {};
-  const auto saved = CommitDesired(root, changes, files);
-  if (saved) return {};
-  for (const auto& [file, mount] : files) std::ignore = root.disk().Unlink(TemporaryBeside(file));
-  return CannotRecord(saved.error());
+  if (changes.desired.empty() && changes.withdrawn.empty() && changes.abandoned.empty()) return {};
+  const Result<void> saved = CommitDesired(root, changes);
+  return saved ? saved : CannotRecord(saved.error());
 }
 
 bool IsSavedAsDesired(const StateRoot& root, const DesiredMount& mount) {
@@ -82,27 +136,33 @@ bool IsSavedAsDesired(const StateRoot& root, const DesiredMount& mount) {
 }
 
 Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount) {
-  return root.disk().Unlink(WithdrawnFile(root, mount));
+  CSI_TRY(RemoveDisplaced(root, mount));
+  const auto entry = ReadEntryAt(root, mount.request.target);
+  const bool is_it =
+      entry.released && (!entry.body || entry.body->request.volume == mount.request.volume);
+  return is_it ? RemoveEntryAt(root, mount.request.target) : Result<void>();
 }
 
 bool HasWithdrawnFile(const StateRoot& root, const DesiredMount& mount) {
-  const auto kind = root.disk().KindOf(WithdrawnFile(root, mount));
-  return kind && *kind == FileKind::kFile;
+  return ReadDesiredFile(root, WantedFile(root, DisplacedName(mount))).Exists() ||
+         ReadDesiredFile(root, WantedFile(root, DisplacedName(mount), kFormat1Withdrawn)).Exists();
 }
 
 Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root) {
   std::vector<StoredDesired> entries;
   const auto names = CSI_TRY(root.disk().List(root.layout().Wanted()));
   for (const std::string& name : names) {
-    const bool withdrawn = name.ends_with(kWithdrawnSuffix);
-    if (!withdrawn && !name.ends_with(kDesiredSuffix)) continue;
-    const AbsolutePath file = root.layout().Wanted() / name;
-    StoredDesired entry = {ReadRecord<DesiredMount>(root.disk(), file), withdrawn};
-    if (const auto& mount = entry.record) {
-      const AbsolutePath expected =
-          withdrawn ? WithdrawnFile(root, *mount) : DesiredFile(root, mount->request.target);
-      if (file != expected || !VolumeKey::Of(mount->request.volume)) {
-        entry = {{.damage = fmt::format("{}: it does not fit its name", file)}, withdrawn};
+    const std::string hash = name.substr(0, name.find('.'));
+    const bool is_format_1 = name.ends_with(kFormat1Desired) || name.ends_with(kFormat1Withdrawn);
+    if (is_format_1 ? std::ranges::binary_search(names, hash) : name != hash) continue;
+    const AbsolutePath file = WantedFile(root, name);
+    RecordOf<DesiredMount> record = ReadDesiredFile(root, file);
+    StoredDesired entry = {{std::move(record.body), std::move(record.damage)}, record.released};
+    if (const auto& mount = entry.body) {
+      entry.withdrawn |= hash == DisplacedName(*mount);
+      if ((hash != DesiredName(mount->request.target) && hash != DisplacedName(*mount)) ||
+          !VolumeKey::Of(mount->request.volume)) {
+        entry = {{.damage = fmt::format("{}: it does not fit its name", file)}, entry.withdrawn};
       }
     }
     if (entry.Exists()) entries.push_back(std::move(entry));
@@ -110,34 +170,33 @@ Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root) {
   return entries;
 }
 
-Result<void> RemoveUnfinishedWrites(StateRoot& root) {
-  const auto names = CSI_TRY(root.disk().List(root.layout().Wanted()));
-  for (const std::string& name : names) {
-    if (name.ends_with(".json.tmp")) CSI_TRY(root.disk().Unlink(root.layout().Wanted() / name));
+Result<void> FinishInterruptedWrites(StateRoot& root) {
+  const Layout& layout = root.layout();
+  Disk& disk = root.disk();
+  // A predecessor may have died short of its syncs, and a repeated request would change nothing.
+  std::vector<AbsolutePath> withdrawals = {layout.Own(), layout.Wanted()};
+  for (const std::string& name : CSI_TRY(disk.List(layout.Wanted()))) {
+    if (name.ends_with(".tmp")) {
+      CSI_TRY(disk.Unlink(WantedFile(root, name)));
+    } else if (ReadDesiredFile(root, WantedFile(root, name)).released) {
+      withdrawals.push_back(WantedFile(root, name));
+    }
   }
   // If the mount that one was made for is damaged too, no unmount will ever come for it.
-  const AbsolutePath claims = root.layout().TargetLinksInside(AbsolutePath()).Parent();
-  const auto groups = CSI_TRY(root.disk().List(claims));
-  for (const std::string& group : groups) {
-    std::ignore = root.disk().RemoveEmptyDirectory(claims / group);
+  for (const std::string& group : CSI_TRY(disk.List(layout.TargetLinks()))) {
+    std::ignore = disk.RemoveEmptyDirectory(layout.TargetLinks() / group);
   }
-  return {};
+  return SyncIfPresent(disk, withdrawals);
 }
 
 std::optional<DesiredMount> ReadDesiredAt(const StateRoot& root, const AbsolutePath& target) {
-  return ReadRecord<DesiredMount>(root.disk(), DesiredFile(root, target)).record;
+  auto entry = ReadEntryAt(root, target);
+  return entry.released ? std::nullopt : std::move(entry.body);
 }
 
-Result<bool> IsWithdrawn(const StateRoot& root, const AbsolutePath& target) {
-  return CSI_TRY(root.disk().KindOf(DesiredFile(root, target))) == FileKind::kMissing;
-}
-
-Result<void> CheckNotDesiredByAnother(const StateRoot& root, const AbsolutePath& target,
-                                      std::string_view owner) {
-  const auto mount = ReadDesiredAt(root, target);
-  if (!mount || mount->owner == owner) return {};
-  return Refused("{} belongs to owner {}", target, Quoted(mount->owner))
-      .WithHint("choose another path");
+bool IsWithdrawn(const StateRoot& root, const AbsolutePath& target) {
+  const auto entry = ReadEntryAt(root, target);
+  return !entry.Exists() || entry.released;
 }
 
 }  // namespace csi_shim

@@ -1,4 +1,4 @@
-// What the daemon's users have asked for: a file per target. Withdrawing renames the file, so one
+// What the daemon's users have asked for: a record per target. Withdrawing marks the record, so one
 // that is merely missing or damaged withdraws nothing. Only the one daemon of a root writes them.
 #pragma once
 
@@ -12,14 +12,16 @@
 namespace csi_shim {
 
 struct DesiredFileChanges {
-  std::vector<DesiredMount> withdrawn;  // Desired until now. Renamed, which a full disk allows.
-  std::vector<DesiredMount> disowned;   // Mounted with no readable entry, and withdrawn now.
+  std::vector<DesiredMount> withdrawn;  // Desired or mounted until now.
+  // Withdrawn, now or earlier, at a target whose file one of `desired` takes over.
+  std::vector<DesiredMount> displaced;
   std::vector<AbsolutePath> abandoned;  // Desired, but never started, so there is nothing to undo.
   std::vector<DesiredMount> desired;
   std::vector<DesiredMount> reprieved;  // Withdrawn, and desired again before that was carried out.
 };
 
-// Durable when it returns. All that needs room is written first, so a full disk changes nothing.
+// Durable when it returns. All that needs room is written first, so a full disk changes nothing. A
+// mount whose file is lost, with no room for a new one, is withdrawn only until the daemon stops.
 Result<void> SaveDesired(StateRoot& root, const DesiredFileChanges& changes);
 
 // Whether its file is there and says just that.
@@ -28,11 +30,12 @@ bool IsSavedAsDesired(const StateRoot& root, const DesiredMount& mount);
 // Forgets a withdrawal that has been carried out.
 Result<void> RemoveWithdrawn(StateRoot& root, const DesiredMount& mount);
 
-// Readable or not: its name alone tells the target and the volume.
+// For a displaced one, readable or not: its name alone tells the target and the volume.
 bool HasWithdrawnFile(const StateRoot& root, const DesiredMount& mount);
 
-// Removes what a crash left: SaveDesired's temporary files, and empty directories of claims.
-Result<void> RemoveUnfinishedWrites(StateRoot& root);
+// Syncs what a crash left unsynced, and removes SaveDesired's temporary files, and empty
+// directories of target links.
+Result<void> FinishInterruptedWrites(StateRoot& root);
 
 struct StoredDesired : Stored<DesiredMount> {
   bool withdrawn = false;
@@ -44,10 +47,6 @@ Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root);
 // Nothing if that path has none, or it is unreadable.
 std::optional<DesiredMount> ReadDesiredAt(const StateRoot& root, const AbsolutePath& target);
 
-Result<bool> IsWithdrawn(const StateRoot& root, const AbsolutePath& target);
-
-// Refuses a target that another owner has asked for, although it may not be mounted yet.
-Result<void> CheckNotDesiredByAnother(const StateRoot& root, const AbsolutePath& target,
-                                      std::string_view owner);
+bool IsWithdrawn(const StateRoot& root, const AbsolutePath& target);
 
 }  // namespace csi_shim

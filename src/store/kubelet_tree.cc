@@ -16,21 +16,24 @@ bool MayExist(const StateRoot& root, const AbsolutePath& path) {
   return !kind || *kind != FileKind::kMissing;
 }
 
-bool IsClaimed(const StateRoot& root, const AbsolutePath& path) {
-  const auto claim = VolumeUsingPath(root, path);
-  return claim && *claim;
+bool IsOurTarget(const StateRoot& root, const AbsolutePath& path) {
+  const auto key = VolumeUsingPath(root, path);
+  return key && *key;
 }
 
 bool IsOurs(const StateRoot& root, const PodUse& use) {
-  return IsClaimed(root, use.target) || (use.block_link && IsClaimed(root, *use.block_link));
+  return IsOurTarget(root, use.target) || (use.block_link && IsOurTarget(root, *use.block_link));
 }
 
 Target AsTarget(const PodUse& use, const Stored<VolumeId>& stored) {
-  Target target = {{.damage = stored.damage}, Sha256Hex(use.target.str())};
+  Target target;
+  target.damage = stored.damage;
+  target.name = Sha256Hex(use.target.str());
+  target.phase = Phase::kUncertain;  // A kubelet records no phase.
   target.pod = use;
-  if (stored.record) {
-    target.record = {.volume = *stored.record, .path = use.target};
-    target.pod->is_inline = stored.record->handle == InlineHandleOf(use);
+  if (stored.body) {
+    target.body = {.volume = *stored.body, .path = use.target};
+    target.pod->is_inline = stored.body->handle == InlineHandleOf(use);
   }
   return target;
 }
@@ -45,7 +48,7 @@ Stored<VolumeId> ReadRecordOf(const StateRoot& root, const PodUse& use) {
 }
 
 VolumeKey KeyOf(const PodUse& use, const Stored<VolumeId>& stored) {
-  return stored.record ? *VolumeKey::Of(*stored.record) : StandInKey(use);
+  return stored.body ? *VolumeKey::Of(*stored.body) : StandInKey(use);
 }
 
 using UseVisitor = std::function<void(const PodUse&, const Stored<VolumeId>&)>;
@@ -174,6 +177,19 @@ Result<std::optional<VolumeKey>> VolumeOfTarget(const StateRoot& root, const Abs
   return KeyOf(*use, ReadRecordOf(root, *use));
 }
 
+Result<void> RemovePodRecord(Disk& disk, const PodUse& use) {
+  if (use.block_link) {
+    // The record is the stage's too, and goes with that. The pod is gone when its files are.
+    if (CSI_TRY(disk.ReadLink(*use.block_link))) CSI_TRY(disk.Unlink(*use.block_link));
+    return CSI_TRY(disk.KindOf(use.binds)) == FileKind::kEmptyFile ? disk.Unlink(use.binds)
+                                                                   : Result<void>();
+  }
+  CSI_TRY(disk.Unlink(use.record_file));
+  CSI_TRY(disk.Sync(use.record_file.Parent()));
+  std::ignore = disk.RemoveEmptyDirectory(use.record_file.Parent());
+  return {};
+}
+
 PodDirectory ReadPodDirectory(const StateRoot& root, std::string_view pod_uid) {
   const AbsolutePath pod = root.layout().Pods() / pod_uid;
   if (MayExist(root, pod / "containers") || MayExist(root, pod / "etc-hosts")) {
@@ -187,7 +203,7 @@ bool IsRecordedPodMount(const StateRoot& root, const AbsolutePath& mount_point) 
   const Layout& layout = root.layout();
   if (!mount_point.IsAtOrUnder(layout.Pods())) return false;
   if (const auto use = PodUseAround(layout, mount_point)) {
-    return ReadRecordOf(root, *use).record || IsOurs(root, *use) ||
+    return ReadRecordOf(root, *use).body || IsOurs(root, *use) ||
            (mount_point.IsAtOrUnder(use->binds) && IsOtherPluginsVolume(root, *use));
   }
   return IsInPodVolume(layout, mount_point);

@@ -1,5 +1,5 @@
-// What a kubelet has recorded of its pods' volumes, as targets. A path that has a claim of ours is
-// ours, and is left out. Nothing here locks, writes or enters a volume.
+// What a kubelet has recorded of its pods' volumes, as targets. A path that is a target of ours
+// is left out. Nothing here locks, or enters a volume.
 #pragma once
 
 #include <map>
@@ -33,14 +33,17 @@ Result<std::vector<AbsolutePath>> BlockStagingPaths(const StateRoot& root);
 // The pod's use that `path` names: its target, or for a raw device also its link or its bind.
 std::optional<PodUse> FindPodUse(const StateRoot& root, const AbsolutePath& path);
 
-// The volume at `target`: the one that a pod's record names, or else the one that claimed it.
+// The volume at `target`: the one that a pod's record names, or else the one that its link names.
 Result<std::optional<VolumeKey>> VolumeOfTarget(const StateRoot& root, const AbsolutePath& target);
+
+// Removes what says that the pod has the volume.
+Result<void> RemovePodRecord(Disk& disk, const PodUse& use);
 
 // How far a kubelet has come with a pod, by its directory. kBare is one that no kubelet has made.
 enum class PodDirectory { kMissing, kBare, kBeforeContainers, kWithContainers };
 PodDirectory ReadPodDirectory(const StateRoot& root, std::string_view pod_uid);
 
-// Whether a mount there is a pod's own volume, or a subPath of one, by a record or a claim.
+// Whether a mount there is a pod's own volume, or a subPath of one, by its record or ours.
 bool IsRecordedPodMount(const StateRoot& root, const AbsolutePath& mount_point);
 
 }  // namespace csi_shim

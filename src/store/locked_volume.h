@@ -16,9 +16,8 @@ Result<std::unique_ptr<FileLock>> LockVolume(StateRoot& root, const VolumeKey& k
 // Whether a command or the daemon is at work on it now.
 bool IsVolumeLocked(const StateRoot& root, const VolumeKey& key);
 
-// A volume's records, read under its lock, and the only way to change them. What a Save writes is
-// durable when it returns. The steps of a teardown only rename and unlink, so they work on a full
-// disk. For one thread.
+// A volume's records, read under its lock, and the only way to change them. A teardown only
+// overwrites and unlinks, so it works on a full disk. For one thread.
 class LockedVolume {
  public:
   static Result<LockedVolume> Open(StateRoot& root, const VolumeKey& key, const Call& call,
@@ -29,73 +28,71 @@ class LockedVolume {
 
   const VolumeState& state() const { return state_; }
 
-  // With no stage yet, it becomes durable with the next record, which comes before any call.
-  Result<void> SaveRecord(const VolumeRecord& record);
-  // For a teardown, which a full disk must not stop: if it cannot be saved, only state() has it.
-  void SaveRecordIfPossible(const VolumeRecord& record);
+  // These three write a body, if it differs, and keep the progress. They are durable after Sync.
+  Result<void> SaveAttachment(const AttachmentBody& body);
+  Result<void> SaveStage(const StageBody& body);
+  // For a target that is live already.
+  Result<void> SaveTarget(const TargetBody& body);
+  // Links the path to the volume, saves `stage`, and records the target as unsent.
+  Result<void> AddTarget(const TargetBody& body, const StageBody& stage, const Call& call);
+  // Makes the records durable, and so those that a process left unsynced when it died.
+  Result<void> Sync();
+
+  // Changes the progress of one of state()'s records. What must outlast the boot is durable when it
+  // returns. If it fails, state() still has the change, but for a confirmation.
+  Result<void> Update(const Record& record, const std::function<void(Progress&)>& change);
+  Result<void> SetPhase(const Record& record, Phase phase);
+  // Writes those of format 1 anew, so that their teardown will have cells to overwrite.
+  void ConvertIfPossible();
+  // Gives a stage that a kubelet made a body, so that Update has a file to write.
+  void AdoptStage(const VolumeId& volume);
+
+  // Durably writes vol_data.json, and makes the staging directory. Leaves the stage uncertain.
+  Result<void> SaveVolData(const VolumeId& volume);
+
+  // Each is durable when it returns.
+  Result<void> RemoveAttachment();
+  // False if the staging directory stays, because the driver left files in it.
+  Result<bool> RemoveVolData();
+  Result<void> ReleaseTarget(const AbsolutePath& path);
   Result<void> SaveCreation(const CreationRecord& record);
   Result<void> SavePendingSize(std::optional<std::int64_t> bytes);
   Result<void> ForgetCreation();
 
-  // Leaves the attach uncertain.
-  Result<void> SaveAttachment(const AttachmentRecord& record);
-  // A power cut may bring back the record as it was: the next boot attaches again before it stages.
-  Result<void> NotePublishContext(StringMap context);
-  Result<void> SetAttachPhase(Phase phase);
-  Result<void> RemoveAttachment();
-
-  // Writes vol_data.json and makes the staging directory. Leaves the stage uncertain.
-  Result<void> SaveStaging(const VolumeId& volume);
-  Result<void> SetStagePhase(Phase phase);
-  // False if the staging directory stays, because the driver left files in it.
-  Result<bool> RemoveStaging();
-
-  // Gives the path's lock, which keeps the claim ours until SaveTarget has made it live.
-  Result<std::unique_ptr<FileLock>> ClaimTarget(const AbsolutePath& path, const Call& call);
-  // Records the target as unsent. It becomes durable as the volume's record does.
-  Result<void> SaveTarget(const FileLock& claim, const TargetRecord& record);
-  // Rewrites the record of a target of ours, if it differs.
-  Result<void> UpdateTarget(const AbsolutePath& path,
-                            const std::function<void(TargetRecord&)>& change);
-  // Only if possible. It is for the staging path too.
-  void NoteIdentity(const AbsolutePath& path, const std::optional<MountIdentity>& identity);
-  Result<void> SetTargetPhase(const AbsolutePath& path, Phase phase);
-  Result<void> ReleaseTarget(const AbsolutePath& path);
-  // Removes a released target, or a claim whose record a crash has prevented.
+  // Removes a released target and its link, or a link whose record a crash has prevented.
   Result<void> RemoveTarget(const AbsolutePath& path, const Call& call);
-
-  // Makes durable what a process that died may have left unsynced.
-  Result<void> Sync();
-
-  // Removes the files that nothing needs any more, and the directory with the last of them.
-  Result<void> Tidy(const Call& call);
+  // For a released one whose record is too damaged to tell its path.
+  Result<void> RemoveTargetRecord(const std::string& name);
+  // Once there is no vol_data.json and no target: the stage's record, and the directory if it is
+  // empty.
+  Result<void> RemoveUnusedStage();
 
  private:
   LockedVolume(StateRoot& root, std::unique_ptr<FileLock> lock, VolumeState state);
 
   Disk& disk() const { return root_->disk(); }
-  AbsolutePath Own(std::string_view name, std::string_view suffix = "") const;
-  Target* FindTarget(const AbsolutePath& path);
-
-  Result<void> MakeOwnDirectory();
-  // Save without the sync of its directory.
-  Result<void> Write(const AbsolutePath& file, std::string_view content, mode_t mode = 0600);
-  Result<void> Save(const AbsolutePath& file, std::string_view content);
-  Result<void> SaveRequest(const AbsolutePath& file, std::string_view content);
-  Result<void> NameFootprints(const std::vector<Footprint>& footprints);
-  Result<void> WriteClaim(const AbsolutePath& path);
-  Result<void> WritePhase(const AbsolutePath& link, Phase phase);
-  bool NeedsReleased(const Target& target) const;
-  Result<void> RemoveTargetFiles(std::string path_hash);
+  AbsolutePath Directory() const { return root_->layout().VolumeDirectory(state_.key); }
+  AbsolutePath Temporary() const { return Directory() / "tmp"; }
+  Target& TargetAt(const AbsolutePath& path);
+  // Gives what must be durable before a file appears in it.
+  Result<std::vector<AbsolutePath>> MakeDirectory();
+  template <typename Body>
+  Result<void> Save(RecordOf<Body>& record, const Body& body,
+                    const std::vector<AbsolutePath>& sync_first = {});
+  Result<void> Write(Record& record, const std::vector<AbsolutePath>& sync_first);
+  Result<void> WriteProgress(Record& record, bool syncs);
+  Result<void> WritePlain(std::string_view name, const std::string& json);
+  Result<void> RemoveOutdated(Record& record);
+  Result<void> Remove(Record& record);
+  // Gives what must be durable before the target's record appears.
+  Result<std::vector<AbsolutePath>> Link(const AbsolutePath& path);
   Result<void> ReleasePodTarget(Target& target);
-  Result<void> RememberReleased(const Target& target);
 
   StateRoot* root_;
   std::unique_ptr<FileLock> lock_;
   VolumeState state_;
-  bool has_own_directory_ = false;
-  bool has_synced_ = false;             // The entries of its own directory.
-  std::vector<AbsolutePath> unsynced_;  // What must be durable before the next record appears.
+  bool has_durable_directory_;  // A record appears only after that, so any record vouches for it.
+  bool is_synced_ = false;
 };
 
 }  // namespace csi_shim

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "base/encoding.h"
 #include "base/text.h"
 #include "model/options.h"
 
@@ -54,7 +55,6 @@ void Fields(auto& field, BlockDevice& device) {
 void Fields(auto& field, StagingMount& mount) {
   field("mount", mount.shape);
   field("readOnly", mount.read_only);
-  field("bootId", mount.boot_id);
   field("device", mount.device);
 }
 
@@ -79,33 +79,44 @@ void Fields(auto& field, Footprint& footprint) {
   Sparse(field, "hasSource", footprint.has_source);
 }
 
-// Where 0.2.0 kept the footprint of a stage.
-struct StagedDevice {
-  Footprint footprint;
-};
-
-void Fields(auto& field, StagedDevice& staged) {
-  field("bootId", staged.footprint.boot_id);
-  field("device", staged.footprint.filesystem);
-  Sparse(field, "soleDevice", staged.footprint.device);
+void Fields(auto& field, MountIdentity& identity) {
+  field("bootId", identity.boot_id);
+  field("namespace", identity.seen_from);
+  field("filesystem", identity.filesystem);
+  field("root", identity.root);
+  field("origin", identity.origin);
+  field("device", identity.device);
+  Sparse(field, "raw", identity.is_raw);
+  Sparse(field, "readOnly", identity.read_only);
+  Sparse(field, "showsStaging", identity.shows_staging);
 }
 
-void Fields(auto& field, VolumeRecord& record) {
-  Fields(field, record.settings);
-  Fields(field, record.ownership);
-  field("staging", record.staging_mount);
-  field("targetDevices", record.footprints);
-  std::optional<StagedDevice> staged;
-  field("staging", staged);
-  if (staged && staged->footprint.HasDevice()) record.footprints.push_back(staged->footprint);
+void Fields(auto& field, Cell& cell) {
+  Progress& progress = cell.progress;
+  field("bootId", cell.boot_id);
+  field("phase", progress.phase);
+  Sparse(field, "released", progress.released);
+  field("mount", progress.identity);
+  Sparse(field, "publishContext", progress.publish_context);
+  Sparse(field, "staging", progress.staging_mount);
+  field("footprints", progress.footprints);
+  Sparse(field, "repeatedPublishes", progress.repeated_publishes);
+  field("publishesUnsealed", progress.publishes_unsealed);
+  Sparse(field, "driversFiles", progress.drivers_files);
 }
 
-void Fields(auto& field, AttachmentRecord& record) {
-  Fields(field, record.settings);
-  Fields(field, record.ownership);
-  field("nodeId", record.node_id);
-  field("readOnly", record.read_only);
-  field("publishContext", record.publish_context);
+void Fields(auto& field, PendingGrowth& growth) { field("bytes", growth.bytes); }
+
+void Fields(auto& field, StageBody& body) {
+  Fields(field, body.settings);
+  Fields(field, body.ownership);
+}
+
+void Fields(auto& field, AttachmentBody& body) {
+  Fields(field, body.settings);
+  Fields(field, body.ownership);
+  field("nodeId", body.node_id);
+  field("readOnly", body.read_only);
 }
 
 void Fields(auto& field, TargetOptions& options) {
@@ -116,14 +127,11 @@ void Fields(auto& field, TargetOptions& options) {
   }
 }
 
-void Fields(auto& field, TargetRecord& record) {
-  field("volume", record.volume);
-  field("path", record.path);
-  field("owner", record.owner);
-  Fields(field, record.options);
-  field("republished", record.republished);
-  field("publishesUnsealed", record.publishes_unsealed);
-  field("driversFiles", record.drivers_files);
+void Fields(auto& field, TargetBody& body) {
+  field("volume", body.volume);
+  field("path", body.path);
+  field("owner", body.owner);
+  Fields(field, body.options);
 }
 
 void Fields(auto& field, PodClaim& names) {
@@ -156,7 +164,16 @@ void Fields(auto& field, PluginVolume& record) {
   if (!is_undecided && !record.shows_data) record.shows_data = record.created_as.has_value();
 }
 
-constexpr std::array<std::string_view, 3> kShapeNames = {"nothing", "below", "at"};
+using Names = std::vector<std::string_view>;
+
+// In the order of their enums. On the disk a step that is undone, or absent, is uncertain.
+Names NamesOfValues(StagingShape /*any*/) { return {"nothing", "below", "at"}; }
+Names NamesOfValues(Phase /*any*/) {
+  return {"uncertain", "unsent", "uncertain", "skipped", "uncertain", "lapsed", "confirmed"};
+}
+
+template <typename T>
+concept Named = requires(T value) { NamesOfValues(value); };
 
 template <typename T>
 concept PlainJson = std::is_constructible_v<Json, T> && !std::is_enum_v<T>;
@@ -175,9 +192,15 @@ class FieldWriter {
       return std::move(writer.object_);
     }
   }
-  static Json Write(AbsolutePath& path) { return path.str(); }
+  // The name of a directory inside a volume need not be UTF-8.
+  static Json Write(AbsolutePath& path) {
+    return IsUtf8(path.str()) ? Json(path.str()) : Json{{"base64", Base64(path.str())}};
+  }
   static Json Write(AccessMode& mode) { return NameOf(mode); }
-  static Json Write(StagingShape& shape) { return kShapeNames.at(static_cast<std::size_t>(shape)); }
+  template <Named T>
+  static Json Write(T& value) {
+    return NamesOfValues(value).at(static_cast<std::size_t>(value));
+  }
 
   template <typename T>
   void operator()(std::string_view key, T& value) {
@@ -217,15 +240,19 @@ class FieldReader {
     }
   }
   static void Read(const Json& json, AbsolutePath& path) {
-    path = *AbsolutePath::Parse(json.get<std::string>());
+    path = *AbsolutePath::Parse(json.is_object()
+                                    ? DecodeBase64(json.at("base64").get<std::string>()).value()
+                                    : json.get<std::string>());
   }
   static void Read(const Json& json, AccessMode& mode) {
     mode = *ParseAccessMode(json.get<std::string>());
   }
-  static void Read(const Json& json, StagingShape& shape) {
-    const auto* name = std::ranges::find(kShapeNames, json.get<std::string>());
-    if (name == kShapeNames.end()) throw std::invalid_argument("unknown shape");
-    shape = static_cast<StagingShape>(name - kShapeNames.begin());
+  template <Named T>
+  static void Read(const Json& json, T& value) {
+    const Names names = NamesOfValues(value);
+    const auto name = std::ranges::find(names.rbegin(), names.rend(), json.get<std::string>());
+    if (name == names.rend()) throw std::invalid_argument("unknown name");
+    value = static_cast<T>(names.rend() - name - 1);
   }
 
   template <typename T>
@@ -248,91 +275,40 @@ class FieldReader {
 
 }  // namespace
 
-template <typename Record>
-std::string EncodeRecord(const Record& record) {
-  Record fields = record;
-  return FieldWriter::Write(fields).dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+template <typename Value>
+std::string EncodeJson(const Value& value) {
+  Value fields = value;
+  return FieldWriter::Write(fields).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-template <typename Record>
-Result<Record> DecodeRecord(std::string_view bytes) {
+template <typename Value>
+Result<Value> DecodeJson(std::string_view bytes) {
   const Json json = Json::parse(bytes, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) return Usage("it is empty, cut short or not JSON");
   try {
-    Record record;
-    FieldReader::Read(json, record);
-    return record;
+    Value value;
+    FieldReader::Read(json, value);
+    return value;
   } catch (const std::exception&) {
     return Usage("a field is missing or invalid");
   }
 }
 
-// Not JSON, since a directory's name need not be UTF-8. The root comes last, and may have spaces.
-std::string EncodeIdentity(const MountIdentity& identity) {
-  const BlockDevice device = identity.device.value_or(BlockDevice());
-  return fmt::format("{} {} {} {} {} {} -{}{}{} {}", identity.boot_id, identity.seen_from,
-                     identity.filesystem, device.number, device.sequence, identity.origin,
-                     identity.is_raw ? "b" : "", identity.read_only ? "r" : "",
-                     identity.shows_staging ? "s" : "", identity.root);
-}
-
-std::optional<MountIdentity> DecodeIdentity(std::string_view text) {
-  const std::size_t slash = text.find(" /");
-  const auto fields = Split(text.substr(0, slash), ' ');
-  if (slash == std::string_view::npos || fields.size() != 7) return std::nullopt;
-  const auto seen_from = ParseInteger<NamespaceId>(fields[1]);
-  const auto filesystem = ParseInteger<dev_t>(fields[2]);
-  const auto number = ParseInteger<dev_t>(fields[3]);
-  const auto sequence = ParseInteger<std::uint64_t>(fields[4]);
-  if (!seen_from || !filesystem || !number || !sequence) return std::nullopt;
-  const auto has = [&](char flag) { return fields[6].find(flag) != std::string_view::npos; };
-  return MountIdentity{
-      .boot_id = std::string(fields[0]),
-      .seen_from = *seen_from,
-      .filesystem = *filesystem,
-      .root = AbsolutePath() / text.substr(slash + 2),
-      .origin = std::string(fields[5]),
-      .device = *number == 0 ? std::nullopt : std::optional(BlockDevice{*number, *sequence}),
-      .is_raw = has('b'),
-      .read_only = has('r'),
-      .shows_staging = has('s')};
-}
-
-std::string EncodeFootprint(const Footprint& footprint) {
-  const MountIdentity identity = {.boot_id = footprint.boot_id,
-                                  .seen_from = footprint.instance.files_id,
-                                  .filesystem = footprint.filesystem,
-                                  .root = footprint.part,
-                                  .origin = "-" + footprint.instance.token,
-                                  .device = footprint.device,
-                                  .is_raw = footprint.is_raw,
-                                  .shows_staging = footprint.has_source};
-  return ReplaceAll(EncodeIdentity(identity), "/", "^");
-}
-
-std::optional<Footprint> DecodeFootprint(std::string_view name) {
-  const auto identity = DecodeIdentity(ReplaceAll(name, "^", "/"));
-  if (!identity || identity->origin.empty()) return std::nullopt;
-  return Footprint{identity->boot_id,
-                   identity->filesystem,
-                   identity->root,
-                   identity->is_raw,
-                   identity->device.value_or(BlockDevice()),
-                   {identity->origin.substr(1), identity->seen_from},
-                   identity->shows_staging};
-}
-
-template std::string EncodeRecord(const CreationRecord&);
-template std::string EncodeRecord(const PluginVolume&);
-template std::string EncodeRecord(const VolumeRecord&);
-template std::string EncodeRecord(const AttachmentRecord&);
-template std::string EncodeRecord(const TargetRecord&);
-template std::string EncodeRecord(const DesiredMount&);
-template Result<DesiredMount> DecodeRecord(std::string_view);
-template Result<CreationRecord> DecodeRecord(std::string_view);
-template Result<PluginVolume> DecodeRecord(std::string_view);
-template Result<VolumeRecord> DecodeRecord(std::string_view);
-template Result<AttachmentRecord> DecodeRecord(std::string_view);
-template Result<TargetRecord> DecodeRecord(std::string_view);
+template std::string EncodeJson(const Cell&);
+template Result<Cell> DecodeJson(std::string_view);
+template std::string EncodeJson(const PendingGrowth&);
+template Result<PendingGrowth> DecodeJson(std::string_view);
+template std::string EncodeJson(const AttachmentBody&);
+template Result<AttachmentBody> DecodeJson(std::string_view);
+template std::string EncodeJson(const StageBody&);
+template Result<StageBody> DecodeJson(std::string_view);
+template std::string EncodeJson(const TargetBody&);
+template Result<TargetBody> DecodeJson(std::string_view);
+template std::string EncodeJson(const CreationRecord&);
+template Result<CreationRecord> DecodeJson(std::string_view);
+template std::string EncodeJson(const DesiredMount&);
+template Result<DesiredMount> DecodeJson(std::string_view);
+template std::string EncodeJson(const PluginVolume&);
+template Result<PluginVolume> DecodeJson(std::string_view);
 
 }  // namespace csi_shim

@@ -43,7 +43,7 @@ Stored<VolumeId> ReadStagingRecord(const Disk& disk, const AbsolutePath& file) {
   if (!*bytes) return {};
   auto volume = DecodeStagingRecord(**bytes);
   if (!volume) return {.damage = volume.error().While(file.str()).message};
-  return {.record = std::move(*volume)};
+  return {.body = std::move(*volume)};
 }
 
 }  // namespace csi_shim

@@ -11,9 +11,9 @@ namespace csi_shim {
 // Byte for byte as kubelet writes it.
 std::string EncodeStagingRecord(const VolumeId& volume);
 
-// Also takes a file that was repaired in an editor, and ignores keys that it does not need.
 // What kubelet needs of a pod's record, or of a raw device's. `name` is the PV's.
 std::string EncodePodRecord(const VolumeId& volume, std::string_view name, bool is_inline);
+// Also takes a file that was repaired in an editor, and ignores keys that it does not need.
 Result<VolumeId> DecodeStagingRecord(std::string_view bytes);
 
 Stored<VolumeId> ReadStagingRecord(const Disk& disk, const AbsolutePath& file);

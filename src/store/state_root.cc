@@ -5,13 +5,11 @@
 #include "base/text.h"
 #include "os/atomic_file.h"
 #include "os/lock_wait.h"
+#include "store/format_1.h"
 
 namespace csi_shim {
-namespace {
 
 bool IsFullDisk(const Error& error) { return error.os_error == ENOSPC || error.os_error == EDQUOT; }
-
-}  // namespace
 
 Error CannotRecord(const Error& cause) {
   Error error = cause.While("cannot keep a record").As(ErrorCode::kRefused);
@@ -26,6 +24,7 @@ Result<void> StateRoot::CheckFormat() const {
   // Only a number that can be read stops us: undoing a stage must not depend on this file.
   const auto text = disk_.Read(layout_.FormatFile(), 4096);
   const auto format = text && *text ? ParseInteger<std::uint64_t>(Trim(**text)) : std::nullopt;
+  has_current_format_ = format == kStateFormat;
   if (format.value_or(0) <= kStateFormat) return {};
   return Refused("{} has state format {}, and this csi-shim knows only up to {}", layout_.root(),
                  *format, kStateFormat)
@@ -39,23 +38,23 @@ bool StateRoot::MayHavePodRecords() const {
   return !kind || *kind != FileKind::kMissing;
 }
 
-Result<void> StateRoot::WriteFormatIfMissing() {
-  const AbsolutePath file = layout_.FormatFile();
-  if (CSI_TRY(disk_.KindOf(file)) != FileKind::kMissing) return {};
-  return WriteDurably(disk_, file, TemporaryBeside(file), fmt::format("{}\n", kStateFormat), 0644);
+Result<void> StateRoot::RaiseFormat(const AbsolutePath& temporary) {
+  if (!has_current_format_) CSI_TRY(CheckFormat());
+  if (has_current_format_) return {};
+  CSI_TRY(WriteDurably(disk_, layout_.FormatFile(), temporary, fmt::format("{}\n", kStateFormat),
+                       0644));
+  has_current_format_ = true;
+  RemoveFormat1SyncMarks(*this);
+  return {};
 }
 
 Result<void> StateRoot::CreateLockFile() {
   CSI_TRY(disk_.MakeDirectory(layout_.Own(), ModeOf(layout_.Own())));
-  // The lock file needs no block, and this one can wait for the first record.
-  if (const auto written = WriteFormatIfMissing(); !written && !IsFullDisk(written.error())) {
-    return written;
-  }
   // Whoever made the root may not have synced it. A directory above it can be closed to us.
-  for (AbsolutePath made = layout_.root(); !made.IsRoot(); made = made.Parent()) {
+  for (AbsolutePath made = layout_.Own(); !made.IsRoot(); made = made.Parent()) {
     std::ignore = disk_.Sync(made.Parent());
   }
-  return disk_.Write(layout_.LockFile(), "", 0600);
+  return disk_.Write(layout_.LockFile(), "", {});
 }
 
 Result<std::unique_ptr<FileLock>> StateRoot::Lock(std::string_view name, const Call& call,
@@ -86,34 +85,28 @@ mode_t StateRoot::ModeOf(const AbsolutePath& directory) const {
   return directory.IsAtOrUnder(layout_.Own()) ? 0700 : 0750;
 }
 
+// That it exists is not enough: whoever made it may have died, or still be running, short of
+// syncing it. The lock file vouches for our own directory and the root.
 Result<void> StateRoot::MakeDirectory(const AbsolutePath& directory) {
-  CSI_TRY(MakeUnsyncedDirectory(directory));
+  if (directory == layout_.Own() || layout_.root().IsAtOrUnder(directory)) {
+    return MakeDirectories(disk_, directory, ModeOf(directory));
+  }
+  CSI_TRY(MakeDirectory(directory.Parent()));
+  CSI_TRY(disk_.MakeDirectory(directory, ModeOf(directory)));
   return disk_.Sync(directory.Parent());
 }
 
-Result<void> StateRoot::MakeUnsyncedDirectory(const AbsolutePath& directory) {
-  CSI_TRY(MakeLastingDirectory(directory.Parent()));
-  return disk_.MakeDirectory(directory, ModeOf(directory));
-}
-
-// That it exists is not enough: whoever made it may have died, or still be running, short of
-// syncing it. So a mark says that its whole path has been synced. Losing a mark costs only time.
-Result<void> StateRoot::MakeLastingDirectory(const AbsolutePath& directory) {
-  const AbsolutePath mark =
-      layout_.SyncMarks() / ReplaceAll(directory.RelativeTo(layout_.root()), "/", "^");
-  if (CSI_TRY(disk_.KindOf(directory)) != FileKind::kMissing &&
-      CSI_TRY(disk_.KindOf(mark)) != FileKind::kMissing)
-    return {};
-  CSI_TRY(disk_.Unlink(mark));
-  // Two may race for the temporary file, and one winner is enough.
-  std::ignore = WriteFormatIfMissing();
-  CSI_TRY(MakeDirectories(disk_, directory, ModeOf(directory)));
-  for (AbsolutePath made = directory; !layout_.root().IsAtOrUnder(made); made = made.Parent()) {
-    CSI_TRY(disk_.Sync(made.Parent()));
+Result<void> StateRoot::MakeVolumeDirectory(const VolumeKey& key) {
+  const AbsolutePath directory = layout_.VolumeDirectory(key);
+  Result<void> made = disk_.MakeDirectory(directory, ModeOf(directory));
+  if (made || made.error().os_error != ENOENT) return made;
+  // The driver's directory comes last, so that it vouches for these three.
+  for (const AbsolutePath& shared :
+       {layout_.Volumes(), layout_.TargetLinks(), layout_.StagingPath(key).Parent().Parent()}) {
+    CSI_TRY(MakeDirectory(shared));
   }
-  if (disk_.MakeDirectory(mark.Parent(), ModeOf(mark)))
-    std::ignore = disk_.MakeLink(mark, "synced");
-  return {};
+  CSI_TRY(disk_.MakeDirectory(directory.Parent(), ModeOf(directory)));
+  return disk_.MakeDirectory(directory, ModeOf(directory));
 }
 
 }  // namespace csi_shim

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -10,7 +11,7 @@
 
 namespace csi_shim {
 
-inline constexpr int kStateFormat = 1;
+inline constexpr int kStateFormat = 2;
 
 // One root on one disk: its format, its locks and its directories. Making one touches nothing.
 // Thread-safe.
@@ -24,6 +25,9 @@ class StateRoot {
 
   // Refuses a root that a later release has written.
   Result<void> CheckFormat() const;
+  // Comes before the first record that an earlier release would misread. The caller's lock covers
+  // `temporary`.
+  Result<void> RaiseFormat(const AbsolutePath& temporary);
 
   // Spares each operation reading pods/, until a kubelet comes to the root. Call it before sharing
   // the root, and only after finding that no kubelet has left a record there.
@@ -38,13 +42,10 @@ class StateRoot {
 
   // Makes `directory` and its parents, so that a power cut keeps them, whoever made them first.
   Result<void> MakeDirectory(const AbsolutePath& directory);
-  // The same, but the caller syncs its parent. That costs far less after a sync of something in it.
-  Result<void> MakeUnsyncedDirectory(const AbsolutePath& directory);
-  // The first, for a directory that we never remove. It syncs only once in the root's life.
-  Result<void> MakeLastingDirectory(const AbsolutePath& directory);
+  // The caller syncs the two directories above it, before its first record appears.
+  Result<void> MakeVolumeDirectory(const VolumeKey& key);
 
  private:
-  Result<void> WriteFormatIfMissing();
   Result<void> CreateLockFile();
   mode_t ModeOf(const AbsolutePath& directory) const;
 
@@ -53,8 +54,10 @@ class StateRoot {
   Clock& clock_;
   std::string boot_id_;
   bool assumes_no_pod_records_ = false;
+  mutable std::atomic<bool> has_current_format_ = false;  // As of the last look.
 };
 
+bool IsFullDisk(const Error& error);
 // A failure to write a record, as the refusal that it is.
 Error CannotRecord(const Error& cause);
 

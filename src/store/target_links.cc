@@ -4,20 +4,18 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
-#include "store/record_codec.h"
-#include "store/volume_files.h"
+#include "os/atomic_file.h"
+#include "store/format_1.h"
+#include "store/record_file.h"
 
 namespace csi_shim {
 namespace {
 
-AbsolutePath LiveRecordOf(const StateRoot& root, const VolumeKey& key, const AbsolutePath& target) {
-  return root.layout().VolumeDirectory(key) /
-         fmt::format("{}{}", Sha256Hex(target.str()), volume_files::kTargetSuffix);
-}
-
-std::string Claimant(const StateRoot& root, const VolumeKey& key, const AbsolutePath& target) {
-  const auto stored = ReadRecord<TargetRecord>(root.disk(), LiveRecordOf(root, key, target));
-  return stored.record ? DisplayName(stored.record->volume) : key.str();
+std::string NameOfUser(const StateRoot& root, const VolumeKey& key, const AbsolutePath& target) {
+  const std::string hash = Sha256Hex(target.str());
+  auto body = ReadRecord<TargetBody>(root, root.layout().VolumeDirectory(key) / hash).body;
+  if (!body) body = ReadBody<TargetBody>(root.disk(), Format1Target(root.layout(), key, hash)).body;
+  return body ? DisplayName(body->volume) : key.str();
 }
 
 }  // namespace
@@ -34,10 +32,13 @@ Result<std::optional<VolumeKey>> ReadTargetLink(const StateRoot& root, const Abs
 Result<std::optional<VolumeKey>> VolumeUsingPath(const StateRoot& root,
                                                  const AbsolutePath& target) {
   auto key = CSI_TRY(ReadTargetLink(root, target));
-  if (!key || CSI_TRY(root.disk().KindOf(LiveRecordOf(root, *key, target))) == FileKind::kMissing) {
-    return std::nullopt;
-  }
-  return key;
+  if (!key) return key;
+  const std::string hash = Sha256Hex(target.str());
+  // In this order, so that a conversion between the two looks hides neither.
+  const auto old = ReadRecord<TargetBody>(root, Format1Target(root.layout(), *key, hash));
+  const auto record = ReadRecord<TargetBody>(root, root.layout().VolumeDirectory(*key) / hash);
+  const bool is_live = record.Exists() ? !record.released : old.Exists() && !old.released;
+  return is_live ? key : std::nullopt;
 }
 
 Result<bool> IsVacant(const StateRoot& root, const AbsolutePath& target) {
@@ -49,7 +50,7 @@ Result<bool> IsVacant(const StateRoot& root, const AbsolutePath& target) {
 Result<void> CheckNotNested(const StateRoot& root, const AbsolutePath& target) {
   for (AbsolutePath outer = target.Parent(); !outer.IsRoot(); outer = outer.Parent()) {
     if (const auto key = CSI_TRY(VolumeUsingPath(root, outer))) {
-      return Refused("it lies inside {}, a target of {}", outer, Claimant(root, *key, outer))
+      return Refused("it lies inside {}, a target of {}", outer, NameOfUser(root, *key, outer))
           .WithHint("choose a path outside it");
     }
   }
@@ -57,7 +58,7 @@ Result<void> CheckNotNested(const StateRoot& root, const AbsolutePath& target) {
   for (const std::string& name : names) {
     if (const auto key = CSI_TRY(VolumeUsingPath(root, target / name))) {
       return Refused("it would hide {}, a target of {}", target / name,
-                     Claimant(root, *key, target / name))
+                     NameOfUser(root, *key, target / name))
           .WithHint("choose another path");
     }
   }
@@ -66,9 +67,9 @@ Result<void> CheckNotNested(const StateRoot& root, const AbsolutePath& target) {
 
 Result<void> CheckPathIsFree(const StateRoot& root, const AbsolutePath& target,
                              const VolumeKey& key) {
-  const auto holder = CSI_TRY(VolumeUsingPath(root, target));
-  if (holder && *holder != key) {
-    return Refused("it is already a target of {}", Claimant(root, *holder, target))
+  const auto user = CSI_TRY(VolumeUsingPath(root, target));
+  if (user && *user != key) {
+    return Refused("it is already a target of {}", NameOfUser(root, *user, target))
         .WithHint("choose another path, or unmount that first",
                   {.operation = "umount", .subject = target.str()});
   }
@@ -80,22 +81,27 @@ Result<std::unique_ptr<FileLock>> LockTargetPath(StateRoot& root, const Absolute
   return root.Lock("target " + target.str(), call);
 }
 
-Result<void> WriteUnsyncedClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key) {
-  const AbsolutePath claim = root.layout().TargetLink(target);
-  CSI_TRY(root.disk().Unlink(claim));
-  // The last claim to leave a directory removes it, perhaps between these two steps.
-  Result<void> linked;
-  do {
-    CSI_TRY(root.MakeUnsyncedDirectory(claim.Parent()));
-    linked = root.disk().MakeLink(claim, key.str());
-  } while (!linked && linked.error().os_error == ENOENT);
+Result<void> WriteUnsyncedTargetLink(StateRoot& root, const AbsolutePath& target,
+                                     const VolumeKey& key) {
+  const AbsolutePath link = root.layout().TargetLink(target);
+  Result<void> linked = root.disk().MakeLink(link, key.str());
+  if (!linked && linked.error().os_error == EEXIST) {
+    CSI_TRY(root.disk().Unlink(link));
+    linked = root.disk().MakeLink(link, key.str());
+  }
+  // The last link to leave a directory removes it, perhaps between these two steps.
+  while (!linked && linked.error().os_error == ENOENT) {
+    CSI_TRY(MakeDirectories(root.disk(), root.layout().TargetLinks(), 0700));
+    CSI_TRY(root.disk().MakeDirectory(link.Parent(), 0700));
+    linked = root.disk().MakeLink(link, key.str());
+  }
   if (!linked) RemoveEmptyLinkDirectory(root, target);
   return linked;
 }
 
 Result<void> RemoveTargetLink(StateRoot& root, const AbsolutePath& target, const VolumeKey& key) {
-  const AbsolutePath claim = root.layout().TargetLink(target);
-  if (CSI_TRY(ReadTargetLink(root, target)) == key) CSI_TRY(root.disk().Unlink(claim));
+  const AbsolutePath link = root.layout().TargetLink(target);
+  if (CSI_TRY(ReadTargetLink(root, target)) == key) CSI_TRY(root.disk().Unlink(link));
   RemoveEmptyLinkDirectory(root, target);
   return {};
 }

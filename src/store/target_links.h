@@ -1,5 +1,6 @@
-// Which volume a target path belongs to. A claim is a symlink, named after the path, that holds the
-// volume's key. It is made before the target's record and removed after it, under the path's lock.
+// Which volume a target path belongs to. A target's link is a symlink, named after the path, that
+// holds the volume's key. It is made before the target's record and removed after it, under the
+// path's lock.
 #pragma once
 
 #include <optional>
@@ -9,7 +10,7 @@
 
 namespace csi_shim {
 
-// The volume that claimed `target`. Its record there may be released, or lost in a crash.
+// The volume that the link names. Its record there may be released, or lost in a crash.
 Result<std::optional<VolumeKey>> ReadTargetLink(const StateRoot& root, const AbsolutePath& target);
 
 // The same, only while that volume's record of the target is live.
@@ -30,8 +31,9 @@ Result<std::unique_ptr<FileLock>> LockTargetPath(StateRoot& root, const Absolute
                                                  const Call& call);
 
 // Both need the path's lock.
-Result<void> WriteUnsyncedClaim(StateRoot& root, const AbsolutePath& target, const VolumeKey& key);
-// Leaves alone a claim that another volume has taken over.
+Result<void> WriteUnsyncedTargetLink(StateRoot& root, const AbsolutePath& target,
+                                     const VolumeKey& key);
+// Leaves alone a link that another volume has taken over.
 Result<void> RemoveTargetLink(StateRoot& root, const AbsolutePath& target, const VolumeKey& key);
 
 // Needs no lock.

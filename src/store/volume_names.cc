@@ -6,7 +6,7 @@
 #include "base/encoding.h"
 #include "base/text.h"
 #include "os/atomic_file.h"
-#include "store/record_codec.h"
+#include "store/record_file.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -36,14 +36,14 @@ Result<void> CheckPluginVolumeName(std::string_view name) {
 }
 
 Stored<PluginVolume> ReadPluginVolume(const StateRoot& root, std::string_view name) {
-  return ReadRecord<PluginVolume>(root.disk(), root.layout().PluginVolumes() / name);
+  return ReadBody<PluginVolume>(root.disk(), root.layout().PluginVolumes() / name);
 }
 
 Result<void> SavePluginVolume(StateRoot& root, std::string_view name, const PluginVolume& record) {
   const AbsolutePath file = root.layout().PluginVolumes() / name;
-  Result<void> saved = root.MakeLastingDirectory(file.Parent());
+  Result<void> saved = root.MakeDirectory(file.Parent());
   if (saved)
-    saved = WriteDurably(root.disk(), file, TemporaryBeside(file), EncodeRecord(record), 0600);
+    saved = WriteDurably(root.disk(), file, TemporaryBeside(file), EncodeJson(record) + "\n", 0600);
   return saved ? saved : CannotRecord(saved.error());
 }
 
@@ -63,8 +63,8 @@ Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const Stat
 
 Result<void> RetireName(StateRoot& root, const std::string& driver, std::string_view name) {
   const AbsolutePath file = RetiredNameFile(root, driver, name);
-  Result<void> saved = root.MakeLastingDirectory(file.Parent());
-  if (saved) saved = root.disk().Write(file, "", 0600);
+  Result<void> saved = root.MakeDirectory(file.Parent());
+  if (saved) saved = root.disk().Write(file, "", {0600});
   if (saved) saved = root.disk().Sync(file.Parent());
   return saved ? saved : CannotRecord(saved.error()).WithHint("delete it by its handle");
 }
@@ -78,8 +78,8 @@ Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& ro
   std::multimap<VolumeId, std::string> names;
   const auto of_engines = CSI_TRY(ReadPluginVolumes(root));
   for (const auto& [name, stored] : of_engines) {
-    if (stored.record && !stored.record->volume.handle.empty())
-      names.emplace(stored.record->volume, name);
+    if (stored.body && !stored.body->volume.handle.empty())
+      names.emplace(stored.body->volume, name);
   }
   const auto drivers = CSI_TRY(root.disk().List(root.layout().Volumes()));
   for (const std::string& driver : drivers) {
@@ -87,7 +87,7 @@ Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& ro
     const auto hashes = root.disk().List(root.layout().Volumes() / driver);
     if (!hashes) continue;
     for (const std::string& hash : *hashes) {
-      const auto record = ReadCreation(root, VolumeKey::FromDirectories(driver, hash)).record;
+      const auto record = ReadCreation(root, VolumeKey::FromDirectories(driver, hash)).body;
       if (record && record->name) names.emplace(record->settings.volume, *record->name);
     }
   }

@@ -5,121 +5,80 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "store/format_1.h"
 #include "store/kubelet_layout.h"
-#include "store/record_codec.h"
+#include "store/record_file.h"
 #include "store/staging_record.h"
-#include "store/volume_files.h"
 
 namespace csi_shim {
 namespace {
 
-Phase ReadPhase(const StateRoot& root, const AbsolutePath& link) {
-  const auto text = root.disk().ReadLink(link);
-  return text && *text ? volume_files::DecodePhase(**text, root.boot_id()) : Phase::kUncertain;
-}
-
-std::optional<MountIdentity> ReadIdentity(const StateRoot& root, const AbsolutePath& link) {
-  const auto text = root.disk().ReadLink(link);
-  return text && *text ? DecodeIdentity(**text) : std::nullopt;
-}
-
-const VolumeId& VolumeIn(const CreationRecord& record) { return record.settings.volume; }
-const VolumeId& VolumeIn(const VolumeRecord& record) { return record.settings.volume; }
-const VolumeId& VolumeIn(const AttachmentRecord& record) { return record.settings.volume; }
-const VolumeId& VolumeIn(const TargetRecord& record) { return record.volume; }
+const VolumeId& VolumeIn(const TargetBody& body) { return body.volume; }
+const VolumeId& VolumeIn(const auto& body) { return body.settings.volume; }
 
 // A record that names another volume than its directory does must not send us to that volume.
-template <typename Record>
-Stored<Record> ReadOwnRecord(const StateRoot& root, const VolumeKey& key, std::string_view name) {
-  const AbsolutePath file = root.layout().VolumeDirectory(key) / name;
-  Stored<Record> stored = ReadRecord<Record>(root.disk(), file);
-  if (!stored.record) return stored;
-  const auto named = VolumeKey::Of(VolumeIn(*stored.record));
-  if (named && *named == key) return stored;
-  return {.damage = fmt::format("{}: it names another volume", file)};
+template <typename Body>
+void CheckVolumeIn(Stored<Body>& stored, const Layout& layout, const VolumeKey& key,
+                   std::string_view name) {
+  if (!stored.body) return;
+  if (const auto named = VolumeKey::Of(VolumeIn(*stored.body)); named && *named == key) return;
+  stored = {.damage =
+                fmt::format("{}: it names another volume", layout.VolumeDirectory(key) / name)};
 }
 
-void ReadTarget(const StateRoot& root, const std::string& name, VolumeState& state) {
-  Target target = {ReadOwnRecord<TargetRecord>(root, state.key, name)};
-  if (!target.Exists()) return;
-  target.path_hash = name.substr(0, name.find('.'));
-  target.released = name.ends_with(volume_files::kReleasedSuffix);
-  target.phase =
-      ReadPhase(root, root.layout().VolumeDirectory(state.key) /
-                          fmt::format("{}{}", target.path_hash, volume_files::kPhaseSuffix));
-  // A crash while a released target is mounted again leaves both files. The live one counts.
-  const auto twin = std::ranges::find(state.targets, target.path_hash, &Target::path_hash);
-  if (twin == state.targets.end()) {
-    state.targets.push_back(std::move(target));
-  } else if (twin->released) {
-    *twin = std::move(target);
-  }
-}
-
-Phase ReadStagePhase(const StateRoot& root, const VolumeState& state) {
-  if (!state.staging.record || !state.own.record) return Phase::kUncertain;
-  const Phase phase =
-      ReadPhase(root, root.layout().VolumeDirectory(state.key) / volume_files::kStagePhase);
-  // Version 0.1.0 also confirmed a stage that it never sent, and only a mount tells them apart.
-  return phase == Phase::kDone && !state.own.record->staging_mount ? Phase::kSkipped : phase;
-}
-
-// What a damaged volume.json may have said: that the stage was asked for by name, so that no
+// What a damaged record of the stage may have said: that it was asked for by name, so that no
 // unmount undoes it, and that it mounted something, so that a bare staging path is not published.
-std::optional<VolumeRecord> SafestRecord(const VolumeState& state) {
-  const auto volume = state.Identify();
-  if (!volume) return std::nullopt;
-  const Settings* known = state.CurrentSettings();
-  VolumeRecord record = {known != nullptr ? *known : Settings{*volume}, {.pinned = true}};
-  if (record.settings.options.block != true) record.staging_mount = {StagingShape::kBelow};
-  return record;
+void AssumeTheSafest(VolumeState& state) {
+  RecordOf<StageBody>& stage = state.stage;
+  const bool has_lost_progress =
+      stage.file.cell.empty() && (!stage.body || stage.file.name == kStageName);
+  if (const auto volume = state.Identify(); volume && !stage.body) {
+    const Settings* known = state.CurrentSettings();
+    stage.body = {known != nullptr ? *known : Settings{*volume}, {.pinned = true}};
+  }
+  if (has_lost_progress && stage.body && stage.body->settings.options.block != true) {
+    stage.staging_mount = {StagingShape::kBelow};
+  }
 }
 
-void AddNamedDevices(const std::vector<std::string>& names, VolumeRecord& record) {
-  for (std::string_view name : names) {
-    if (!name.ends_with(volume_files::kDeviceSuffix)) continue;
-    name.remove_suffix(volume_files::kDeviceSuffix.size());
-    const auto footprint = DecodeFootprint(name);
-    if (footprint && std::ranges::count(record.footprints, *footprint) == 0)
-      record.footprints.push_back(*footprint);
+// A phase counts only as far as the files that it speaks of can be read.
+void SettleDamage(const Layout& layout, VolumeState& state) {
+  CheckVolumeIn(state.attachment, layout, state.key, kAttachmentName);
+  CheckVolumeIn(state.stage, layout, state.key, kStageName);
+  for (Target& target : state.targets) CheckVolumeIn(target, layout, state.key, target.name);
+  if (!state.attachment.damage.empty()) state.attachment.phase = Phase::kUncertain;
+  if (!state.vol_data.Exists()) {
+    state.stage.phase = Phase::kAbsent;
+    state.stage.identity.reset();  // A kubelet that undid the stage knew nothing of this record.
+    return;
   }
+  if (!state.vol_data.body || !state.stage.body) state.stage.phase = Phase::kUncertain;
+  if (state.stage.Exists()) AssumeTheSafest(state);
 }
 
 Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
+  constexpr std::size_t kHashDigits = 64;
   const AbsolutePath directory = root.layout().VolumeDirectory(state.key);
-  const auto names = CSI_TRY(root.disk().List(directory));
-  for (const std::string& name : names) {
-    if (name == volume_files::kRecord) {
-      state.own = ReadOwnRecord<VolumeRecord>(root, state.key, name);
-    } else if (name == volume_files::kCreation) {
+  std::vector<std::string> others;
+  for (const std::string& name : CSI_TRY(root.disk().List(directory))) {
+    if (name == kAttachmentName) {
+      state.attachment = ReadRecord<AttachmentBody>(root, directory / name);
+    } else if (name == kStageName) {
+      state.stage = ReadRecord<StageBody>(root, directory / name);
+    } else if (name == kCreationName) {
       state.creation = ReadCreation(root, state.key);
-    } else if (name == volume_files::kAttachment) {
-      state.attachment = ReadAttachment(root, state.key);
-    } else if (name == volume_files::kPendingSize) {
-      const auto text = CSI_TRY(root.disk().ReadLink(directory / name));
-      state.pending_size = ParseInteger<std::int64_t>(text.value_or(""));
-    } else if (name.ends_with(volume_files::kTargetSuffix) ||
-               name.ends_with(volume_files::kReleasedSuffix)) {
-      ReadTarget(root, name, state);
+    } else if (name == kGrowthName) {
+      const auto growth = ReadBody<PendingGrowth>(root.disk(), directory / name).body;
+      if (growth) state.pending_size = growth->bytes;
+    } else if (name.size() == kHashDigits && name.find('.') == std::string::npos) {
+      Target target = {ReadRecord<TargetBody>(root, directory / name)};
+      if (target.Exists()) state.targets.push_back(std::move(target));
+    } else {
+      others.push_back(name);
     }
   }
-  const auto read_identity = [&](const std::string& name) {
-    return std::ranges::binary_search(names, name) ? ReadIdentity(root, directory / name)
-                                                   : std::nullopt;
-  };
-  for (Target& target : state.targets) {
-    target.identity = read_identity(target.path_hash + std::string(volume_files::kIdentitySuffix));
-  }
-  if (state.staging.Exists()) {
-    state.staging_identity = read_identity(std::string(volume_files::kStageIdentity));
-  }
-  if (state.attachment.Exists()) {
-    state.attach = state.attachment.record ? ReadPhase(root, directory / volume_files::kAttachPhase)
-                                           : Phase::kUncertain;
-  }
-  if (state.staging.Exists()) state.stage = ReadStagePhase(root, state);
-  if (!state.own.damage.empty() && state.staging.Exists()) state.own.record = SafestRecord(state);
-  if (state.own.record) AddNamedDevices(names, *state.own.record);
+  if (!others.empty()) ReadFormat1(root, others, state);
+  SettleDamage(root.layout(), state);
   return {};
 }
 
@@ -127,7 +86,7 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
 void AddPodUsers(const std::vector<Target>& users, VolumeState& state) {
   if (users.empty()) return;
   std::erase_if(state.targets, [&](const Target& own) {
-    return std::ranges::count(users, own.path_hash, &Target::path_hash) > 0;
+    return std::ranges::count(users, own.name, &Target::name) > 0;
   });
   state.targets.insert(state.targets.end(), users.begin(), users.end());
 }
@@ -135,7 +94,7 @@ void AddPodUsers(const std::vector<Target>& users, VolumeState& state) {
 // One that is named after its PV: in kubelet's older layout, or a raw device's.
 struct LegacyStaging {
   AbsolutePath path;
-  Stored<VolumeId> record;
+  Stored<VolumeId> vol_data;
 };
 
 Result<std::vector<LegacyStaging>> ReadLegacyStagings(const StateRoot& root) {
@@ -156,8 +115,8 @@ Result<std::vector<LegacyStaging>> ReadLegacyStagings(const StateRoot& root) {
 VolumeState Unreadable(const Layout& layout, const VolumeKey& key, const AbsolutePath& path,
                        const Error& error) {
   VolumeState state = EmptyState(layout, key, path);
-  state.staging.damage = error.message;
-  state.stage = Phase::kUncertain;
+  state.vol_data.damage = error.message;
+  state.stage.phase = Phase::kUncertain;
   return state;
 }
 
@@ -176,13 +135,13 @@ Result<std::vector<AbsolutePath>> DriverDirectories(const StateRoot& root) {
 Result<VolumeState> ReadWithoutPods(const StateRoot& root, const VolumeKey& key,
                                     const std::optional<AbsolutePath>& staging_path) {
   VolumeState state = EmptyState(root.layout(), key, staging_path);
-  state.staging = ReadStagingRecord(root.disk(), RecordBeside(state.staging_path));
-  if (!staging_path && !state.staging.Exists()) {
+  state.vol_data = ReadStagingRecord(root.disk(), RecordBeside(state.staging_path));
+  if (!staging_path && !state.vol_data.Exists()) {
     auto stagings = CSI_TRY(ReadLegacyStagings(root));
     for (auto& [path, stored] : stagings) {
-      if (!stored.record || *VolumeKey::Of(*stored.record) != key) continue;
+      if (!stored.body || *VolumeKey::Of(*stored.body) != key) continue;
       state = EmptyState(root.layout(), key, path);
-      state.staging = std::move(stored);
+      state.vol_data = std::move(stored);
       break;
     }
   }
@@ -195,7 +154,11 @@ Result<VolumeState> ReadWithoutPods(const StateRoot& root, const VolumeKey& key,
 VolumeState EmptyState(const Layout& layout, const VolumeKey& key,
                        const std::optional<AbsolutePath>& staging_path) {
   const AbsolutePath path = staging_path ? *staging_path : layout.StagingPath(key);
-  return {.key = key, .staging_path = path, .place = PlaceOfStaging(layout, key, path)};
+  VolumeState state = {
+      .key = key, .staging_path = path, .place = PlaceOfStaging(layout, key, path)};
+  state.attachment.name = kAttachmentName;
+  state.stage.name = kStageName;
+  return state;
 }
 
 Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
@@ -239,11 +202,11 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const Kub
   };
   const auto stagings = CSI_TRY(ReadLegacyStagings(root));
   for (const auto& [path, stored] : stagings) {
-    if (!stored.record) {
+    if (!stored.body) {
       places.insert(*root.layout().KeyOfStagingPath(path));
       continue;
     }
-    const VolumeKey key = *VolumeKey::Of(*stored.record);
+    const VolumeKey key = *VolumeKey::Of(*stored.body);
     places.erase(*root.layout().KeyOfStagingPath(path));
     staged_the_old_way.insert(key);
     read(key, path);
@@ -272,8 +235,7 @@ Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
   }
   const auto stagings = CSI_TRY(ReadLegacyStagings(root));
   for (const auto& [path, stored] : stagings) {
-    if (stored.record && stored.record->handle == handle)
-      keys.insert(*VolumeKey::Of(*stored.record));
+    if (stored.body && stored.body->handle == handle) keys.insert(*VolumeKey::Of(*stored.body));
   }
   const KubeletTree tree = CSI_TRY(ReadKubeletTree(root));
   for (const auto& entry : tree.users) {
@@ -286,11 +248,10 @@ Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
 }
 
 Stored<CreationRecord> ReadCreation(const StateRoot& root, const VolumeKey& key) {
-  return ReadOwnRecord<CreationRecord>(root, key, volume_files::kCreation);
-}
-
-Stored<AttachmentRecord> ReadAttachment(const StateRoot& root, const VolumeKey& key) {
-  return ReadOwnRecord<AttachmentRecord>(root, key, volume_files::kAttachment);
+  auto creation =
+      ReadBody<CreationRecord>(root.disk(), root.layout().VolumeDirectory(key) / kCreationName);
+  CheckVolumeIn(creation, root.layout(), key, kCreationName);
+  return creation;
 }
 
 Result<std::size_t> CountAttachments(const StateRoot& root, const VolumeKey& of_same_driver) {
@@ -298,8 +259,11 @@ Result<std::size_t> CountAttachments(const StateRoot& root, const VolumeKey& of_
   std::size_t count = 0;
   const auto names = CSI_TRY(root.disk().List(directory));
   for (const std::string& name : names) {
-    const FileKind kind = CSI_TRY(root.disk().KindOf(directory / name / volume_files::kAttachment));
-    if (kind != FileKind::kMissing) ++count;
+    const VolumeKey key = VolumeKey::FromDirectories(directory.Name(), name);
+    if (CSI_TRY(root.disk().KindOf(directory / name / kAttachmentName)) != FileKind::kMissing ||
+        CSI_TRY(root.disk().KindOf(Format1Attachment(root.layout(), key))) != FileKind::kMissing) {
+      ++count;
+    }
   }
   return count;
 }

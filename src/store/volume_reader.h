@@ -33,9 +33,7 @@ Result<std::vector<VolumeState>> ReadAllVolumes(const StateRoot& root, const Kub
 Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
                                                        std::string_view handle);
 
-// That one record, whatever its phase.
 Stored<CreationRecord> ReadCreation(const StateRoot& root, const VolumeKey& key);
-Stored<AttachmentRecord> ReadAttachment(const StateRoot& root, const VolumeKey& key);
 
 Result<std::size_t> CountAttachments(const StateRoot& root, const VolumeKey& of_same_driver);
 

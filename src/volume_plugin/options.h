@@ -2,7 +2,7 @@
 #pragma once
 
 #include "model/driver.h"
-#include "model/state.h"
+#include "model/request.h"
 
 namespace csi_shim::plugin {
 

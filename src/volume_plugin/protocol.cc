@@ -14,7 +14,7 @@ using Json = nlohmann::json;
 Json ListingJson(const VolumeListing& listing) {
   Json volume = {{"Name", listing.name}, {"Status", {{"users", listing.users}}}};
   if (listing.mountpoint) volume["Mountpoint"] = listing.mountpoint->str();
-  if (const auto& record = listing.stored.record) {
+  if (const auto& record = listing.stored.body) {
     volume["CreatedAt"] = record->created_at;
     volume["Status"].update({{"driver", record->volume.driver},
                              {"volume", record->volume.handle},

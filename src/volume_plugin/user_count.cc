@@ -25,8 +25,8 @@ Result<void> UserCount::Add(std::string_view id) const {
   const std::vector<std::string> taken = CSI_TRY(FilesStartingWith(PrefixOf(id)));
   std::size_t number = 0;
   while (std::ranges::binary_search(taken, PrefixOf(id) + std::to_string(number))) ++number;
-  CSI_TRY(root_.MakeLastingDirectory(directory_));
-  CSI_TRY(root_.disk().Write(directory_ / (PrefixOf(id) + std::to_string(number)), "", 0600));
+  CSI_TRY(root_.MakeDirectory(directory_));
+  CSI_TRY(root_.disk().Write(directory_ / (PrefixOf(id) + std::to_string(number)), "", {0600}));
   return root_.disk().Sync(directory_);
 }
 

@@ -26,7 +26,7 @@ constexpr BackoffPolicy kReleaseBackoff = {.first = Duration(100),
 
 // The record of a Create that has yet to succeed. To an engine the volume does not exist.
 bool IsUnfinished(const Stored<PluginVolume>& stored) {
-  return stored.record && stored.record->volume.handle.empty();
+  return stored.body && stored.body->volume.handle.empty();
 }
 
 // CreateVolume answers a name that it knows with that volume, which Remove would then delete. So
@@ -75,7 +75,7 @@ Result<void> CheckSecretsAreReadable(const MountRequest& request) {
 Result<void> CheckNotAdopted(const StateRoot& root, const VolumeId& volume) {
   const auto all = CSI_TRY(ReadPluginVolumes(root));
   for (const auto& [name, stored] : all) {
-    if (!stored.record || stored.record->created_as || stored.record->volume != volume) continue;
+    if (!stored.body || stored.body->created_as || stored.body->volume != volume) continue;
     return Refused("the volume {} has adopted its storage", name).WithHint("remove that one first");
   }
   return {};
@@ -121,8 +121,8 @@ std::optional<VolumeListing> Volumes::Get(const std::string& name) const {
   VolumeListing listing = {name, ReadPluginVolume(root(), name)};
   if (!listing.stored.Exists() || IsUnfinished(listing.stored)) return std::nullopt;
   if (const auto users = UserCount(root(), name).Read()) listing.users = *users;
-  if (listing.users > 0 && listing.stored.record)
-    listing.mountpoint = MountpointOf(name, *listing.stored.record);
+  if (listing.users > 0 && listing.stored.body)
+    listing.mountpoint = MountpointOf(name, *listing.stored.body);
   return listing;
 }
 
@@ -138,7 +138,7 @@ Result<std::vector<VolumeListing>> Volumes::List() const {
 Result<PluginVolume> Volumes::Require(const std::string& name) const {
   const auto listing = Get(name);
   if (!listing) return Failed("there is no such volume");
-  if (listing->stored.record) return *listing->stored.record;
+  if (listing->stored.body) return *listing->stored.body;
   return Refused("its record is unreadable: {}", listing->stored.damage)
       .WithHint("restore that file; or delete it, and adopt the storage under this name");
 }
@@ -184,7 +184,7 @@ Result<void> Volumes::CreateInTurn(const std::string& name, const StringMap& opt
   PluginVolume record = {.options = options,
                          .volume = spec.mount.request.volume,
                          .created_at = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))};
-  const auto unfinished = ReadPluginVolume(root(), name).record;
+  const auto unfinished = ReadPluginVolume(root(), name).body;
   const bool resumes = unfinished && unfinished->options == options;
   if (unfinished && !resumes) {
     Log(LogLevel::kWarning, "an unfinished Create may have left a volume named {} with {}",
@@ -267,7 +267,7 @@ Result<void> Volumes::Present(const std::string& name, PluginVolume& record,
     const VolumeTop top = CSI_TRY(LookAtTop(TargetOf(name), call));
     const auto all = CSI_TRY(ReadPluginVolumes(root()));
     const bool is_created_here = std::ranges::any_of(all, [&](const auto& entry) {
-      const auto& other = entry.second.record;
+      const auto& other = entry.second.body;
       return other && other->created_as && other->volume == record.volume;
     });
     const MutexLock lock(mutex_);

@@ -40,7 +40,7 @@ TEST_F(Advice, ForAnotherDriversTargetLeavesOurSocketOut) {
 }
 
 TEST_F(Advice, MendsEachDamagedRecord) {
-  for (const AbsolutePath& file : {RecordOf("vol"), OwnFile("vol", "attachment.json")}) {
+  for (const AbsolutePath& file : {RecordOf("vol"), OwnFile("vol", "attachment")}) {
     ASSERT_THAT(Mount("vol", "a"), Exits(0));
     WriteText(file, "{");
     ASSERT_THAT(RunAdvice(Umount("a")), Exits(0));

@@ -11,9 +11,7 @@ class Attaching : public CommandTest {
   ProgramResult Attach(const std::string& volume, const Words& more = {}) {
     return ShimOnDriver(Words{"attach", volume} + more);
   }
-  AbsolutePath AttachmentOf(const std::string& volume) {
-    return OwnFile(volume, "attachment.json");
-  }
+  AbsolutePath AttachmentOf(const std::string& volume) { return OwnFile(volume, "attachment"); }
 };
 
 TEST_F(Attaching, ItsContextIsPassedOnAndAloneItIsNoUse) {
@@ -49,7 +47,7 @@ TEST_F(Attaching, NoCallIsSentWithAnEmptyNodeId) {
 
   StartDriver({});
   ASSERT_THAT(Attach("vol"), Exits(0));
-  Json record = Json::parse(ReadText(AttachmentOf("vol")));
+  Json record = BodyOf(AttachmentOf("vol"));
   record["nodeId"] = "";
   for (const std::string& damaged : {record.dump(), std::string()}) {
     WriteText(AttachmentOf("vol"), damaged);
@@ -132,6 +130,16 @@ TEST_F(Attaching, NoAttachLeavesItToSomeoneElse) {
   EXPECT_EQ(driver().Calls(kStage).at(0).publish_context, (StringMap{{"device", "/dev/xvdf"}}));
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_THAT(NewChanges(), ElementsAre(kStage, kPublish, kUnpublish, kUnstage));
+}
+
+TEST_F(Attaching, ADryRunForeseesTheLimitAndAChangedNodeId) {
+  StartDriver({.max_volumes = 1});
+  ASSERT_THAT(Mount("first", "a"), Exits(0));
+  EXPECT_THAT(Mount("second", "b", {"--dry-run"}), ExitsSaying(3, "attach limit of 1"));
+  EXPECT_THAT(ShimOnDriver({"attach", "second", "--dry-run"}), ExitsSaying(3, "attach limit of 1"));
+  StartDriver({.node_id = "node-2"});
+  EXPECT_THAT(ShimOnDriver({"attach", "first", "--dry-run"}),
+              ExitsSaying(3, "now calls this node node-2"));
 }
 
 }  // namespace

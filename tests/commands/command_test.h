@@ -33,6 +33,12 @@ class CommandTest : public ShimTest {
     return Exists(path / kCanary) ? ReadText(path / kCanary) : "";
   }
 
+  // The last line of a record.
+  static Json BodyOf(const AbsolutePath& file) {
+    const std::string text = ReadText(file);
+    return Json::parse(text.substr(text.rfind('\n', text.size() - 2)));
+  }
+
   // The methods that changed something since this was last asked.
   std::vector<Rpc> NewChanges() {
     std::vector<Rpc> changes = driver().Changes();

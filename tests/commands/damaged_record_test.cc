@@ -107,7 +107,7 @@ TEST_F(Record, OneThatNamesAnotherVolumeReleasesNeither) {
 TEST_F(Record, ADamagedOneOfATargetCountsAsAUser) {
   ASSERT_THAT(Mount("vol", "a"), Exits(0));
   WriteText(layout().VolumeDirectory(Must(VolumeKey::Of({driver().name(), "vol"}))) /
-                (Sha256Hex(Target("a").str()) + ".target.json"),
+                (Sha256Hex(Target("a").str())),
             "{");
   EXPECT_EQ(Listed("vol")["state"], "unreadable");
   EXPECT_THAT(Unstage("vol"), Exits(3));
@@ -130,7 +130,7 @@ TEST_F(Record, AnUnmountThatFindsItGoneIsRefusedUntilItIsBackAndThenFinishes) {
 TEST_F(Record, ADamagedVolumeJsonKeepsAnExplicitStage) {
   ASSERT_THAT(Stage("vol"), Exits(0));
   ASSERT_THAT(Mount("vol", "a"), Exits(0));
-  WriteText(OwnFile("vol", "volume.json"), "{");
+  WriteText(OwnFile("vol", "stage"), "{");
   EXPECT_EQ(Listed("vol")["state"], "unreadable");
   EXPECT_THAT(Umount("a"), Exits(0));
   // This mount writes the record anew.
@@ -144,7 +144,7 @@ TEST_F(Record, ADamagedVolumeJsonKeepsAnExplicitStage) {
 
 TEST_F(Record, ADamagedVolumeJsonLetsNoLostStagingMountBePublished) {
   ASSERT_THAT(Stage("vol"), Exits(0));
-  WriteText(OwnFile("vol", "volume.json"), "{");
+  WriteText(OwnFile("vol", "stage"), "{");
   Unmount(StagingOf("vol"));
   driver().Always(kStage, SucceedWithoutActing());
   EXPECT_THAT(Mount("vol", "a"), ExitsSaying(3, "host's own disk"));
@@ -153,7 +153,7 @@ TEST_F(Record, ADamagedVolumeJsonLetsNoLostStagingMountBePublished) {
 
 TEST_F(Record, ADamagedAttachmentThatAMountWritesAnewKeepsAnExplicitAttach) {
   ASSERT_THAT(ShimOnDriver({"attach", "vol"}), Exits(0));
-  WriteText(OwnFile("vol", "attachment.json"), "{");
+  WriteText(OwnFile("vol", "attachment"), "{");
   ASSERT_THAT(Mount("vol", "a"), Exits(0));
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_TRUE(driver().IsAttached("vol"));
@@ -190,9 +190,10 @@ TEST_F(Record, AVolumeTooLargeToRememberCanBeDeletedAsAdvised) {
 
 TEST_F(Record, AHugeAttachmentThatVersion010WroteIsDetached) {
   ASSERT_THAT(ShimOnDriver({"attach", "vol"}), Exits(0));
-  Json record = Json::parse(ReadText(OwnFile("vol", "attachment.json")));
+  Json record = BodyOf(OwnFile("vol", "attachment"));
   record["publishContext"]["key"] = std::string(9 << 20, 'x');
   WriteText(OwnFile("vol", "attachment.json"), record.dump());
+  Must(SystemDisk().Unlink(OwnFile("vol", "attachment")));
   EXPECT_THAT(Shim({"detach", "vol"}), Exits(0));
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
@@ -211,9 +212,9 @@ class FullDisk : public CommandTest, public testing::WithParamInterface<bool> {
 
   void Fill() {
     std::ignore = SystemDisk().Write(root() / fmt::format("filler-{}", fillers_++),
-                                     std::string(1 << 20, 'x'), 0600);
+                                     std::string(1 << 20, 'x'), {});
     while (GetParam() &&
-           SystemDisk().Write(root() / fmt::format("filler-{}", fillers_++), "", 0600)) {
+           SystemDisk().Write(root() / fmt::format("filler-{}", fillers_++), "", {0600})) {
     }
   }
 
@@ -248,9 +249,10 @@ TEST_P(FullDisk, UndoesAKubeletsStageOnARootThatWeNeverUsed) {
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
 
-TEST_P(FullDisk, OneThatFillsDuringTheStageLeavesItUncertain) {
+TEST_P(FullDisk, OneThatFillsDuringTheStageStillTakesItsConfirmation) {
   driver().Next(kStage, After([&](const DriverCall&) { Fill(); }));
-  EXPECT_THAT(Stage("vol"), ExitsSaying(4, "No space left"));
+  EXPECT_THAT(Stage("vol"), Exits(0));
+  EXPECT_EQ(Listed("vol")["state"], "staged");
   EXPECT_THAT(Unstage("vol"), Exits(0));
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
@@ -266,7 +268,7 @@ TEST_F(LastInodes, AMountLeavesNothingWhereverTheyRunOut) {
   ASSERT_THAT(Umount("a"), Exits(0));
   int fillers = 0;
   const auto filler = [&] { return root() / fmt::format("filler-{}", fillers); };
-  while (SystemDisk().Write(filler(), "", 0600)) ++fillers;
+  while (SystemDisk().Write(filler(), "", {0600})) ++fillers;
   for (int exit_code = -1; exit_code != 0;) {
     ASSERT_GT(fillers--, 0);
     Must(SystemDisk().Unlink(filler()));

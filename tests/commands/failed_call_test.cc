@@ -271,8 +271,7 @@ class CountingDriver : public CommandTest {
   std::multiset<std::string> published_;  // One call for a volume runs at a time.
 };
 
-TEST_F(CountingDriver, ARepeatedUmountSendsTheUnpublishAgain) {
-  EXPECT_THAT(Umount("a"), ExitsSaying(4, "still published"));
+TEST_F(CountingDriver, TheUmountSendsTheUnpublishAgain) {
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
@@ -294,7 +293,7 @@ TEST_F(CountingDriver, SoDoesAnUnstageByName) {
 }
 
 TEST_F(CountingDriver, ButNotWhileAnotherVolumeHasThePath) {
-  ASSERT_THAT(Umount("a"), Exits(4));
+  ASSERT_THAT(Shim({"unpublish", Target("a").str()}), Exits(0));
   ASSERT_THAT(Mount("other", "a"), Exits(0));
   EXPECT_THAT(Unstage("vol"), Exits(4));
   EXPECT_EQ(VolumeAt(Target("a")), "other");

@@ -120,18 +120,19 @@ class HeldUnconfirmed : public Held {
   // Takes every inode and every block.
   void Fill() const {
     const auto filler = [&](int number) { return root() / fmt::format("filler-{}", number); };
-    for (int number = 0; SystemDisk().Write(filler(number), "", 0600);) ++number;
+    for (int number = 0; SystemDisk().Write(filler(number), "", {0600});) ++number;
     EXPECT_NE(RunToEnd({"dd", "if=/dev/zero", "conv=fsync", "of=" + filler(0).str()}).exit_code, 0);
   }
 };
 
-TEST_P(HeldUnconfirmed, ByAContainersCopyOfAMountThatCouldNotBeRecorded) {
+TEST_P(HeldUnconfirmed, ByAContainersCopyOfAMountThatFailedOnAFullDisk) {
   PutRootOnExt4();
   disks().scripted().Next(FirstCallThatMounts(), [&](const Turn& turn) {
     Fill();
-    return disks().Acting()(turn);
+    disks().Acting()(turn);
+    return Reply{Code::kUnavailable};
   });
-  ASSERT_THAT(MountDisk(), ExitsSaying(4, "No space left"));
+  ASSERT_THAT(MountDisk(), Exits(4));
   std::optional<Container> container;
   container.emplace(R"(mount --bind "$1" "$2")", Words{FirstMount().str(), elsewhere().str()});
   ExpectHeldBy(container->Name(), [&] { container.reset(); });

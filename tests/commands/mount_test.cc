@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <list>
 
+#include "base/text.h"
 #include "commands/command_test.h"
 
 namespace csi_shim::test {
@@ -93,10 +94,10 @@ TEST_F(Mounting, AStepThatTheDriverGainsIsTakenBeforeTheNextPublish) {
 TEST_F(Mounting, SoIsOneThatVersion010ConfirmedAndNeverSent) {
   StartDriver({.stages = false});
   ASSERT_THAT(Stage("vol"), Exits(0));
-  const std::string phase = (OwnFile("vol", "stage.phase")).str();
-  const std::string text = std::filesystem::read_symlink(phase).string();
-  std::filesystem::remove(phase);
-  std::filesystem::create_symlink("confirmed" + text.substr(text.find(' ')), phase);
+  WriteText(OwnFile("vol", "volume.json"), BodyOf(OwnFile("vol", "stage")).dump());
+  std::filesystem::remove(OwnFile("vol", "stage").str());
+  const std::string boot_id(Trim(ReadText(AbsolutePath() / "proc/sys/kernel/random/boot_id")));
+  std::filesystem::create_symlink("confirmed " + boot_id, OwnFile("vol", "stage.phase").str());
   StartDriver({});
   ASSERT_THAT(ShimOnDriver({"publish", "vol", Target("a").str()}), Exits(0));
   EXPECT_THAT(NewChanges(), ElementsAre(kStage, kPublish));
@@ -216,6 +217,33 @@ TEST_F(Mounting, NoVerifyServesADriverThatOnlyWritesFiles) {
   EXPECT_THAT(Umount("a"), Exits(0));
   EXPECT_EQ(driver().Count(kUnpublish), 1);
   EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(Mounting, OneUmountSatisfiesADriverThatHasCountedThePublishesOfFiveBoots) {
+  std::atomic<int> publishes = 0;
+  driver().Always(kPublish, After([&](const DriverCall&) { ++publishes; }));
+  driver().Always(kUnpublish, After([&](const DriverCall&) { --publishes; }));
+  driver().Always(kUnstage, [&](const Turn& turn) {
+    return publishes > 0 ? Reply{Code::kFailedPrecondition, "still published"} : turn.act();
+  });
+  for (int boot = 0; boot < 5; ++boot) {
+    sandbox().Reboot();
+    ASSERT_THAT(Mount("vol", "a"), Exits(0));
+  }
+  EXPECT_THAT(Umount("a"), Exits(0));
+  EXPECT_EQ(publishes, 0);
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(Mounting, AddsSixEntriesToOurOwnDirectory) {
+  const auto count_entries = [&] {
+    return std::ranges::distance(
+        std::filesystem::recursive_directory_iterator(layout().Own().str()));
+  };
+  ASSERT_THAT(Mount("first", "here/a"), Exits(0));
+  const auto before = count_entries();
+  ASSERT_THAT(Mount("second", "there/b"), Exits(0));
+  EXPECT_EQ(count_entries() - before, 6);
 }
 
 }  // namespace

@@ -175,7 +175,7 @@ TEST_F(Seal, StaysWhenAnUnmountFailsAndGoesWithForceEvenIfTheRecordIsDamaged) {
   driver().Always(kUnpublish, ActThenFail(Code::kUnavailable));
   EXPECT_THAT(Umount("a"), Exits(4));
   EXPECT_FALSE(TakesWrites(Target("a")));
-  WriteText(OwnFile("v", Sha256Hex(Target("a").str()) + ".target.json"), "{");
+  WriteText(OwnFile("v", Sha256Hex(Target("a").str())), "{");
   EXPECT_THAT(Umount("a", {"--force"}), Exits(0));
   EXPECT_TRUE(TakesWrites(Target("a")));
 }

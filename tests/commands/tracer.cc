@@ -26,6 +26,7 @@ bool ChangesFiles(const __ptrace_syscall_info& call) {
     case SYS_renameat:
 #endif
     case SYS_mkdirat:
+    case SYS_pwrite64:
     case SYS_renameat2:
     case SYS_symlinkat:
     case SYS_unlinkat:

@@ -1,2 +1,2 @@
-csi_shim_tests(test_fakes)
+csi_shim_tests(test_fakes csi_shim_store)
 add_dependencies(compatibility_tests csi-shim)

@@ -21,6 +21,7 @@ class FixedNode {
 
   // A tmpfs that holds the root, the targets and the driver's storage.
   const AbsolutePath& top() const { return top_; }
+  const Sandbox& sandbox() const { return sandbox_; }
   const Layout& layout() const { return layout_; }
   AbsolutePath Target(std::string_view name) const { return top_ / "mnt" / name; }
   AbsolutePath FlexDirectory() const { return top_ / "exec"; }

@@ -8,6 +8,7 @@
 #include "compatibility/fixed_node.h"
 #include "compatibility/sample_root.h"
 #include "compatibility/tree_image.h"
+#include "fakes/scratch_disk.h"
 #include "os/system_disk.h"
 #include "store/state_root.h"
 #include "support/checkout.h"
@@ -41,9 +42,11 @@ class OldRoot : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     SKIP_WITHOUT_ROOT();
-    sample_ = GetParam() == kThisVersion ? WriteSampleRoot()
-                                         : Json::parse(ReadText(KeptRoots() / GetParam()));
+    sample_ = SampleName() == kThisVersion ? WriteSampleRoot()
+                                           : Json::parse(ReadText(KeptRoots() / SampleName()));
   }
+
+  virtual std::string SampleName() const { return GetParam(); }
 
   FixedNode& node() { return node_.value(); }
   const Json& sample() const { return sample_; }
@@ -61,7 +64,11 @@ class OldRoot : public testing::TestWithParam<std::string> {
     }
   }
 
-  void ExpectToSay(const std::string& command, const Json& then) {
+  void ExpectToSay(const std::string& command, Json then) {
+    // What ails a lost mount depends on the number of this test's mount namespace.
+    for (std::size_t i = 0; i < then.value("volumes", Json()).size(); ++i) {
+      if (then["volumes"][i].at("volume") == "lost") then["volumes"][i].erase("problem");
+    }
     const Json now = JsonOf(node().Shim({command, "--json"}));
     EXPECT_EQ(Json::diff(then, WithKeysOf(then, now)), Json::array()) << command;
   }
@@ -137,6 +144,7 @@ TEST_P(OldRoot, ReadsTheSameAfterAnUpgradeAndIsTornDown) {
   node().StartDaemon();
   EXPECT_TRUE(Eventually([&] { return !node().driver().IsAttached("withdrawn"); }));
   EXPECT_EQ(LayersAt(node().Target("wanted")), 1);
+  EXPECT_EQ(node().driver().Changes(), node().driver().Changes("withdrawn"));
   ExpectAllKindsToMount();
 
   TearAllDown();
@@ -175,6 +183,35 @@ TEST_P(OldRoot, ComesBackAfterARebootAndIsTornDown) {
   ExpectNothingLeft();
 }
 
+// A root that has no reserve, and no cell to overwrite.
+class FullOldRoot : public OldRoot {
+ protected:
+  std::string SampleName() const override { return "651556e.json"; }
+};
+
+TEST_P(FullOldRoot, IsTornDown) {
+  Open(kSampleBoot);
+  const AbsolutePath top = node().top() / "disk";
+  const Layout& layout = node().layout();
+  const std::vector<AbsolutePath> moved = {layout.Volumes(), layout.Wanted(), layout.TargetLinks()};
+  const ScratchDisk disk(node().sandbox(), top, GetParam(), 300);
+  for (const AbsolutePath& directory : moved) {
+    MustRun({"cp", "-a", directory.str(), top.str()});
+    BindMount(top / directory.Name(), directory);
+  }
+  disk.Fill();
+  for (const Rpc rpc : {Rpc::kUnpublish, Rpc::kUnstage, Rpc::kDetach}) {
+    node().driver().Always(rpc, After([&](const DriverCall&) { disk.Fill(); }));
+  }
+  node().StartDaemon();
+  TearAllDown();
+  node().StopDaemon();
+  for (const AbsolutePath& directory : moved) EXPECT_THAT(FilesUnder(directory), IsEmpty());
+  EXPECT_THAT(node().driver().Attachments(), Not(Contains(testing::Pair(testing::_, true))));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, FullOldRoot, testing::Values("ext4", "xfs", "btrfs"),
+                         [](const auto& type) { return type.param; });
 INSTANTIATE_TEST_SUITE_P(WrittenBy, OldRoot, testing::ValuesIn(SampleNames()),
                          [](const auto& named) {
                            return std::regex_replace(ReplaceAll(named.param, ".json", ""),

@@ -9,6 +9,7 @@
 #include <regex>
 
 #include "base/text.h"
+#include "store/record_file.h"
 #include "support/command.h"
 #include "support/sandbox.h"
 
@@ -78,13 +79,20 @@ void Renumber(const nlohmann::json& image, const AbsolutePath& top, const nlohma
       std::filesystem::create_symlink(ReplaceAll(link, numbers(then), numbers(now)),
                                       (top / name).str());
     }
-    if (!file.contains("text") || !name.ends_with(".json")) continue;
-    std::string text = ReadText(top / name);
-    for (const auto& [key, value] : then.items()) {
-      const std::regex number(fmt::format(R"(":{}([,}}]))", value.dump()));
-      text = std::regex_replace(text, number, fmt::format(R"(":{}$1)", now.at(key).dump()));
+    if (!file.contains("text")) continue;
+    const auto renumbered = [&](std::string text) {
+      for (const auto& [key, value] : then.items()) {
+        const std::regex number(fmt::format(R"(":{}([,}}]))", value.dump()));
+        text = std::regex_replace(text, number, fmt::format(R"(":{}$1)", now.at(key).dump()));
+      }
+      return text;
+    };
+    if (name.ends_with(".json")) WriteText(top / name, renumbered(ReadText(top / name)));
+    if (Record record = DecodeRecord(ReadText(top / name), ""); !record.file.cell.empty()) {
+      const Cell cell = Must(DecodeJson<Cell>(renumbered(record.file.cell)));
+      static_cast<Progress&>(record) = cell.progress;
+      WriteText(top / name, Must(EncodeRecord(record, cell.boot_id)));
     }
-    WriteText(top / name, text);
   }
 }
 

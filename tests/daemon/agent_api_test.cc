@@ -190,9 +190,9 @@ TEST_F(AgentApi, AMountForThisBootOutlivesTheDaemonButNotTheBoot) {
 
 TEST_F(AgentApi, TheDaemonLeavesALibrarysOwnerAlone) {
   ASSERT_THAT(ShimOnDriver({"mount", "v", Target("a").str()}), Exits(0));
-  for (const std::string& file : FilesUnder(root())) {
-    if (!file.ends_with(".json")) continue;
-    WriteText(root() / file, ReplaceAll(ReadText(root() / file), "\"manual\"", "\"manual/agent\""));
+  for (const std::string& name : FilesUnder(layout().Volumes())) {
+    const AbsolutePath file = layout().Volumes() / name;
+    WriteText(file, ReplaceAll(ReadText(file), "\"manual\"", "\"manual/agent\""));
   }
   StartDaemon();
   ASSERT_THAT(Ask(&Stub::Mount, Mounting("v", "b")), IsOk());
@@ -214,7 +214,7 @@ TEST_F(AgentApi, TheSocketOpensToOneGroupAndTheRecordsStayClosed) {
   };
   EXPECT_TRUE(may("4242", "-w", layout().ApiSocket()));
   EXPECT_FALSE(may("4243", "-w", layout().ApiSocket()));
-  EXPECT_FALSE(may("4242", "-r", OwnFile("v", "volume.json")));
+  EXPECT_FALSE(may("4242", "-r", OwnFile("v", "stage")));
 }
 
 }  // namespace

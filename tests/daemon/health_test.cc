@@ -60,10 +60,9 @@ TEST_F(Health, WhatBefallsAVolumeAfterALongQuietIsStillNoticed) {
   Unmount(Target("target"));
   Unmount(StagingOf("staging"));
   WriteText(RecordOf("stage-record"), "{");
-  WriteText(own("target-record") / (Sha256Hex(Target("target-record").str()) + ".target.json"),
-            "{");
-  WriteText(own("attachment") / "attachment.json", "{");
-  Must(SystemDisk().Unlink(own("phase") / "stage.phase"));
+  WriteText(own("target-record") / (Sha256Hex(Target("target-record").str())), "{");
+  WriteText(own("attachment") / "attachment", "{");
+  Must(SystemDisk().Overwrite(own("phase") / "stage", 0, std::string(2048, ' '), false));
   for (const std::string& volume : volumes) {
     EXPECT_TRUE(watcher.EventuallySees([&](const FeedEvent& event) {
       return event.revision > quiet && event.volume &&

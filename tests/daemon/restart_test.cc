@@ -5,6 +5,7 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
+#include "base/encoding.h"
 #include "daemon_rig/daemon_test.h"
 #include "os/system_disk.h"
 
@@ -130,9 +131,7 @@ TEST_F(Restart, AMountedTargetThatLostItsRecordKeepsItsVolume) {
   StartDaemon();
   ApplyAndWait({Want("v", "a")});
   const AbsolutePath own = layout().VolumeDirectory(Must(VolumeKey::Of({driver().name(), "v"})));
-  for (const std::string& file : FilesUnder(own)) {
-    if (file.ends_with(".target.json")) unlink((own / file).c_str());
-  }
+  Must(SystemDisk().Unlink(own / Sha256Hex(Target("a").str())));
   Apply({});
   ASSERT_TRUE(EventuallySays("v", "its record is gone"));
   EXPECT_TRUE(driver().IsAttached("v"));
@@ -146,7 +145,7 @@ TEST_F(Restart, OnAFullDiskRefusesNewMountsAndStillTearsDown) {
   MountTmpfs(root(), "size=256k");
   StartDaemon();
   ApplyAndWait({Want("v", "a")});
-  ASSERT_FALSE(SystemDisk().Write(root() / "filler", std::string(1 << 20, 'x'), 0600));
+  ASSERT_FALSE(SystemDisk().Write(root() / "filler", std::string(1 << 20, 'x'), {0600}));
 
   EXPECT_THAT(Api().Apply("default", {Want("w", "b")}, /*prune=*/true, Duration(0), {}),
               FailsWith(ErrorCode::kRefused, "No space"));

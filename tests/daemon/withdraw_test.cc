@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "daemon_rig/daemon_test.h"
+#include "os/system_disk.h"
 
 namespace csi_shim::test {
 namespace {
@@ -65,6 +66,43 @@ TEST_F(Withdrawing, ARebootTakesWhatWasForOneBootAndLetsItsFileChange) {
   StartDaemon();
   EXPECT_THAT(ApplyVolumes({"a"}, {"--this-boot-only"}, ", fsType: xfs"), Exits(0));
   EXPECT_THAT(VolumesInUse(), ElementsAre("a"));
+}
+
+TEST_F(Withdrawing, AnApplyThatWaitsTriesAtOnceWhatIsBackingOff) {
+  // After this many failures the next try is further off than the wait is long.
+  constexpr std::size_t kFailures = 10;
+  driver().Always(Rpc::kStage, Fail(Code::kInternal, "the array is down"));
+  for (std::size_t failures = 0; failures < kFailures;) {
+    ASSERT_THAT(ApplyVolumes({"a"}, {"--timeout", "200ms"}), Exits(4));
+    ASSERT_TRUE(Eventually([&] { return driver().Count(Rpc::kStage) > failures; },
+                           std::chrono::seconds(20)));
+    failures = driver().Count(Rpc::kStage);
+  }
+  driver().ClearScripts();
+  EXPECT_THAT(ApplyVolumes({"a"}, {"--timeout", "20s"}), Exits(0));
+}
+
+TEST_F(Withdrawing, AnUnimplementedCallIsNotRepeatedUntilTheDriverOrTheRequestChanges) {
+  // A socket that has only just appeared cannot be told from the next one.
+  const auto await_stamp = [&] {
+    return Eventually([&] { return SystemDisk().StampOf(driver().socket()).has_value(); });
+  };
+  driver().Always(Rpc::kStage, Fail(Code::kUnimplemented, "no such call"));
+  ASSERT_TRUE(await_stamp());
+  const auto expect_stages_after_two_asks = [&](const std::string& more, std::size_t stages) {
+    for (int ask = 0; ask < 2; ++ask) {
+      ASSERT_THAT(ApplyVolumes({"a"}, {"--timeout", "500ms"}, more), Not(Exits(0)));
+      ASSERT_TRUE(Eventually([&] { return driver().Count(Rpc::kStage) >= stages; }));
+      ASSERT_TRUE(EventuallySays("a", "no such call"));
+    }
+    EXPECT_EQ(driver().Count(Rpc::kStage), stages);
+  };
+  expect_stages_after_two_asks("", 1);
+  expect_stages_after_two_asks(", fsType: xfs", 2);
+  driver().Stop();
+  driver().ClearScripts();
+  driver().Start();
+  EXPECT_THAT(ApplyVolumes({"a"}, {}, ", fsType: xfs"), Exits(0));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "simulated/format_1.h"
 #include "simulated/promises.h"
 #include "store/target_links.h"
 #include "store/volume_reader.h"
@@ -23,6 +24,7 @@ VolumeKey KeyOf(const std::string& handle) { return *VolumeKey::Of(SimMachine::I
 }  // namespace
 
 DaemonLife::DaemonLife(std::uint64_t seed) : machine_(seed) {
+  machine_.disk.copies_on_write = dice_.OneIn(3);
   machine_.disk.before_change = [this] {
     CrashOneIn(150);
     if (!calm_ && dice_.OneIn(500)) machine_.disk.full = true;
@@ -127,7 +129,7 @@ void DaemonLife::TakeAnyStep() {
 }
 
 void DaemonLife::HaveAnAccident() {
-  const std::size_t roll = dice_.Below(8);
+  const std::size_t roll = dice_.Below(9);
   if (roll < 3) {
     const AbsolutePath path = roll == 0 ? machine_.StagingOf(dice_.Pick(kHandles))
                                         : AbsolutePath() / dice_.Pick(kDeclaredTargets);
@@ -146,6 +148,10 @@ void DaemonLife::HaveAnAccident() {
     machine_.driver.Upgrade(attaches, dice_.OneIn(2));
     story_.push_back(fmt::format("the driver restarts; it attaches: {}, it stages: {}", attaches,
                                  machine_.driver.stages));
+  } else if (roll == 6) {
+    story_.emplace_back("the daemon is upgraded from format 1");
+    daemon_.reset();
+    RewriteAsFormat1(machine_);
   } else if (has_visitors_) {
     DamageARecord();
   }
@@ -155,9 +161,9 @@ void DaemonLife::DamageARecord() {
   const std::string handle = dice_.Pick(kHandles);
   const AbsolutePath own = machine_.layout.VolumeDirectory(KeyOf(handle));
   const std::string hash = Sha256Hex(fmt::format("/{}", dice_.Pick(kDeclaredTargets)));
-  const AbsolutePath file = dice_.Pick(std::array{
-      RecordBeside(machine_.StagingOf(handle)), own / "volume.json", own / "attachment.json",
-      own / (hash + ".target.json"), machine_.layout.Wanted() / (hash + ".want.json")});
+  const AbsolutePath file =
+      dice_.Pick(std::array{RecordBeside(machine_.StagingOf(handle)), own / kStageName,
+                            own / kAttachmentName, own / hash, machine_.layout.Wanted() / hash});
   if (!machine_.disk.IsDurable(file)) return;
   story_.push_back(fmt::format("{} of {} is damaged", file.Name(), handle));
   machine_.disk.PutFile(file, kDamagedRecord);
@@ -202,15 +208,15 @@ void DaemonLife::MendDamagedRecords() {
       CSI_TRY(mounter.Stage(SimMachine::IdOf(handle), {}, how));
       for (const char* name : kDeclaredTargets) {
         const Target* target = state.FindUser(AbsolutePath() / name);
-        if (target != nullptr && !target->record) {
+        if (target != nullptr && !target->body) {
           CSI_TRY(mounter.Unmount(AbsolutePath() / name, {.force = true}));
         }
       }
       return Outcome();
     };
     const bool is_damaged =
-        !state.staging.damage.empty() || !state.attachment.damage.empty() ||
-        std::ranges::any_of(state.Users(), [](auto* user) { return !user->record; });
+        !state.vol_data.damage.empty() || !state.attachment.damage.empty() ||
+        std::ranges::any_of(state.Users(), [](auto* user) { return !user->body; });
     if (is_damaged && !RunCommand("mend " + handle, mend)) {
       throw BrokenPromise(11, "the advice did not mend a damaged record");
     }

@@ -46,7 +46,7 @@ TEST(Restart, ReplacesAMountWhoseFileWasDamagedBeforeItWasWithdrawn) {
     SimDaemon daemon(machine);
     Must(daemon.desired().Add({{SimMachine::IdOf("old"), target}, {}, "me"}));
     while (daemon.RunNextDue()) daemon.RunTimers();
-    machine.disk.PutFile(machine.layout.Wanted() / (Sha256Hex(target.str()) + ".want.json"), "{");
+    machine.disk.PutFile(machine.layout.Wanted() / Sha256Hex(target.str()), "{");
     Must(daemon.desired().Apply("me", {{{SimMachine::IdOf("new"), target}, {}, "me"}},
                                 /*prune=*/true));
   }

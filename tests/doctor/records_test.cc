@@ -128,8 +128,8 @@ TEST_F(DoctorRecords, FindsADamagedWantedMountAndAttachment) {
   ASSERT_THAT(ShimOnDriver({"attach", "vol"}), Exits(0));
   EXPECT_THAT(Examine(), IsEmpty());
   const AbsolutePath own = layout().VolumeDirectory(Must(VolumeKey::Of({driver().name(), "vol"})));
-  WriteText(own / "attachment.json", "");
-  WriteText(layout().Wanted() / (Sha256Hex("/srv") + ".want.json"), "{");
+  WriteText(own / "attachment", "");
+  WriteText(layout().Wanted() / (Sha256Hex("/srv")), "{");
   EXPECT_THAT(Examine(), ElementsAre(Is("error", "record-unreadable", own),
                                      Is("error", "record-unreadable", layout().Wanted())));
 }

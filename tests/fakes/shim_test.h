@@ -39,7 +39,7 @@ class ShimTest : public testing::Test {
   AbsolutePath StagingOf(const std::string& volume);
   AbsolutePath RecordOf(const std::string& volume) { return RecordBeside(StagingOf(volume)); }
 
-  // One of the files that we keep for the volume, such as "volume.json".
+  // One of the files that we keep for the volume, such as "stage".
   AbsolutePath OwnFile(const std::string& volume, std::string_view name) {
     return layout_.VolumeDirectory(Must(VolumeKey::Of({driver().name(), volume}))) / name;
   }

@@ -35,7 +35,7 @@ real "$@"
 void FlexHost::Install(const std::string& name, const std::string& cases, Otherwise otherwise) {
   MakeDirectory(flex_dir);
   Must(SystemDisk().MakeDirectory(HomeOf(name), 0755));
-  Must(SystemDisk().Write(HomeOf(name) / ".new", ScriptOf(name, cases, otherwise), 0755));
+  Must(SystemDisk().Write(HomeOf(name) / ".new", ScriptOf(name, cases, otherwise), {0755}));
   Must(SystemDisk().Rename(HomeOf(name) / ".new", HomeOf(name) / name));
 }
 

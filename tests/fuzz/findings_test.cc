@@ -124,7 +124,7 @@ TEST(Finding, AServerCannotCarryAPassword) {
 
 TEST(Finding, AFieldOfAnotherTypeDamagesARecord) {
   const auto with = [](std::string_view options) {
-    return DecodeRecord<CreationRecord>(fmt::format(
+    return DecodeJson<CreationRecord>(fmt::format(
         R"({{"volume":{{"driver":"d","handle":"h"}},"endpoint":"","controllerEndpoint":"","options":{}}})",
         options));
   };

@@ -27,7 +27,7 @@ void CheckMountsFile(std::string_view input) {
     Require(targets.insert(mount.request.target).second, "no target is repeated");
     Require(VolumeKey::Of(mount.request.volume) && CheckOptions(mount.request.options),
             "a mount is valid");
-    Require(Gives(DecodeRecord<DesiredMount>(EncodeRecord(mount)), mount),
+    Require(Gives(DecodeJson<DesiredMount>(EncodeJson(mount)), mount),
             "a mount survives a restart of the daemon");
   }
   Require(Gives(ParseMountsFile(WriteMountsFile(*mounts), AbsolutePath() / "elsewhere"), *mounts),

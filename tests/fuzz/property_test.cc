@@ -69,9 +69,9 @@ std::string CutOff(const std::string& json, Dice& dice) {
 
 template <typename Record>
 void ExpectWholeOrNothing(const Record& record, Dice& dice) {
-  const std::string bytes = EncodeRecord(record);
-  EXPECT_TRUE(Must(DecodeRecord<Record>(bytes)) == record) << bytes;
-  EXPECT_FALSE(DecodeRecord<Record>(CutOff(bytes, dice))) << bytes;
+  const std::string bytes = EncodeJson(record);
+  EXPECT_TRUE(Must(DecodeJson<Record>(bytes)) == record) << bytes;
+  EXPECT_FALSE(DecodeJson<Record>(CutOff(bytes, dice))) << bytes;
 }
 
 TEST(Property, ARecordIsReadWholeOrNotAtAll) {
@@ -82,16 +82,19 @@ TEST(Property, ARecordIsReadWholeOrNotAtAll) {
     const Settings settings = {mount.request.volume, mount.request.options, mount.endpoints};
     const Ownership ownership = {mount.owner, dice.OneIn(2)};
     const StagingMount look = {static_cast<StagingShape>(dice.Below(3)), dice.OneIn(2),
-                               AwkwardText(dice), dice.Below(SIZE_MAX)};
-    const AttachmentRecord attachment = {settings, ownership, AwkwardText(dice), dice.OneIn(2),
-                                         AwkwardMap(dice)};
+                               dice.Below(SIZE_MAX)};
+    const AttachmentBody attachment = {settings, ownership, AwkwardText(dice), dice.OneIn(2)};
     ExpectWholeOrNothing(mount, dice);
     CreationRecord creation = {settings};
     if (dice.OneIn(2)) creation.name = AwkwardText(dice);
     if (dice.OneIn(2)) creation.bytes = static_cast<std::int64_t>(dice.Below(INT64_MAX));
     if (dice.OneIn(2)) creation.topology = std::vector{AwkwardMap(dice), AwkwardMap(dice)};
     ExpectWholeOrNothing(creation, dice);
-    ExpectWholeOrNothing(VolumeRecord{settings, ownership, look}, dice);
+    ExpectWholeOrNothing(StageBody{settings, ownership}, dice);
+    ExpectWholeOrNothing(
+        Cell{{.phase = Phase::kDone, .publish_context = AwkwardMap(dice), .staging_mount = look},
+             AwkwardText(dice)},
+        dice);
     ExpectWholeOrNothing(attachment, dice);
 
     const std::string staging = EncodeStagingRecord(settings.volume);

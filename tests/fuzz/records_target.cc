@@ -3,6 +3,7 @@
 #include "fuzz/properties.h"
 #include "fuzz/targets.h"
 #include "store/record_codec.h"
+#include "store/record_file.h"
 #include "store/staging_record.h"
 
 namespace csi_shim::test {
@@ -23,17 +24,26 @@ bool Supports(const nlohmann::json& file, const nlohmann::json& read) {
 
 template <typename Record>
 void CheckOwnRecord(std::string_view input) {
-  const auto record = DecodeRecord<Record>(input);
+  const auto record = DecodeJson<Record>(input);
   if (!record) return RequireDiscreet(record.error());
-  const std::string written = EncodeRecord(*record);
+  const std::string written = EncodeJson(*record);
   const auto file = nlohmann::json::parse(input);
-  auto read = nlohmann::json::parse(written);
-  // Reading moves that to the footprints.
-  if (file.contains("staging") && file.at("staging").contains("soleDevice"))
-    read.erase("targetDevices");
-  Require(Supports(file, read), "a record is read as the file has it");
-  const auto again = DecodeRecord<Record>(written);
-  Require(again && EncodeRecord(*again) == written, "a record survives a round trip");
+  Require(Supports(file, nlohmann::json::parse(written)), "a record is read as the file has it");
+  const auto again = DecodeJson<Record>(written);
+  Require(again && EncodeJson(*again) == written, "a record survives a round trip");
+}
+
+// As a whole file, and as the text of a cell whose checksum is right.
+void CheckRecordFile(std::string_view input) {
+  Record record = DecodeRecord(input, "boot");
+  Require(!record.file.cell.empty() || record == Progress{Phase::kUncertain},
+          "a record with no valid cell is uncertain, and no more");
+  if (const auto cell = DecodeJson<Cell>(input)) static_cast<Progress&>(record) = cell->progress;
+  const auto bytes = EncodeRecord(record, "boot");
+  if (!bytes) return RequireDiscreet(bytes.error());
+  const Record again = DecodeRecord(*bytes, "boot");
+  Require(again == record && again.file.body == record.file.body,
+          "a record's file survives a round trip");
 }
 
 void CheckStagingRecord(std::string_view input) {
@@ -51,11 +61,12 @@ void CheckStagingRecord(std::string_view input) {
 
 void CheckRecords(std::string_view input) {
   CheckStagingRecord(input);
+  CheckRecordFile(input);
   CheckOwnRecord<CreationRecord>(input);
   CheckOwnRecord<PluginVolume>(input);
-  CheckOwnRecord<VolumeRecord>(input);
-  CheckOwnRecord<AttachmentRecord>(input);
-  CheckOwnRecord<TargetRecord>(input);
+  CheckOwnRecord<StageBody>(input);
+  CheckOwnRecord<AttachmentBody>(input);
+  CheckOwnRecord<TargetBody>(input);
   CheckOwnRecord<DesiredMount>(input);
 }
 

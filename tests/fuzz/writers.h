@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/document.h"
-#include "model/state.h"
+#include "model/request.h"
 
 namespace csi_shim::test {
 

@@ -5,7 +5,6 @@
 
 #include "base/encoding.h"
 #include "kube/cluster_test.h"
-#include "store/volume_files.h"
 
 namespace csi_shim::test {
 namespace {
@@ -44,9 +43,9 @@ class Faults : public ClusterTest {
     return host().layout().VolumeDirectory(Must(VolumeKey::Of({kClusterDriver, volume}))) / name;
   }
 
-  AbsolutePath TargetRecord(const std::string& volume) {
+  AbsolutePath TargetBody(const std::string& volume) {
     const std::string hash = Sha256Hex(host().MountsOf(volume).back());
-    return OwnFile(volume, hash + std::string(volume_files::kTargetSuffix));
+    return OwnFile(volume, hash);
   }
 
   // Once a healthy volume has come and gone, daemon and controller have both had their say.
@@ -110,12 +109,11 @@ TEST_F(Faults, OnTheWayDownKeepAVolumeAttachedForAsLongAsItIsMounted) {
   Damage(record("record-empty"), "");
   Damage(record("record-cut"), R"({"driverName":"scr)");
   Damage(record("record-blank"), "{}");
-  Damage(TargetRecord("target-missing"), std::nullopt);
-  Damage(TargetRecord("target-empty"), "");
-  Damage(TargetRecord("raw"), std::nullopt);
-  for (const AbsolutePath& file :
-       {record("all-missing"), OwnFile("all-missing", volume_files::kRecord),
-        OwnFile("all-missing", volume_files::kAttachment)}) {
+  Damage(TargetBody("target-missing"), std::nullopt);
+  Damage(TargetBody("target-empty"), "");
+  Damage(TargetBody("raw"), std::nullopt);
+  for (const AbsolutePath& file : {record("all-missing"), OwnFile("all-missing", kStageName),
+                                   OwnFile("all-missing", kAttachmentName)}) {
     Damage(file, std::nullopt);
   }
   const Barrier never;

@@ -93,7 +93,7 @@ std::string NameOfHandle(const std::string& handle) { return UniqueName({"d", ha
 VolumeStatus OnDisk(const std::string& handle, bool in_use, const std::string& attached_to = "") {
   VolumeStatus status = {.state = {.key = Must(VolumeKey::Of({"d", handle}))}, .in_use = in_use};
   if (attached_to.empty()) return status;
-  status.state.attachment.record = {
+  status.state.attachment.body = {
       .settings = {.volume = {"d", handle}, .endpoints = {"", std::string(kClusterEndpoint)}},
       .node_id = attached_to};
   return status;

@@ -187,7 +187,7 @@ TEST_P(EitherBacking, TeardownNeedsNeitherRoomNorADescription) {
   driver.BringUp("v", 4 * kMebibyte);
   Must(driver.Publish("v", target));
   WriteText(driver.Files("v") / "volume.json", "{\"format\":1,");
-  EXPECT_THAT(SystemDisk().Write(sandbox / "state/filler", std::string(8 * kMebibyte, 'x'), 0600),
+  EXPECT_THAT(SystemDisk().Write(sandbox / "state/filler", std::string(8 * kMebibyte, 'x'), {0600}),
               FailsWith(ErrorCode::kFailed, "No space"));
   EXPECT_THAT(driver.Create("more"),
               testing::AnyOf(Answers(grpc::RESOURCE_EXHAUSTED, "No space"),

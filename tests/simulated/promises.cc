@@ -4,14 +4,14 @@
 
 #include "base/encoding.h"
 #include "mounter/inventory.h"
-#include "store/volume_files.h"
+#include "store/format_1.h"
 #include "support/expect.h"
 
 namespace csi_shim::test {
 namespace {
 
-AbsolutePath OwnFile(const SimMachine& machine, const std::string& handle, std::string_view name) {
-  return machine.layout.VolumeDirectory(*VolumeKey::Of(SimMachine::IdOf(handle))) / name;
+VolumeKey KeyOfHandle(const std::string& handle) {
+  return *VolumeKey::Of(SimMachine::IdOf(handle));
 }
 
 void RequireDurable(const SimMachine& machine, const AbsolutePath& file, std::string_view of) {
@@ -33,13 +33,18 @@ void RequireStagingRecord(const SimMachine& machine, const std::string& handle) 
 void RequireTargetRecord(const SimMachine& machine, const std::string& handle,
                          const AbsolutePath& target) {
   const std::string of = fmt::format("{} at {}", handle, target);
-  const std::string name = Sha256Hex(target.str()).append(volume_files::kTargetSuffix);
-  RequireDurable(machine, OwnFile(machine, handle, name), of);
+  const std::string hash = Sha256Hex(target.str());
+  const VolumeKey key = KeyOfHandle(handle);
+  if (!machine.disk.IsDurable(Format1Target(machine.layout, key, hash))) {
+    RequireDurable(machine, machine.layout.VolumeDirectory(key) / hash, of);
+  }
   RequireDurable(machine, machine.layout.TargetLink(target), of);
 }
 
 void RequireAttachmentRecord(const SimMachine& machine, const std::string& handle) {
-  RequireDurable(machine, OwnFile(machine, handle, volume_files::kAttachment),
+  const VolumeKey key = KeyOfHandle(handle);
+  if (machine.disk.IsDurable(Format1Attachment(machine.layout, key))) return;
+  RequireDurable(machine, machine.layout.VolumeDirectory(key) / kAttachmentName,
                  "the attachment of " + handle);
 }
 
@@ -122,9 +127,8 @@ void CheckReport(SimMachine& machine) {
 std::vector<std::string> LeftoversOf(const SimMachine& machine) {
   std::vector<std::string> left;
   const Layout& layout = machine.layout;
-  for (const auto& [directory, depth] : {std::pair(layout.CsiStaging(), 2),
-                                         {layout.Volumes(), 2},
-                                         {layout.TargetLinksInside(layout.root()).Parent(), 1}}) {
+  for (const auto& [directory, depth] :
+       {std::pair(layout.CsiStaging(), 2), {layout.Volumes(), 2}, {layout.TargetLinks(), 1}}) {
     std::ranges::move(machine.disk.EntriesBelow(directory, depth), std::back_inserter(left));
   }
   for (const auto& [handle, volume] : machine.driver.volumes()) {

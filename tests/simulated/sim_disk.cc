@@ -30,6 +30,16 @@ void SimDisk::LoseUnsynced(Inode& inode, Dice& dice) {
   if (!std::exchange(inode.content_is_synced, true)) {
     inode.content.resize(dice.Below(inode.content.size() + 1));
   }
+  if (const auto versions = std::exchange(inode.overwritten, {}); !versions.empty()) {
+    const std::size_t sector = dice.OneIn(4) ? 128 : 512;
+    for (std::size_t at = 0; at < inode.content.size(); at += sector) {
+      const std::size_t version = dice.Below(versions.size() + 1);
+      if (version < versions.size())
+        inode.content.replace(at, sector, versions[version], at, sector);
+    }
+  }
+  if (inode.mode != inode.synced_mode && dice.OneIn(2)) inode.mode = inode.synced_mode;
+  inode.synced_mode = inode.mode;
   inode.unsynced_changes.resize(dice.Below(inode.unsynced_changes.size() + 1));
   for (const Entries& change : inode.unsynced_changes) Apply(change, inode.synced_entries);
   inode.unsynced_changes.clear();
@@ -96,11 +106,11 @@ void SimDisk::PutDirectory(const AbsolutePath& path) {
   ChangeDurably(path, std::make_shared<Inode>());
 }
 
-void SimDisk::PutFile(const AbsolutePath& path, std::string_view content) {
+void SimDisk::PutFile(const AbsolutePath& path, std::string_view content, FileKind kind) {
   const AbsolutePath directory = path.Parent();
   PutDirectory(directory);
   if (!directory.IsRoot()) ChangeDurably(directory, Find(directory));
-  ChangeDurably(path, std::make_shared<Inode>(Inode{FileKind::kFile, std::string(content)}));
+  ChangeDurably(path, std::make_shared<Inode>(Inode{kind, std::string(content)}));
 }
 
 void SimDisk::Erase(const AbsolutePath& path) {
@@ -118,20 +128,28 @@ Result<FileKind> SimDisk::KindOf(const AbsolutePath& path) const {
 std::optional<std::uint64_t> SimDisk::StampOf(const AbsolutePath& path) const {
   const auto inode = Find(path);
   if (!inode) return std::nullopt;
-  std::string all = fmt::format("{} {}", mount_at(path), inode->content);
+  std::string all = fmt::format("{} {} {}", mount_at(path), inode->mode, inode->content);
   for (const auto& [name, child] : inode->entries) all += name + child->content;
   return std::hash<std::string>()(all);
 }
 
-Result<std::optional<std::string>> SimDisk::Read(const AbsolutePath& path,
-                                                 std::size_t limit) const {
+Result<void> SimDisk::SetMode(const AbsolutePath& path, mode_t mode) {
+  before_change();
+  const auto inode = Find(path);
+  if (!inode) return OsError("marking", path.str(), ENOENT);
+  inode->mode = mode;
+  return {};
+}
+
+Result<std::optional<FileContent>> SimDisk::ReadWithMode(const AbsolutePath& path,
+                                                         std::size_t limit) const {
   const auto inode = Find(path);
   if (!inode && missed_.contains(path)) return OsError("opening", path.str(), ENOENT);
   if (!inode) return std::nullopt;
   if (inode->kind != FileKind::kFile || inode->content.size() > limit) {
     return Failed("{} is no regular file, or is too large", path);
   }
-  return inode->content;
+  return FileContent{inode->content, inode->mode};
 }
 
 Result<std::optional<std::string>> SimDisk::ReadLink(const AbsolutePath& path) const {
@@ -155,23 +173,33 @@ Result<void> SimDisk::Create(const AbsolutePath& path, Inode inode) {
   return {};
 }
 
-Result<void> SimDisk::Write(const AbsolutePath& path, std::string_view content, mode_t /*mode*/) {
+Result<void> SimDisk::Write(const AbsolutePath& path, std::string_view content, NewFile file) {
   before_change();
-  return Create(path, {FileKind::kFile, std::string(content), /*content_is_synced=*/false});
+  CSI_TRY(Create(path, {FileKind::kFile, std::string(content), /*content_is_synced=*/false}));
+  return file.is_synced ? Sync(path) : Result<void>();
+}
+
+Result<void> SimDisk::Overwrite(const AbsolutePath& path, std::size_t offset,
+                                std::string_view bytes, bool syncs) {
+  before_change();
+  const auto inode = Find(path);
+  if (!inode) return OsError("opening", path.str(), ENOENT);
+  if ((full && copies_on_write) || offset + bytes.size() > inode->content.size()) {
+    return OsError("writing", path.str(), ENOSPC);
+  }
+  inode->overwritten.push_back(inode->content);
+  inode->content.replace(offset, bytes.size(), bytes);
+  if (!syncs) return {};
+  before_change();
+  if (ignores_sync) return {};
+  for (std::string& version : inode->overwritten) version.replace(offset, bytes.size(), bytes);
+  return {};
 }
 
 Result<void> SimDisk::MakeLink(const AbsolutePath& path, std::string_view content) {
   before_change();
   if (Find(path)) return OsError("creating", path.str(), EEXIST);
   return Create(path, {FileKind::kLink, std::string(content)});
-}
-
-Result<void> SimDisk::MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) {
-  before_change();
-  const auto inode = Find(file);
-  if (!inode || Find(name)) return OsError("creating", name.str(), inode ? EEXIST : ENOENT);
-  Change(name.Parent(), {{std::string(name.Name()), inode}});
-  return {};
 }
 
 Result<void> SimDisk::MakeDirectory(const AbsolutePath& path, mode_t /*mode*/) {
@@ -183,6 +211,7 @@ Result<void> SimDisk::Rename(const AbsolutePath& from, const AbsolutePath& to) {
   before_change();
   const auto inode = Find(from);
   if (!inode || !Find(to.Parent())) return OsError("renaming a file to", to.str(), ENOENT);
+  if (full && !Find(to)) return OsError("renaming a file to", to.str(), ENOSPC);
   Entries removal = {{std::string(from.Name()), nullptr}};
   Entries arrival = {{std::string(to.Name()), inode}};
   if (from.Parent() == to.Parent()) {
@@ -222,6 +251,8 @@ Result<void> SimDisk::Sync(const AbsolutePath& path) {
   if (!inode) return OsError("syncing", path.str(), ENOENT);
   if (ignores_sync) return {};
   inode->content_is_synced = true;
+  inode->overwritten.clear();
+  inode->synced_mode = inode->mode;
   inode->synced_entries = inode->entries;
   inode->unsynced_changes.clear();
   return {};
@@ -256,7 +287,7 @@ std::unique_ptr<FileLock> SimDisk::TryLock(const std::string& name) {
 
 Result<std::unique_ptr<FileLock>> SimDisk::TryLockByte(const AbsolutePath& file,
                                                        std::int64_t offset) {
-  if (!Find(file)) CSI_TRY(Write(file, "", 0600));
+  if (!Find(file)) CSI_TRY(Write(file, "", {}));
   return TryLock(fmt::format("{} at {}", file, offset));
 }
 

@@ -13,14 +13,17 @@
 namespace csi_shim::test {
 
 // A disk that keeps only what was synced, and by chance some of the rest. Each directory commits
-// its changes in order, but apart from every other directory and from the files' content.
+// its changes in order, but apart from every other directory and from the files' content. Of an
+// overwrite, each sector is kept or lost by itself.
 class SimDisk final : public Disk {
  public:
   // Runs before each change that the program makes, and may throw to crash it there.
   std::function<void()> before_change = [] {};
   // The id of the top mount at a path, or 0.
   std::function<int(const AbsolutePath&)> mount_at = [](const auto&) { return 0; };
-  bool full = false;  // Nothing new can be made.
+  bool full = false;  // Nothing new can be made, not even an entry of a directory.
+  // While it is full, even overwriting fails.
+  bool copies_on_write = false;
 
   // Two ways to break a promise on purpose.
   bool ignores_sync = false;
@@ -35,19 +38,24 @@ class SimDisk final : public Disk {
 
   // For others than the program. They are durable at once, and work when the disk is full.
   void PutDirectory(const AbsolutePath& path);
-  void PutFile(const AbsolutePath& path, std::string_view content);
+  void PutFile(const AbsolutePath& path, std::string_view content, FileKind kind = FileKind::kFile);
   // Leaves a directory that has entries, or is sealed.
   void Erase(const AbsolutePath& path);
 
   Result<FileKind> KindOf(const AbsolutePath& path) const override;
   std::optional<std::uint64_t> StampOf(const AbsolutePath& path) const override;
-  Result<std::optional<std::string>> Read(const AbsolutePath& path,
-                                          std::size_t limit) const override;
+  Result<std::optional<FileContent>> ReadWithMode(const AbsolutePath& path,
+                                                  std::size_t limit) const override;
+  Result<void> SetMode(const AbsolutePath& path, mode_t mode) override;
+  Result<std::uint64_t> CapacityAt(const AbsolutePath& /*path*/) const override {
+    return 1U << 18U;
+  }
   Result<std::optional<std::string>> ReadLink(const AbsolutePath& path) const override;
   Result<std::vector<std::string>> List(const AbsolutePath& directory) const override;
-  Result<void> Write(const AbsolutePath& path, std::string_view content, mode_t mode) override;
+  Result<void> Write(const AbsolutePath& path, std::string_view content, NewFile file) override;
+  Result<void> Overwrite(const AbsolutePath& path, std::size_t offset, std::string_view bytes,
+                         bool syncs) override;
   Result<void> MakeLink(const AbsolutePath& path, std::string_view content) override;
-  Result<void> MakeHardLink(const AbsolutePath& file, const AbsolutePath& name) override;
   Result<void> MakeDirectory(const AbsolutePath& path, mode_t mode) override;
   Result<void> Rename(const AbsolutePath& from, const AbsolutePath& to) override;
   Result<void> Unlink(const AbsolutePath& path) override;
@@ -78,6 +86,9 @@ class SimDisk final : public Disk {
     Entries entries;
     Entries synced_entries;
     std::vector<Entries> unsynced_changes;
+    mode_t mode = 0600;
+    mode_t synced_mode = 0600;
+    std::vector<std::string> overwritten;  // Its earlier contents since the last sync.
   };
 
   static void Apply(const Entries& change, Entries& entries);

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "model/driver.h"
-#include "model/planner.h"
+#include "planner/step.h"
 #include "simulated/sim_disk.h"
 #include "simulated/sim_kernel.h"
 

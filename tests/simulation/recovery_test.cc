@@ -2,7 +2,9 @@
 #include <tuple>
 
 #include "mounter/inventory.h"
+#include "simulated/format_1.h"
 #include "simulated/promises.h"
+#include "store/volume_reader.h"
 #include "support/expect.h"
 
 namespace csi_shim::test {
@@ -111,6 +113,63 @@ TEST(CrashThenPowerCut, WhatTheNextProcessReliedOnIsDurable) {
     }
     ASSERT_THAT(LeftoversOf(machine), IsEmpty());
   }
+}
+
+// Stops a conversion at each change of the disk: by a crash, or because the disk has filled.
+void InterruptEachChangeOfAnUpgrade(bool fills) {
+  const VolumeId volume = SimMachine::IdOf("v");
+  const AbsolutePath first = AbsolutePath() / "srv/a";
+  const AbsolutePath second = AbsolutePath() / "srv/b";
+  bool was_stopped = true;
+  for (int moment = 0; was_stopped; ++moment) {
+    SCOPED_TRACE(moment);
+    SimMachine machine(moment);
+    for (const AbsolutePath& path : {first, second})
+      Must(SimProcess(machine).mounter().Mount({volume, path}, {}));
+    const auto read = [&] {
+      return Must(ReadVolume(SimProcess(machine).root(), *VolumeKey::Of(volume)));
+    };
+    const VolumeState before = read();
+    RewriteAsFormat1(machine);
+    const std::size_t calls = machine.driver.journal().size();
+    was_stopped = false;
+    machine.disk.before_change = [&, left = moment]() mutable {
+      if (left-- != 0) return;
+      was_stopped = true;
+      machine.disk.full = fills;
+      if (!fills) throw Crash();
+    };
+    try {
+      ASSERT_THAT(SimProcess(machine).mounter().Mount({volume, first}, {}), Succeeds());
+    } catch (const Crash&) {
+      ASSERT_FALSE(fills);
+    }
+    machine.disk.before_change = [] {};
+    ASSERT_EQ(machine.driver.journal().size(), calls);
+    const VolumeState after = read();
+    ASSERT_TRUE(after.attachment == before.attachment &&
+                after.attachment.body == before.attachment.body);
+    ASSERT_TRUE(after.stage == before.stage && after.stage.body == before.stage.body);
+    for (const AbsolutePath& path : {first, second}) {
+      ASSERT_TRUE(*after.FindUser(path) == *before.FindUser(path));
+      ASSERT_TRUE(after.FindUser(path)->body == before.FindUser(path)->body);
+    }
+    if (!was_stopped) {
+      ASSERT_THAT(Must(machine.disk.List(machine.layout.VolumeDirectory(after.key))), SizeIs(4));
+    }
+    if (!fills) machine.Reboot();
+    CheckRecords(machine);
+    for (const AbsolutePath& path : {first, second})
+      Must(SimProcess(machine).mounter().Unmount(path, {}));
+    ASSERT_THAT(LeftoversOf(machine), IsEmpty());
+  }
+}
+
+TEST(UpgradeFromFormat1, SendsNoCallAndLosesNothingWhereverItIsKilled) {
+  InterruptEachChangeOfAnUpgrade(/*fills=*/false);
+}
+TEST(UpgradeFromFormat1, SendsNoCallAndLosesNothingWhereverTheDiskFills) {
+  InterruptEachChangeOfAnUpgrade(/*fills=*/true);
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/text.h"
+#include "simulated/format_1.h"
 #include "store/target_links.h"
-#include "store/volume_files.h"
 #include "store/volume_reader.h"
 #include "support/expect.h"
 
@@ -32,6 +32,7 @@ void Require(bool condition, int promise, std::string_view otherwise) {
 Simulation::Simulation(std::uint64_t seed) : machine_(seed), scheduler_({.seed = seed}) {
   machine_.driver.attaches = !dice_.OneIn(5);
   machine_.driver.stages = !dice_.OneIn(5);
+  machine_.disk.copies_on_write = dice_.OneIn(3);
   machine_.disk.before_change = [this] { Meddle(); };
   machine_.driver.before_reply = [this] {
     if (!calm_ && dice_.OneIn(15)) throw Crash();
@@ -129,7 +130,7 @@ bool Simulation::Unmount(const AbsolutePath& target, bool is_whole) {
 }
 
 bool Simulation::Stage(const std::string& handle) {
-  const bool was_free = !StateOf(machine_, handle).staging.Exists();
+  const bool was_free = !StateOf(machine_, handle).vol_data.Exists();
   const int started_before = started_;
   const bool done = Execute("stage " + handle, [&](const Mounter& mounter, const Operation& how) {
     return mounter.Stage(SimMachine::IdOf(handle), {}, how);
@@ -258,6 +259,9 @@ void Simulation::HaveAnAccident() {
              roll == 12 && std::ranges::count(kernel.mounts(), disk, &MountEntry::device) == 0) {
     story_.push_back(fmt::format("the disk of {} vanishes", handle));
     kernel.Vanish(disk);
+  } else if (roll == 13) {
+    story_.emplace_back("the root turns out to be in format 1");
+    RewriteAsFormat1(machine_);
   } else if (roll == 11) {
     story_.emplace_back("the driver stops");
     machine_.driver.reachable = false;
@@ -274,12 +278,12 @@ void Simulation::HaveAnAccident() {
 void Simulation::UndoFromTheRecordAlone(const std::string& handle) {
   const VolumeState state = StateOf(machine_, handle);
   const SimVolume& volume = machine_.driver.volume(handle);
-  if (!state.staging.record || !state.Users().empty() || !machine_.driver.reachable ||
+  if (!state.vol_data.body || !state.Users().empty() || !machine_.driver.reachable ||
       volume.late_step || machine_.kernel.IsHeld(volume.device)) {
     return;
   }
   story_.push_back(fmt::format("only vol_data.json tells of the stage of {}", handle));
-  for (const std::string_view name : {volume_files::kRecord, volume_files::kStagePhase}) {
+  for (const std::string_view name : {kStageName, std::string_view("volume.json")}) {
     machine_.disk.Erase(machine_.layout.VolumeDirectory(state.key) / name);
   }
   calm_ = true;
@@ -310,7 +314,7 @@ void Simulation::EndTheTrouble() {
   machine_.kernel.broken.clear();
   for (const AbsolutePath& file : std::exchange(user_files_, {})) machine_.disk.Erase(file);
   for (const std::string& handle : Handles()) {
-    if (StateOf(machine_, handle).staging.damage.empty()) continue;
+    if (StateOf(machine_, handle).vol_data.damage.empty()) continue;
     Require(Attach(handle) && Stage(handle), 2, "a stage did not write a damaged record anew");
   }
 }
@@ -335,6 +339,7 @@ void Simulation::ReconcileEveryTarget() {
 }
 
 void Simulation::TearDown() {
+  if (dice_.OneIn(4)) RewriteAsFormat1(machine_);
   machine_.disk.full = dice_.OneIn(2);
   story_.emplace_back(machine_.disk.full ? "teardown, on a full disk" : "teardown");
   for (const AbsolutePath& target : Targets()) {

@@ -54,8 +54,7 @@ TEST(MountRelations, AnotherNamespacesMountIsFoundUnderWhateverName) {
                             TableLine(12, 11, 9, "/", "/host/a"),
                             TableLine(13, 10, 9, "/", "/srv/a")};
   const ForeignIndex foreign(MountNamespaces{{MountNamespace{.mounts = theirs}}});
-  const auto found =
-      foreign.On(MountIndex(ours), AbsolutePath() / "srv/a");
+  const auto found = foreign.On(MountIndex(ours), AbsolutePath() / "srv/a");
   ASSERT_THAT(found, SizeIs(1));
   EXPECT_EQ(found.front()->mount->id, 12);
 }

@@ -1,7 +1,8 @@
-#include "model/planner.h"
+#include "planner/planner.h"
 
 #include <algorithm>
 #include <array>
+#include <random>
 
 #include "support/expect.h"
 
@@ -36,29 +37,93 @@ void AddOtherUser(Facts& facts, Phase phase, MountState mount) {
       .path = AbsolutePath() / "other", .phase = phase, .owner = "other", .mount = mount};
 }
 
-void Answer(Facts& facts, Step question, Facts::Capabilities driver) {
-  if (question == Step::kAskDriver) facts.driver = driver;
-  if (question == Step::kProbe) facts.is_probed = true;
-  if (question == Step::kCompareViews) facts.same_view = Result<void>();
-  if (question == Step::kFindBinds) facts.binds.emplace();
-  if (question == Step::kFindHoldersBeforeCall) facts.holders_before_call.emplace();
-  if (question == Step::kFindHolders) facts.holders.emplace();
-  if (question == Step::kSearchNamespaces) facts.unmounted_everywhere = Result<void>();
-  if (question == Step::kAskKubelet) facts.kubelet_needs_record = true;
+struct Abilities {
+  bool attaches = true;
+  bool stages = true;
+};
+
+// Whether the driver may hold something for a record in that phase.
+bool MayHold(Phase phase) {
+  return phase != Phase::kAbsent && phase != Phase::kUnsent && phase != Phase::kUndone;
 }
 
+// The test's own idea of what each step does, from the specification and the manual.
+class World {
+ public:
+  World(Facts facts, Goal goal, Abilities driver)
+      : facts_(std::move(facts)), goal_(std::move(goal)), driver_(driver) {}
+
+  const Facts& facts() const { return facts_; }
+
+  void Answer(Step question) {
+    if (question == Step::kAskDriver) {
+      facts_.attempt.request = {.stages = driver_.stages};
+      if (facts_.target.phase != Phase::kAbsent)
+        facts_.attempt.request->earlier_target_options.emplace();
+    }
+    if (question == Step::kAskAttacher) facts_.attempt.attaches = driver_.attaches;
+    if (question == Step::kAskNode) facts_.node.emplace();
+    if (question == Step::kProbe) facts_.attempt.is_probed = true;
+    if (question == Step::kCompareViews) facts_.same_view = Result<void>();
+    if (question == Step::kFindBinds) facts_.binds.emplace();
+    if (question == Step::kFindHoldersBeforeCall) facts_.holders_before_call.emplace();
+    if (question == Step::kFindHolders) facts_.holders.emplace();
+    if (question == Step::kSearchNamespaces) facts_.unmounted_everywhere = Result<void>();
+    if (question == Step::kAskOtherReaders) facts_.is_needed_by_others = true;
+  }
+
+  void Take(const Decision& decision, bool fails) {
+    Remember(facts_.attempt, goal_, decision, fails ? Failed("scripted") : Result<void>(), {});
+    facts_.holders = facts_.holders_before_call = std::nullopt;
+    const Step step = decision.step;
+    TargetFacts& target =
+        decision.path == facts_.other_user.path ? facts_.other_user : facts_.target;
+    if (step == Step::kAttach || step == Step::kDetach) {
+      MountState none = MountState::kBare;
+      Call(step, fails, facts_.attachment.phase, none);
+    } else if (step == Step::kStage && !driver_.stages && !fails) {
+      facts_.staging.phase = Phase::kSkipped;
+    } else if (step == Step::kStage || step == Step::kUnstage) {
+      Call(step, fails, facts_.staging.phase, facts_.staging.mount);
+    } else if (step == Step::kPublish || step == Step::kUnpublish) {
+      Call(step, fails, target.phase, target.mount);
+    } else if (step == Step::kRecordRequest && goal_.HasTarget() &&
+               facts_.target.phase == Phase::kAbsent) {
+      facts_.target.phase = Phase::kUnsent;
+      facts_.target.owner = goal_.owner;
+    } else if (step == Step::kReleaseTarget) {
+      facts_.target.phase = Phase::kAbsent;
+      facts_.target.is_released = true;
+    } else if (step == Step::kRemoveVolData) {
+      facts_.staging = {};
+    } else if (step == Step::kRemoveAttachment) {
+      facts_.attachment = {};
+    }
+  }
+
+ private:
+  static void Call(Step step, bool fails, Phase& phase, MountState& mount) {
+    phase = fails ? Phase::kUncertain : IsForwardCall(step) ? Phase::kDone : Phase::kUndone;
+    if (!fails) mount = IsForwardCall(step) ? MountState::kMounted : MountState::kBare;
+  }
+
+  Facts facts_;
+  Goal goal_;
+  Abilities driver_;
+};
+
 // The calls when each succeeds, or "refused" after those before it.
-std::string PlanOf(Facts facts, const Goal& goal, Facts::Capabilities driver = {true, true}) {
+std::string PlanOf(const Facts& facts, const Goal& goal, Abilities driver = {}) {
   std::string words;
   const auto add = [&](std::string_view word) {
     words.append(words.empty() ? "" : " ").append(word);
   };
-  while (true) {
-    const auto next = NextStep(facts, goal);
+  for (World world(facts, goal, driver);;) {
+    const auto next = NextStep(world.facts(), goal);
     if (!next) add("refused");
     if (!next || next->step >= Step::kDone) return words;
     if (IsVolumeCall(next->step)) add(NameOf(next->step));
-    IsQuestion(next->step) ? Answer(facts, next->step, driver) : Predict(facts, *next);
+    IsQuestion(next->step) ? world.Answer(next->step) : world.Take(*next, /*fails=*/false);
   }
 }
 
@@ -82,7 +147,7 @@ TEST(Planner, MountTakesWhatIsNotConfirmedAndSound) {
   for (const auto& [row, plan] : cases) {
     EXPECT_EQ(PlanOf(FactsFor(row), GoalOf(GoalKind::kMount)), plan);
   }
-  EXPECT_EQ(PlanOf(FactsFor({}), GoalOf(GoalKind::kMount), {.stages = true}), "stage publish");
+  EXPECT_EQ(PlanOf(FactsFor({}), GoalOf(GoalKind::kMount), {.attaches = false}), "stage publish");
 }
 
 TEST(Planner, NoRestageTakesAVolumeFromOthers) {
@@ -142,8 +207,8 @@ const char* Forbids(const Facts& facts, const Goal& goal, const Decision& next) 
       (next.step == Step::kUnstage && facts.staging.mount == MountState::kForeign)) {
     return "a stranger's mount";
   }
-  if ((next.step == Step::kReleaseTarget && facts.target.is_kubelets) ||
-      (next.step == Step::kRemoveStaging && facts.staging.is_kubelets_device &&
+  if ((next.step == Step::kReleaseTarget && facts.target.has_other_readers) ||
+      (next.step == Step::kRemoveVolData && facts.staging.has_other_readers &&
        facts.staging.phase != Phase::kAbsent)) {
     return "a record that kubelet needs";
   }
@@ -158,7 +223,7 @@ const char* Forbids(const Facts& facts, const Goal& goal, const Decision& next) 
       if (IsMounted(facts.target.mount) && MayHaveActed(facts.target.phase)) return "published";
       if (IsMounted(facts.other_user.mount)) return "published for another";
       [[fallthrough]];
-    case Step::kRemoveStaging:
+    case Step::kRemoveVolData:
       if (is_forward) return nullptr;
       if (goal.kind == GoalKind::kUnmount && facts.staging.ownership.pinned) return "pinned";
       return has_users ? "a user" : nullptr;
@@ -172,22 +237,53 @@ const char* Forbids(const Facts& facts, const Goal& goal, const Decision& next) 
   }
 }
 
+// Why the records must not lose this one, or the driver must not get this call yet. Null if all is
+// well.
+const char* ComesTooSoon(const Facts& facts, const Goal& goal, Step step) {
+  const bool is_attached =
+      facts.attachment.phase == Phase::kAbsent || facts.attachment.phase == Phase::kDone;
+  const bool is_staged =
+      facts.staging.phase == Phase::kDone || facts.staging.phase == Phase::kSkipped;
+  if ((step == Step::kStage || step == Step::kPublish) && !is_attached)
+    return "no attachment of this boot";
+  if (step == Step::kPublish && !is_staged) return "no stage of this boot";
+  if (step == Step::kPublish && facts.target.phase == Phase::kAbsent)
+    return "no record of the target";
+  if (step == Step::kPublish && facts.attempt.request->stages &&
+      facts.staging.mount != MountState::kMounted && facts.staging.mount != MountState::kBare) {
+    return "a publish from a staging path that is not sound";
+  }
+  const bool drops = (step == Step::kReleaseTarget && MayHold(facts.target.phase)) ||
+                     (step == Step::kRemoveVolData && MayHold(facts.staging.phase)) ||
+                     (step == Step::kRemoveAttachment && MayHold(facts.attachment.phase));
+  return drops && !goal.force ? "a record that no reverse call has confirmed" : nullptr;
+}
+
+const char* FallsShort(const Facts& facts, const Goal& goal) {
+  const bool is_published =
+      facts.target.phase == Phase::kDone &&
+      (facts.target.mount == MountState::kMounted || facts.target.mount == MountState::kBare);
+  if (goal.IsForward())
+    return goal.HasTarget() && !is_published ? "done, and not published" : nullptr;
+  if (goal.HasTarget()) return MayHold(facts.target.phase) ? "done, and still published" : nullptr;
+  if (MayHold(facts.staging.phase)) return "done, and still staged";
+  return goal.kind != GoalKind::kUnstage && MayHold(facts.attachment.phase)
+             ? "done, and still attached"
+             : nullptr;
+}
+
 // Follows the plan, with the call `failing` failing each time. Gives what is wrong with it, if any.
-const char* Walk(Facts facts, const Goal& goal, Facts::Capabilities driver, Step failing) {
-  constexpr int kLongestPlan = 24;
+const char* Walk(const Facts& start, const Goal& goal, Abilities driver, Step failing) {
+  constexpr int kLongestPlan = 32;
+  World world(start, goal, driver);
   for (int steps = 0; steps < kLongestPlan; ++steps) {
+    const Facts& facts = world.facts();
     const auto next = NextStep(facts, goal);
-    if (!next || next->step >= Step::kDone) return nullptr;
+    if (!next || next->step == Step::kWait) return nullptr;
+    if (next->step == Step::kDone) return FallsShort(facts, goal);
     if (const char* reason = Forbids(facts, goal, *next)) return reason;
-    if (IsQuestion(next->step)) {
-      Answer(facts, next->step, driver);
-    } else if (next->step == failing) {
-      facts.taken.insert(failing);
-      facts.failure = {failing, {}};
-    } else {
-      Predict(facts, *next);
-      if (IsVolumeCall(next->step) && !goal.IsForward()) facts.failure.reset();
-    }
+    if (const char* reason = ComesTooSoon(facts, goal, next->step)) return reason;
+    IsQuestion(next->step) ? world.Answer(next->step) : world.Take(*next, next->step == failing);
   }
   return "it does not end";
 }
@@ -209,17 +305,25 @@ class Combination {
   std::size_t rest_;
 };
 
-Facts ChooseFacts(Combination& choose, const Goal& goal) {
+Row ChooseRow(Combination& choose, const Goal& goal) {
   using enum Phase;
   using enum MountState;
+  const auto phases = {kAbsent, kUnsent, kUndone, kSkipped, kUncertain, kLapsed, kDone};
+  const auto mounts = {kBare, kLost, kMounted, kStacked, kBroken, kHung, kForeign};
   Row row;
-  row.attach = choose.Of({kAbsent, kUncertain, kDone});
-  row.stage = choose.Of({kAbsent, kSkipped, kUncertain, kDone});
-  row.staging = choose.Of({kBare, kLost, kMounted, kBroken, kHung, kForeign});
+  row.attach = choose.Of(phases);
+  row.stage = choose.Of(phases);
+  row.staging = choose.Of(mounts);
   if (goal.HasTarget()) {
-    row.publish = choose.Of({kAbsent, kUnsent, kUncertain, kDone});
-    row.target = choose.Of({kBare, kLost, kMounted, kStacked, kForeign});
+    row.publish = choose.Of(phases);
+    row.target = choose.Of(mounts);
   }
+  return row;
+}
+
+Facts ChooseFacts(const Row& row, Combination& choose, const Goal& goal) {
+  using enum Phase;
+  using enum MountState;
   Facts facts = FactsFor(row);
   facts.target.is_linked = true;
   facts.target.is_released = row.publish == kAbsent;
@@ -231,8 +335,8 @@ Facts ChooseFacts(Combination& choose, const Goal& goal) {
   facts.target.has_content = oddity == 3 && goal.HasTarget() && !IsMounted(row.target);
   if (oddity == 4 && row.stage != kAbsent) facts.staging.damage = "cut short";
   if (oddity == 5) facts.target.is_released = false;
-  facts.target.is_kubelets = oddity == 6 && !goal.IsForward() && row.publish != kAbsent;
-  facts.staging.is_kubelets_device = oddity == 6 && !goal.IsForward();
+  facts.target.has_other_readers = oddity == 6 && !goal.IsForward() && row.publish != kAbsent;
+  facts.staging.has_other_readers = oddity == 6 && !goal.IsForward();
   facts.is_confirmed_elsewhere = oddity == 2;
   facts.target.is_exposed = oddity == 1;
   return facts;
@@ -240,25 +344,32 @@ Facts ChooseFacts(Combination& choose, const Goal& goal) {
 
 class EveryCombination : public testing::TestWithParam<GoalKind> {};
 
-TEST_P(EveryCombination, EndsAndTakesNoReverseStepThatAUsersRecordForbids) {
+// Every phase and mount state of each record, each with several draws of the other facts.
+TEST_P(EveryCombination, ReachesItsGoalOrRefusesAndBreaksNoRule) {
+  std::minstd_rand random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  const std::size_t draws = GoalOf(GetParam()).HasTarget() ? 6 : 300;
   std::size_t number = 0;
   for (;; ++number) {
-    Combination choose(number);
     Goal goal = GoalOf(GetParam());
-    const Facts facts = ChooseFacts(choose, goal);
+    Combination rows(number / draws);
+    const Row row = ChooseRow(rows, goal);
+    if (rows.IsPastTheLast()) break;
+    Combination choose(random());
+    const Facts facts = ChooseFacts(row, choose, goal);
     const bool is_varied = choose.Of({false, true});
     goal.force = is_varied && !goal.IsForward();
     goal.is_declared = goal.may_interrupt_others = is_varied && goal.kind == GoalKind::kMount;
-    const bool stages = !goal.IsForward() || choose.Of({true, false});
+    const Abilities driver = {choose.Of({true, false}),
+                              !goal.IsForward() || choose.Of({true, false})};
     const Step failing =
         goal.IsForward()
-            ? choose.Of({Step::kDone, Step::kStage})
+            ? choose.Of({Step::kDone, Step::kDone, Step::kAttach, Step::kStage, Step::kPublish,
+                         Step::kUnpublish})
             : choose.Of({Step::kDone, Step::kUnpublish, Step::kUnstage, Step::kDetach});
-    if (choose.IsPastTheLast()) break;
-    const char* fault = Walk(facts, goal, {goal.kind == GoalKind::kMount, stages}, failing);
+    const char* fault = Walk(facts, goal, driver, failing);
     ASSERT_EQ(fault, nullptr) << fault << ", in combination " << number;
   }
-  EXPECT_GT(number, 1000);
+  EXPECT_GT(number, 100'000);
 }
 
 INSTANTIATE_TEST_SUITE_P(Planner, EveryCombination,

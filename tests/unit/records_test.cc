@@ -1,5 +1,6 @@
 #include "model/layout.h"
 #include "store/record_codec.h"
+#include "store/record_file.h"
 #include "store/staging_record.h"
 #include "support/expect.h"
 
@@ -40,42 +41,79 @@ TEST(StagingRecord, OneThatIsAmbiguousIsUnreadable) {
 
 // Roots outlive releases, so these bytes must stay readable.
 TEST(OwnRecord, AnAttachmentKeepsItsBytes) {
-  const AttachmentRecord record = {
+  const AttachmentBody record = {
       .settings = {{"disk.example", "vol"},
                    {.fs_type = "xfs", .access_mode = AccessMode::kReadWriteOnce},
                    {"unix:///n.sock"}},
       .ownership = {"manual", true},
-      .node_id = "node-1",
-      .publish_context = {{"lun", "3"}}};
+      .node_id = "node-1"};
   const std::string bytes =
       R"({"controllerEndpoint":"","endpoint":"unix:///n.sock","nodeId":"node-1",)"
       R"("options":{"accessMode":"ReadWriteOnce","fsType":"xfs"},"owner":"manual","pinned":true,)"
-      R"("publishContext":{"lun":"3"},"readOnly":false,)"
-      R"("volume":{"driver":"disk.example","handle":"vol"}})"
-      "\n";
-  EXPECT_EQ(EncodeRecord(record), bytes);
-  EXPECT_EQ(Must(DecodeRecord<AttachmentRecord>(bytes)), record);
-  EXPECT_EQ(Must(DecodeRecord<AttachmentRecord>(R"({"later":[],)" + bytes.substr(1))), record);
+      R"("readOnly":false,)"
+      R"("volume":{"driver":"disk.example","handle":"vol"}})";
+  EXPECT_EQ(EncodeJson(record), bytes);
+  EXPECT_EQ(Must(DecodeJson<AttachmentBody>(bytes)), record);
+  EXPECT_EQ(Must(DecodeJson<AttachmentBody>(R"({"later":[],)" + bytes.substr(1))), record);
 }
 
 TEST(OwnRecord, AVolumeKeepsEveryField) {
-  const VolumeRecord record = {
-      .settings = {{"disk.example", "vol"},
-                   {false,
-                    "ext4",
-                    {{"a", "b"}},
-                    AccessMode::kMultiNodeReaderOnly,
-                    7,
-                    StringMap{{"c", "d"}},
-                    StringMap{{"e", "f"}},
-                    false,
-                    "/s",
-                    "/t"},
-                   {"unix:///n.sock", "unix:///c.sock"}},
-      .ownership = {"team", true},
-      .staging_mount = StagingMount{StagingShape::kBelow, true, "boot", 1793},
-      .footprints = {{"boot", 57, AbsolutePath() / "@", false, {1793, 12}, {"btrfs9", 58}, true}}};
-  EXPECT_EQ(Must(DecodeRecord<VolumeRecord>(EncodeRecord(record))), record);
+  const StageBody record = {.settings = {{"disk.example", "vol"},
+                                         {false,
+                                          "ext4",
+                                          {{"a", "b"}},
+                                          AccessMode::kMultiNodeReaderOnly,
+                                          7,
+                                          StringMap{{"c", "d"}},
+                                          StringMap{{"e", "f"}},
+                                          false,
+                                          "/s",
+                                          "/t"},
+                                         {"unix:///n.sock", "unix:///c.sock"}},
+                            .ownership = {"team", true}};
+  EXPECT_EQ(Must(DecodeJson<StageBody>(EncodeJson(record))), record);
+}
+
+Record ConfirmedRecord() {
+  Record record;
+  record.phase = Phase::kDone;
+  record.released = true;
+  record.identity = {
+      "boot", 4,    57,  AbsolutePath() / "not \xFF UTF-8", "origin", BlockDevice{1793, 12},
+      true,   true, true};
+  record.publish_context = {{"lun", "3"}};
+  record.staging_mount = {StagingShape::kBelow, true, 1793};
+  record.footprints = {{"boot", 57, AbsolutePath() / "@", false, {1793, 12}, {"btrfs9", 58}, true}};
+  record.repeated_publishes = 2;
+  record.publishes_unsealed = true;
+  record.drivers_files = {"lun.json"};
+  record.file.body = R"({"any":"body"})";
+  return record;
+}
+
+TEST(RecordFile, KeepsAllProgressAndAPhaseForOneBoot) {
+  Record record = ConfirmedRecord();
+  const std::string bytes = Must(EncodeRecord(record, "boot"));
+  EXPECT_TRUE(DecodeRecord(bytes, "boot") == record);
+  EXPECT_EQ(DecodeRecord(bytes, "boot").file.body, record.file.body);
+  EXPECT_EQ(DecodeRecord(bytes, "next").phase, Phase::kLapsed);
+  record.phase = Phase::kUnsent;
+  EXPECT_EQ(DecodeRecord(Must(EncodeRecord(record, "boot")), "next").phase, Phase::kUncertain);
+}
+
+TEST(RecordFile, DamageToOneCellLeavesTheOtherAndToBothReleasesNothing) {
+  Record record = ConfirmedRecord();
+  const std::string whole = Must(EncodeRecord(record, "boot"));
+  const std::size_t cell = record.file.cell_bytes;
+  for (std::size_t at = 0; at < 2 * cell; at += 7) {
+    std::string bytes = whole;
+    bytes[at] = '\0';
+    ASSERT_TRUE(DecodeRecord(bytes, "boot") == record) << at;
+    bytes[(at + cell) % (2 * cell)] = '\0';
+    const Record neither = DecodeRecord(bytes, "boot");
+    ASSERT_TRUE(neither == Progress{Phase::kUncertain}) << at;
+    ASSERT_EQ(neither.file.body, record.file.body);
+  }
 }
 
 TEST(OwnRecord, DamageIsAnErrorAndNeverAnException) {
@@ -83,7 +121,7 @@ TEST(OwnRecord, DamageIsAnErrorAndNeverAnException) {
        {std::string(), std::string("[]"), std::string("{}"), std::string(100000, '['),
         std::string(R"({"volume":{"driver":"d","handle":"h"},"path":"relative","owner":"o",)"
                     R"("readOnly":false,"verify":true,"context":{}})")}) {
-    EXPECT_FALSE(DecodeRecord<TargetRecord>(text));
+    EXPECT_FALSE(DecodeJson<TargetBody>(text));
   }
 }
 

@@ -92,12 +92,12 @@ Result<std::set<std::string>> OwnersOfDaemon(const MounterParts& parts) {
   std::set<std::string> owners;
   const auto entries = CSI_TRY(ReadDesired(parts.root));
   for (const StoredDesired& entry : entries) {
-    if (entry.record) owners.insert(entry.record->owner);
+    if (entry.body) owners.insert(entry.body->owner);
   }
   const auto volumes = CSI_TRY(ListVolumes(parts));
   for (const VolumeStatus& status : volumes) {
     for (const Target& target : status.state.targets) {
-      if (target.record && !IsManual(target.record->owner)) owners.insert(target.record->owner);
+      if (target.body && !IsManual(target.body->owner)) owners.insert(target.body->owner);
     }
   }
   return owners;

@@ -178,10 +178,10 @@ Result<void> ConsultRecords(Invocation& invocation, conformance::Options& option
   if (!driver) return {};
   const VolumeKey key = CSI_TRY(VolumeKey::Of({*driver, *options.volume}));
   const VolumeState state = CSI_TRY(ReadVolume(parts.root, key));
-  if (!state.creation.record) return {};
+  if (!state.creation.body) return {};
   VolumeOptions& settled = options.volume_options;
-  settled = CSI_TRY(
-      Inherit(state.creation.record->settings.options, Commitment::kCreated, settled, true));
+  settled =
+      CSI_TRY(Inherit(state.creation.body->settings.options, Commitment::kCreated, settled, true));
   if (settled.context)
     settled.context = CSI_TRY(UnmaskSecrets(*settled.context, options.controller_secrets));
   return {};

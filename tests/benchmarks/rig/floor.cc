@@ -86,7 +86,7 @@ void Floor::Stage(const VolumeId& volume) const {
   const VolumeKey key = KeyOf(volume);
   const AbsolutePath staging = layout_.StagingPath(key);
   Make(layout_.VolumeDirectory(key));
-  PutDurably(layout_.VolumeDirectory(key) / "volume", EncodeRecord(VolumeRecord{{volume}}));
+  PutDurably(layout_.VolumeDirectory(key) / "volume", EncodeJson(StageBody{{volume}}));
   Make(staging.Parent());
   PutDurably(RecordBeside(staging), EncodeStagingRecord(volume));
   Make(staging);
@@ -119,10 +119,10 @@ void Floor::Unstage(const VolumeId& volume) const {
 void Floor::Mount(const DesiredMount& mount) const {
   const VolumeId& volume = mount.request.volume;
   const VolumeKey key = KeyOf(volume);
-  PutDurably(WishOf(mount, ".want"), EncodeRecord(mount));
+  PutDurably(WishOf(mount, ".want"), EncodeJson(mount));
   Stage(volume);
   PutDurably(layout_.VolumeDirectory(key) / "target",
-             EncodeRecord(TargetRecord{volume, mount.request.target}));
+             EncodeJson(TargetBody{volume, mount.request.target}));
   csi::v1::NodePublishVolumeRequest request;
   request.set_volume_id(volume.handle);
   request.set_staging_target_path(layout_.StagingPath(key).str());

@@ -1,5 +1,5 @@
 // What each step does to the facts when all goes well.
-#include "model/planner.h"
+#include "planner/planner.h"
 
 namespace csi_shim {
 namespace {
@@ -10,13 +10,25 @@ void PredictUnpublish(Facts& facts, const AbsolutePath& path) {
     target->phase = Phase::kUndone;
     target->mount = MountState::kBare;
   }
-  if (facts.released_target == path) facts.released_target.reset();
 }
 
 }  // namespace
 
-void Predict(Facts& facts, const Decision& decision) {
-  facts.taken.insert(decision.step);
+std::vector<Step> ForeseeTeardown(Facts facts, const Goal& goal) {
+  std::vector<Step> steps;
+  while (true) {
+    facts.holders = facts.holders_before_call = Holders();
+    facts.same_view = facts.unmounted_everywhere = Result<void>();
+    facts.is_needed_by_others = false;
+    const auto next = NextStep(facts, goal);
+    if (!next || next->step >= Step::kAskDriver) return steps;
+    steps.push_back(next->step);
+    Predict(facts, goal, *next);
+  }
+}
+
+void Predict(Facts& facts, const Goal& goal, const Decision& decision) {
+  Remember(facts.attempt, goal, decision, {}, {});
   facts.unmounted_everywhere.reset();
   facts.holders_before_call.reset();
   switch (decision.step) {
@@ -24,8 +36,8 @@ void Predict(Facts& facts, const Decision& decision) {
       facts.attachment = {.phase = Phase::kDone};
       return;
     case Step::kStage:
-      facts.staging.phase = facts.driver.value().stages ? Phase::kDone : Phase::kSkipped;
-      if (facts.driver->stages) facts.staging.mount = MountState::kMounted;
+      facts.staging.phase = facts.attempt.request.value().stages ? Phase::kDone : Phase::kSkipped;
+      if (facts.attempt.request->stages) facts.staging.mount = MountState::kMounted;
       return;
     case Step::kPublish:
       facts.target.phase = Phase::kDone;
@@ -50,7 +62,7 @@ void Predict(Facts& facts, const Decision& decision) {
       facts.target.phase = Phase::kAbsent;
       facts.target.is_released = true;
       return;
-    case Step::kRemoveStaging:
+    case Step::kRemoveVolData:
       facts.staging = {.path = facts.staging.path};
       return;
     case Step::kRemoveAttachment:

@@ -1,0 +1,1 @@
+csi_shim_module(csi_shim_model)
