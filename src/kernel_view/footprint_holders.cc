@@ -281,7 +281,14 @@ Result<std::vector<Holder>> FindOrphanedMounts(const NodeScan& scan, const Absol
           {.description = other.Describe("what could be the volume"), .foreign = &other});
     }
   }
-  if (holders.empty()) CSI_TRY(CheckNoGap(scan.foreign().gap()));
+  // What a lazy unmount has left: a file on a disk that no mount of ours shows.
+  for (const auto& [filesystem, file] : scan.files().detached) {
+    if (!is_raw && filesystem == file->filesystem && major(filesystem) != 0 &&
+        scan.ours().Showing({filesystem, AbsolutePath()}).empty()) {
+      holders.push_back(HolderOf(*file));
+    }
+  }
+  if (holders.empty()) CSI_TRY(CheckNoGap(scan.foreign().gap() + scan.files().gap));
   return holders;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/encoding.h"
+#include "model/layout.h"
 #include "model/mount_index.h"
 
 namespace csi_shim {
@@ -10,8 +11,8 @@ namespace csi_shim {
 Result<Occupant> OccupantOf(const Kernel& kernel, const AbsolutePath& path) {
   Occupant occupant;
   occupant.mount = CSI_TRY(kernel.mounts.Find(path));
-  // The root of a filesystem is a directory.
-  if (occupant.mount && occupant.mount->root.IsRoot()) return occupant;
+  // The root of a filesystem is a directory, and so is a staging path.
+  if ((occupant.mount && occupant.mount->root.IsRoot()) || IsStagingPath(path)) return occupant;
   const auto raw = kernel.host.DeviceAt(path);
   // A filesystem that has died answers with an error, and no device file lies in such a one.
   const bool may_be_raw = !occupant.mount || occupant.mount->fs_type.ends_with("tmpfs");

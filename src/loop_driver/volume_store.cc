@@ -58,7 +58,9 @@ Result<std::unique_ptr<FileLock>> VolumeStore::Lock(std::string_view name, const
   // A short wait absorbs a duplicate call. After that the caller is better off with ABORTED.
   constexpr Duration kLongestWait = std::chrono::seconds(2);
   return WaitForLock(
-      [&] { return SystemDisk().TryLockByte(directory_ / "lock", LockOffsetOf(name)); },
+      [&] {
+        return SystemDisk().TryLockByte(directory_ / "lock", LockOffsetOf(name), /*creates=*/true);
+      },
       SystemClock(), AtMost(call, kLongestWait));
 }
 

@@ -130,10 +130,10 @@ class Disk {
   // For a path with no mount.
   virtual Result<SealState> SealAt(const AbsolutePath& path) const = 0;
 
-  // Locks one byte of `file`, creating the file if need be, against all other threads and
+  // Locks one byte of `file` against all other threads and
   // processes. Null when someone else holds it.
   virtual Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
-                                                        std::int64_t offset) = 0;
+                                                        std::int64_t offset, bool creates) = 0;
   // The same for a whole directory, which needs no room on the disk.
   virtual Result<std::unique_ptr<FileLock>> TryLockDirectory(const AbsolutePath& directory) = 0;
 };

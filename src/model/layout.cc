@@ -4,6 +4,11 @@
 
 namespace csi_shim {
 
+bool IsStagingPath(const AbsolutePath& path) {
+  return path.Name() == kStagingName &&
+         path.str().find("/plugins/kubernetes.io/") != std::string::npos;
+}
+
 AbsolutePath RecordBeside(const AbsolutePath& staging) {
   const AbsolutePath parent = staging.Parent();
   if (parent.Name() == "staging" && parent.Parent().Name() == kBlockDirectory) {

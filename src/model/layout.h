@@ -23,6 +23,9 @@ inline constexpr std::string_view kLegacyDirectory = "pv";
 // Kubelet stages a raw device at volumeDevices/staging/<PV name>.
 inline constexpr std::string_view kBlockDirectory = "volumeDevices";
 
+// By its spelling, under any root.
+bool IsStagingPath(const AbsolutePath& path);
+
 // The vol_data.json of a staging path. Only that of a kubelet's raw device lies further off.
 AbsolutePath RecordBeside(const AbsolutePath& staging);
 

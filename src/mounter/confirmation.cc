@@ -66,7 +66,12 @@ Result<void> ExpectingNewMount(Job& job, const Record& record, const AbsolutePat
   if (noted == nullptr || WillBeBoundAgain(job.state(), *noted)) return forward_call();
   if (CSI_TRY(OccupantOf(parts.kernel(), path))) return forward_call();
   const MountIdentity earlier = *noted;
-  NoteIdentity(job, record, std::nullopt);
+  if (auto dropped =
+          job.records().Update(record, [](Progress& progress) { progress.identity.reset(); });
+      !dropped) {
+    NoteIdentity(job, record, earlier);
+    return dropped;
+  }
   Result<void> answer = forward_call();
   if (!answer && answer.error().code == ErrorCode::kRetry) return answer;  // It may yet mount.
   const auto occupant = OccupantOf(parts.kernel(), path);

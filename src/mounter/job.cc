@@ -260,10 +260,12 @@ Result<void> Job::RemoveFinishedRecords() {
   std::vector<std::pair<std::string, std::optional<AbsolutePath>>> finished;
   for (const Target* target : FinishedTargets(state()))
     finished.emplace_back(target->name, target->Path());
+  // A repeat of this job finds the volume by its own target's link, so that goes last of all.
+  std::ranges::stable_partition(finished,
+                                [&](const auto& target) { return target.second != goal_.target; });
   for (const auto& [name, path] : finished) {
-    // Its release must outlast its link, and only this job's own is known to be durable.
-    if (path != goal_.target) CSI_TRY(records_.Sync());
-    CSI_TRY(path ? records_.RemoveTarget(*path, call()) : records_.RemoveTargetRecord(name));
+    CSI_TRY(path == goal_.target ? records_.RemoveTarget(*path, call())
+                                 : records_.RemoveOtherTarget(name, call()));
   }
   return records_.RemoveUnusedStage();
 }

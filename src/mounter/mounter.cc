@@ -63,7 +63,6 @@ Result<bool> HasNoTrace(const StateRoot& root, const VolumeKey& key) {
 
 Result<Outcome> UndoTarget(const MounterParts& parts, const Goal& goal,
                            const Operation& operation) {
-  CSI_TRY(parts.root.CheckFormat());
   while (const auto key = CSI_TRY(VolumeOfTarget(parts.root, goal.target))) {
     LockedVolume records = CSI_TRY(OpenRecords(parts, operation, *key));
     // While we waited, the path may have been given back and taken by another volume.
@@ -73,6 +72,7 @@ Result<Outcome> UndoTarget(const MounterParts& parts, const Goal& goal,
     if (outcome || !job.volume()) return outcome;
     return outcome.error().While("volume " + DisplayName(*job.volume()));
   }
+  CSI_TRY(parts.root.CheckFormat());
   if (CSI_TRY(parts.mounts.Find(goal.target))) {
     return Refused("something is mounted there that we have no record of, so it is left alone")
         .WithHint("check the path and the root, and which targets it has", {.operation = "list"});

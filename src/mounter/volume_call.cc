@@ -109,7 +109,10 @@ Result<void> WriteIntent(Job& job, const VolumeCall& call, bool was_unsent) {
     return call.prepare ? call.prepare() : Result<void>();
   }
   Result<void> intended = call.prepare();
-  if (intended) intended = records.SetPhase(call.record, Phase::kUncertain);
+  // With no room for the intent there would be none for the outcome.
+  if (intended)
+    intended =
+        records.Update(call.record, [](Progress& progress) { progress.phase = Phase::kUncertain; });
   if (intended) intended = records.Sync();
   if (!intended && was_unsent && call.record.phase != Phase::kAbsent && !MayBeMounted(job, call)) {
     std::ignore = records.SetPhase(call.record, Phase::kUnsent);

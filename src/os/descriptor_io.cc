@@ -3,13 +3,15 @@
 #include <fcntl.h>
 
 #include <array>
+#include <utility>
 
 #include "base/unique_fd.h"
 #include "base/units.h"
 
 namespace csi_shim {
 
-Result<std::string> ReadToEnd(int fd, std::size_t limit, std::string_view name) {
+Result<std::string> ReadToEnd(int fd, std::size_t limit, std::string_view name,
+                              std::size_t known_size) {
   std::string content;
   std::array<char, 16384> buffer;
   while (true) {
@@ -20,6 +22,7 @@ Result<std::string> ReadToEnd(int fd, std::size_t limit, std::string_view name) 
     if (content.size() > limit) {
       return Failed("{} is larger than {}", name, FormatSize(static_cast<std::int64_t>(limit)));
     }
+    if (content.size() == known_size && std::cmp_less(count, buffer.size())) return content;
   }
 }
 

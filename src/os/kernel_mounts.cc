@@ -27,15 +27,15 @@ Result<AbsolutePath> AsInTable(const AbsolutePath& path) {
   return CSI_TRY(ResolvePath(path.Parent().str())) / path.Name();
 }
 
-enum class PathAnswer { kMountPoint, kNoMountPoint, kUnknown };
+enum class PathAnswer { kMountPoint, kNoMountPoint, kMissing, kUnknown };
 
 // An empty mask keeps FUSE from refusing the question to other users.
 Result<PathAnswer> AskPath(const AbsolutePath& path, struct statx& status) {
   // A staging path lies beside our records, which we could not do without anyway.
-  if (path.Name() != kStagingName) CSI_TRY(CheckReachable(path));
+  if (!IsStagingPath(path)) CSI_TRY(CheckReachable(path));
   if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, 0,
             &status) != 0) {
-    return errno == ENOENT || errno == ENOTDIR ? PathAnswer::kNoMountPoint : PathAnswer::kUnknown;
+    return errno == ENOENT || errno == ENOTDIR ? PathAnswer::kMissing : PathAnswer::kUnknown;
   }
   if ((status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) == 0) return PathAnswer::kUnknown;
   return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 ? PathAnswer::kMountPoint
@@ -104,7 +104,7 @@ std::uint64_t KernelMounts::StampAt(const AbsolutePath& path) const {
   struct statx status = {};
   const auto answer = AskPath(path, status);
   if (!answer || *answer == PathAnswer::kUnknown) return 1;
-  if (*answer == PathAnswer::kNoMountPoint) return 0;
+  if (*answer != PathAnswer::kMountPoint) return 0;
   // The next mount is likely to get the same id.
   return std::hash<std::string>()(fmt::format("{} {}:{} {}", status.stx_mnt_id,
                                               status.stx_dev_major, status.stx_dev_minor,
@@ -117,7 +117,7 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     struct statx status = {};
     const PathAnswer answer = CSI_TRY(AskPath(path, status));
-    if (answer == PathAnswer::kNoMountPoint) return std::nullopt;
+    if (answer == PathAnswer::kNoMountPoint || answer == PathAnswer::kMissing) return std::nullopt;
     if (answer == PathAnswer::kUnknown) {
       const AbsolutePath listed_as = CSI_TRY(AsInTable(path));
       const auto mounts = CSI_TRY(All());
@@ -131,7 +131,13 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
 }
 
 Result<MountList> KernelMounts::AtOrUnder(const AbsolutePath& path) const {
-  const auto top = CSI_TRY(Find(path));
+  struct statx status = {};
+  const PathAnswer answer = CSI_TRY(AskPath(path, status));
+  if (answer == PathAnswer::kMissing) return MountList();
+  auto top = answer == PathAnswer::kMountPoint
+                 ? CSI_TRY(WithId(static_cast<int>(status.stx_mnt_id)))
+                 : std::nullopt;
+  if (!top && answer != PathAnswer::kNoMountPoint) top = CSI_TRY(Find(path));
   if (!top) {
     // A mount needs an entry to sit on, so an empty directory spares reading the table.
     const auto entries = SystemDisk().List(path);

@@ -123,7 +123,8 @@ class PosixDisk final : public Disk {
                                                   std::size_t limit) const override {
     // Look first, since merely opening a device or a FIFO can have effects.
     struct statx status = {};
-    if (statx(AT_FDCWD, path.c_str(), kWithoutEntering, STATX_TYPE | STATX_MODE, &status) != 0) {
+    if (statx(AT_FDCWD, path.c_str(), kWithoutEntering, STATX_TYPE | STATX_MODE | STATX_SIZE,
+              &status) != 0) {
       if (IsAbsence(errno)) return std::nullopt;
       return OsError("looking at", path.str());
     }
@@ -132,7 +133,7 @@ class PosixDisk final : public Disk {
     const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
     if (!fd && IsAbsence(errno)) return std::nullopt;
     if (!fd) return OsError("opening", path.str());
-    std::string bytes = CSI_TRY(ReadToEnd(fd.get(), limit, path.str()));
+    std::string bytes = CSI_TRY(ReadToEnd(fd.get(), limit, path.str(), status.stx_size));
     return FileContent{std::move(bytes), static_cast<mode_t>(status.stx_mode & ALLPERMS)};
   }
 
@@ -223,9 +224,6 @@ class PosixDisk final : public Disk {
   }
 
   Result<void> RemoveEmptyDirectory(const AbsolutePath& path) override {
-    // While it is open, its blocks are not freed under the lock of its parent, which many share.
-    const UniqueFd held(open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-    if (!held && errno == ENOENT) return {};
     if (rmdir(path.c_str()) != 0 && errno != ENOENT) return OsError("removing", path.str());
     return {};
   }
@@ -256,9 +254,10 @@ class PosixDisk final : public Disk {
 
   Result<SealState> SealAt(const AbsolutePath& path) const override { return ReadSealState(path); }
 
-  Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
-                                                std::int64_t offset) override {
-    UniqueFd fd(open(file.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file, std::int64_t offset,
+                                                bool creates) override {
+    UniqueFd fd(
+        open(file.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC | (creates ? O_CREAT : 0), 0600));
     if (!fd) return OsError("opening", file.str());
     struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
     if (fcntl(fd.get(), F_OFD_SETLK, &range) == 0) return std::make_unique<ByteLock>(std::move(fd));

@@ -114,6 +114,9 @@ Result<void> LockedVolume::Sync() {
 
 Result<void> LockedVolume::WriteProgress(Record& record, bool syncs) {
   CSI_CHECK(lock_ != nullptr);
+  // Whoever wrote the file may have died short of syncing its name, and a power cut would then
+  // bring back its predecessor. So a file that has been overwritten is known to be durable.
+  if (!record.file.name.empty() && record.file.sequence <= 1) CSI_TRY(Sync());
   if (CSI_TRY(OverwriteProgress(*root_, Directory(), record, syncs))) return {};
   // It is in format 1, damaged or marked, or its cells are too small.
   CSI_TRY(Write(record, {}));
@@ -326,6 +329,15 @@ Result<void> LockedVolume::RemoveTargetRecord(const std::string& name) {
   CSI_TRY(Remove(*target));
   state_.targets.erase(target);
   return {};
+}
+
+Result<void> LockedVolume::RemoveOtherTarget(const std::string& name, const Call& call) {
+  if (const auto path = std::ranges::find(state_.targets, name, &Target::name)->Path()) {
+    const auto path_lock = CSI_TRY(LockTargetPath(*root_, *path, call));
+    CSI_TRY(Sync());  // The release must outlast the link.
+    CSI_TRY(RemoveTargetLink(*root_, *path, state_.key));
+  }
+  return RemoveTargetRecord(name);
 }
 
 Result<void> LockedVolume::RemoveTarget(const AbsolutePath& path, const Call& call) {

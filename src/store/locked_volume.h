@@ -61,8 +61,9 @@ class LockedVolume {
 
   // Removes a released target and its link, or a link whose record a crash has prevented.
   Result<void> RemoveTarget(const AbsolutePath& path, const Call& call);
-  // For a released one whose record is too damaged to tell its path.
-  Result<void> RemoveTargetRecord(const std::string& name);
+  // The same for one that no unmount will come back for. Its link goes first, since only its record
+  // leads there, and not at all if that is damaged.
+  Result<void> RemoveOtherTarget(const std::string& name, const Call& call);
   // Once there is no vol_data.json and no target: the stage's record, and the directory if it is
   // empty.
   Result<void> RemoveUnusedStage();
@@ -84,6 +85,7 @@ class LockedVolume {
   Result<void> WritePlain(std::string_view name, const std::string& json);
   Result<void> RemoveOutdated(Record& record);
   Result<void> Remove(Record& record);
+  Result<void> RemoveTargetRecord(const std::string& name);
   // Gives what must be durable before the target's record appears.
   Result<std::vector<AbsolutePath>> Link(const AbsolutePath& path);
   Result<void> ReleasePodTarget(Target& target);

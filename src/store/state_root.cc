@@ -62,23 +62,24 @@ Result<std::unique_ptr<FileLock>> StateRoot::Lock(std::string_view name, const C
   const std::int64_t offset = LockOffsetOf(name);
   const auto try_lock = [&]() -> Result<std::unique_ptr<FileLock>> {
     const AbsolutePath file = layout_.LockFile();
+    if (auto lock = disk_.TryLockByte(file, offset, /*creates=*/false);
+        lock || lock.error().os_error != ENOENT)
+      return lock;
+    // The lock file is made only under a lock of the whole root. So while there is no room for it,
+    // that lock keeps everyone else out, and serves instead.
+    CSI_TRY(MakeDirectories(disk_, layout_.root(), ModeOf(layout_.root())));
+    auto whole_root = CSI_TRY(disk_.TryLockDirectory(layout_.root()));
+    if (!whole_root) return nullptr;
     if (CSI_TRY(disk_.KindOf(file)) == FileKind::kMissing) {
-      // The lock file is made only under a lock of the whole root. So while there is no room for
-      // it, that lock keeps everyone else out, and serves instead.
-      CSI_TRY(MakeDirectories(disk_, layout_.root(), ModeOf(layout_.root())));
-      auto whole_root = CSI_TRY(disk_.TryLockDirectory(layout_.root()));
-      if (!whole_root) return nullptr;
-      if (CSI_TRY(disk_.KindOf(file)) == FileKind::kMissing) {
-        const auto created = CreateLockFile();
-        if (!created && IsFullDisk(created.error()) && life == LockLife::kBrief) return whole_root;
-        CSI_TRY(created);
-      }
+      const auto created = CreateLockFile();
+      if (!created && IsFullDisk(created.error()) && life == LockLife::kBrief) return whole_root;
+      CSI_TRY(created);
     }
-    return disk_.TryLockByte(file, offset);
+    return disk_.TryLockByte(file, offset, /*creates=*/false);
   };
-  auto lock = WaitForLock(try_lock, clock_, call);
-  if (!lock && lock.error().os_error != 0) return CannotRecord(lock.error());
-  return lock;
+  auto taken = WaitForLock(try_lock, clock_, call);
+  if (!taken && taken.error().os_error != 0) return CannotRecord(taken.error());
+  return taken;
 }
 
 mode_t StateRoot::ModeOf(const AbsolutePath& directory) const {

@@ -56,6 +56,24 @@ void SettleDamage(const Layout& layout, VolumeState& state) {
   if (state.stage.Exists()) AssumeTheSafest(state);
 }
 
+// A live target has a link. So if the readable records account for all of the volume's links, the
+// damaged ones were released. Nothing else could remove them, since they do not tell their paths.
+Result<void> ReleaseUnlinkedDamage(const StateRoot& root, VolumeState& state) {
+  std::set<AbsolutePath> explained;
+  for (const Target& target : state.targets) {
+    if (target.body) explained.insert(root.layout().TargetLink(target.body->path));
+  }
+  for (const std::string& group : CSI_TRY(root.disk().List(root.layout().TargetLinks()))) {
+    for (const std::string& name : CSI_TRY(root.disk().List(root.layout().TargetLinks() / group))) {
+      const AbsolutePath link = root.layout().TargetLinks() / group / name;
+      if (!explained.contains(link) && CSI_TRY(root.disk().ReadLink(link)) == state.key.str())
+        return {};
+    }
+  }
+  for (Target& target : state.targets) target.released |= !target.body;
+  return {};
+}
+
 Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
   constexpr std::size_t kHashDigits = 64;
   const AbsolutePath directory = root.layout().VolumeDirectory(state.key);
@@ -79,6 +97,9 @@ Result<void> ReadOwnFiles(const StateRoot& root, VolumeState& state) {
   }
   if (!others.empty()) ReadFormat1(root, others, state);
   SettleDamage(root.layout(), state);
+  if (std::ranges::any_of(state.targets, [](const Target& target) { return !target.body; })) {
+    std::ignore = ReleaseUnlinkedDamage(root, state);
+  }
   return {};
 }
 

@@ -208,16 +208,20 @@ void DaemonLife::MendDamagedRecords() {
       CSI_TRY(mounter.Stage(SimMachine::IdOf(handle), {}, how));
       for (const char* name : kDeclaredTargets) {
         const Target* target = state.FindUser(AbsolutePath() / name);
-        if (target != nullptr && !target->body) {
+        if (target != nullptr && !target->body &&
+            Must(ReadTargetLink(mounter.parts().root, AbsolutePath() / name)) == state.key) {
           CSI_TRY(mounter.Unmount(AbsolutePath() / name, {.force = true}));
         }
       }
       return Outcome();
     };
+    const auto has_damaged_user = [&] {
+      const VolumeState now = Must(ReadVolume(SimProcess(machine_).root(), KeyOf(handle)));
+      return std::ranges::any_of(now.Users(), [](auto* user) { return !user->body; });
+    };
     const bool is_damaged =
-        !state.vol_data.damage.empty() || !state.attachment.damage.empty() ||
-        std::ranges::any_of(state.Users(), [](auto* user) { return !user->body; });
-    if (is_damaged && !RunCommand("mend " + handle, mend)) {
+        !state.vol_data.damage.empty() || !state.attachment.damage.empty() || has_damaged_user();
+    if (is_damaged && (!RunCommand("mend " + handle, mend) || has_damaged_user())) {
       throw BrokenPromise(11, "the advice did not mend a damaged record");
     }
   }

@@ -286,8 +286,9 @@ std::unique_ptr<FileLock> SimDisk::TryLock(const std::string& name) {
 }
 
 Result<std::unique_ptr<FileLock>> SimDisk::TryLockByte(const AbsolutePath& file,
-                                                       std::int64_t offset) {
-  if (!Find(file)) CSI_TRY(Write(file, "", {}));
+                                                       std::int64_t offset, bool creates) {
+  if (!Find(file) && creates) CSI_TRY(Write(file, "", {}));
+  if (!Find(file)) return OsError("opening", file.str(), ENOENT);
   return TryLock(fmt::format("{} at {}", file, offset));
 }
 

@@ -68,8 +68,8 @@ class SimDisk final : public Disk {
   }
   Result<SealState> SealAt(const AbsolutePath& path) const override;
   bool IsSealed(const AbsolutePath& path) const { return SealAt(path)->is_immutable; }
-  Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file,
-                                                std::int64_t offset) override;
+  Result<std::unique_ptr<FileLock>> TryLockByte(const AbsolutePath& file, std::int64_t offset,
+                                                bool creates) override;
   Result<std::unique_ptr<FileLock>> TryLockDirectory(const AbsolutePath& directory) override;
 
  private:
