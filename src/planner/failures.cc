@@ -21,10 +21,9 @@ Next RepeatPublish(const Facts& facts, const Failure& failure, Decision unsealed
   // Storage that is down fails as steadily, and the workload would write to the host's disk
   // meanwhile.
   const int status = failure.error.grpc_status;
-  const bool storage_is_up = facts.staging.mount == MountState::kMounted ||
-                             failure.call.is_rejected || status == kAlreadyExists ||
-                             status == kPermissionDenied;
-  if (!before.may_have_writers || storage_is_up) return unsealed;
+  const bool blames_mount_point =
+      failure.call.is_rejected || status == kAlreadyExists || status == kPermissionDenied;
+  if (!before.may_have_writers || blames_mount_point) return unsealed;
   return failure.error.WithHint(
       "if the driver must make the mount point itself, stop the workload, unmount it and mount it "
       "again");

@@ -109,6 +109,12 @@ TEST_F(Seal, GivesWayToADriverThatChangesTheMountPoint) {
                   }));
   ASSERT_THAT(Mount("v", "a"), Exits(0));
   Unmount(Target("a"));
+  // Its failure looks like that of storage that is down, and a workload may be writing.
+  EXPECT_THAT(Mount("v", "a"), ExitsSaying(4, "unmount it and mount it again"));
+  EXPECT_FALSE(TakesWrites(Target("a")));
+  ASSERT_THAT(Umount("a"), Exits(0));
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  sandbox().Reboot();
   ASSERT_THAT(Mount("v", "a"), Exits(0));
   Unmount(Target("a"));
   EXPECT_FALSE(TakesWrites(Target("a")));

@@ -133,7 +133,7 @@ TEST(ConformanceRun, AMadeUpVolumeThatCannotBeUndoneDoesNotSpareTheRealOne) {
   bench.Serve(
       [](Exchange& call) { return call.IsAbout("no-such-volume") ? Broken() : call.forward(); });
   bench.UseExistingVolume();
-  bench.options.only = {"unknown-volume.attachment.phase", "attach.unknown-node"};
+  bench.options.only = {"unknown-volume.attach", "attach.unknown-node"};
   const Report report = bench.Run();
   EXPECT_THAT(report.leftovers, Contains(HasSubstr("no-such-volume")));
   EXPECT_EQ(OutcomeOf("attach.unknown-node", report).grade, Grade::kPass);

@@ -119,8 +119,8 @@ std::vector<Quirk> FaultsOfErrorCode() {
   const Condition no_path = [](Exchange& call) { return call.path().empty(); };
   const Condition no_capability = [](Exchange& call) { return call.capability() == nullptr; };
   return {
-      {"AttachesUnknown", "unknown-volume.attachment.phase", accepts_unknown(kAttach)},
-      {"StagesUnknown", "unknown-volume.stage.phase", accepts_unknown(kStage)},
+      {"AttachesUnknown", "unknown-volume.attach", accepts_unknown(kAttach)},
+      {"StagesUnknown", "unknown-volume.stage", accepts_unknown(kStage)},
       {"PublishesUnknown", "unknown-volume.publish", accepts_unknown(kPublish)},
       {"MeasuresUnknown", "unknown-volume.stats", accepts_unknown(kStats)},
       {"ExpandsUnknown", "unknown-volume.expand", accepts_unknown(kExpand)},
