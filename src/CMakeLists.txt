@@ -13,7 +13,7 @@ set(library_folders
 set(command_folders
   kube volume_plugin
   daemon doctor conformance loop_driver
-  cli launcher)
+  cli kubectl_plugin launcher)
 
 set(folders ${library_folders})
 if(CSI_SHIM_BUILD_COMMAND)

@@ -14,7 +14,7 @@ if(NOT CSI_SHIM_BUILD_COMMAND)
 endif()
 
 set(data ${CMAKE_INSTALL_DATADIR})
-install(TARGETS csi-shim)
+install(TARGETS csi-shim kubectl-csi_shim)
 install(FILES csi-spec/csi.proto csi-spec/registration.proto
               src/daemon/csishim.proto src/daemon/health.proto
   DESTINATION ${data}/csi-shim/proto)

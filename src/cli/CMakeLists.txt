@@ -9,7 +9,7 @@ csi_shim_module(
   csi_shim_library
   CLI11::CLI11
   nlohmann_json::nlohmann_json
-  prometheus-cpp::core)
+  prometheus-cpp::pull)
 # CLI11 is slow to compile, so keep it apart from files that change often.
 set_source_files_properties(command_line.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

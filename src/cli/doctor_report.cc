@@ -1,8 +1,5 @@
 #include "cli/doctor_report.h"
 
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
-
 #include <algorithm>
 #include <map>
 
@@ -27,62 +24,66 @@ std::string Counted(std::size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-// Series with the same labels add up, since Prometheus refuses a file that repeats one.
-class Gauges {
- public:
-  using Labels = std::map<std::string, std::string>;
-
-  Gauges(std::string name, std::string help) : name_(std::move(name)), help_(std::move(help)) {}
-
-  void Add(Labels labels, double value) {
-    for (auto& label : labels) label.second = Printable(label.second);
-    values_[std::move(labels)] += value;
+Json PodsDocument(const std::vector<doctor::Pod>& pods) {
+  Json list = Json::array();
+  for (const doctor::Pod& pod : pods) {
+    const auto [space, name] = SplitName(pod.name);
+    list.push_back({{"uid", pod.uid}, {"namespace", OrNull(space)}, {"name", OrNull(name)}});
   }
+  return list;
+}
 
-  prometheus::MetricFamily Family() const {
-    prometheus::MetricFamily family = {name_, help_, prometheus::MetricType::Gauge};
-    for (const auto& [labels, value] : values_) {
-      prometheus::ClientMetric& metric = family.metric.emplace_back();
-      for (const auto& [key, text] : labels) metric.label.push_back({key, text});
-      metric.gauge.value = value;
-    }
-    return family;
+Json FindingDocument(const doctor::Finding& finding) {
+  Json symptoms = Json::array();
+  for (const doctor::Symptom& symptom : finding.symptoms) {
+    symptoms.push_back({{"kind", NameOf(symptom.kind)},
+                        {"path", symptom.path.str()},
+                        {"message", Printable(symptom.evidence)}});
   }
+  Json heal;
+  if (const auto& healing = finding.fix.heal) {
+    heal = {{"commands", healing->commands},
+            {"evicts", PodsDocument(healing->evicts)},
+            {"restages", healing->restages}};
+  }
+  return {{"kind", NameOf(finding.kind)},
+          {"severity", NameOf(finding.severity)},
+          {"path", finding.path.str()},
+          {"message", Printable(finding.evidence)},
+          {"consequence", finding.consequence},
+          {"fix", finding.fix.command},
+          {"action", Printable(finding.fix.action)},
+          {"interrupts", OrNull(Printable(finding.fix.interrupts))},
+          {"pods", PodsDocument(finding.pods)},
+          {"persistentVolume", OrNull(finding.pv_name)},
+          {"symptoms", std::move(symptoms)},
+          {"heal", std::move(heal)}};
+}
 
- private:
-  std::string name_;
-  std::string help_;
-  std::map<Labels, double> values_;
-};
-
-Gauges::Labels LabelsOf(const VolumeId& volume, const doctor::Pod& pod) {
-  const auto [space, name] = SplitName(pod.name);
-  return {
-      {"driver", volume.driver}, {"volume", volume.handle}, {"namespace", space}, {"pod", name}};
+// Such as "  causes  mount-broken (2), volume-abnormal".
+std::string SymptomsText(const std::vector<doctor::Symptom>& symptoms) {
+  std::map<doctor::Kind, int> counts;
+  for (const doctor::Symptom& symptom : symptoms) ++counts[symptom.kind];
+  std::vector<std::string> kinds;
+  kinds.reserve(counts.size());
+  for (const auto& [kind, count] : counts)
+    kinds.push_back(
+        fmt::format("{}{}", NameOf(kind), count > 1 ? fmt::format(" ({})", count) : ""));
+  return kinds.empty() ? "" : fmt::format("  causes  {}\n", Join(kinds, ", "));
 }
 
 }  // namespace
 
-std::string DoctorDocument(const DoctorReport& report) {
+std::string DoctorDocument(const DoctorReport& report, const AbsolutePath& root) {
+  const doctor::Diagnosis& diagnosis = report.diagnosis;
   Json findings = Json::array();
-  for (const doctor::Finding& finding : report.diagnosis.findings) {
-    Json pods = Json::array();
-    for (const doctor::Pod& pod : finding.pods) {
-      const auto [space, name] = SplitName(pod.name);
-      pods.push_back({{"uid", pod.uid}, {"namespace", OrNull(space)}, {"name", OrNull(name)}});
-    }
-    findings.push_back({{"kind", NameOf(finding.kind)},
-                        {"severity", NameOf(finding.severity)},
-                        {"path", finding.path.str()},
-                        {"message", Printable(finding.evidence)},
-                        {"consequence", finding.consequence},
-                        {"fix", finding.fix.command},
-                        {"action", Printable(finding.fix.action)},
-                        {"interrupts", OrNull(Printable(finding.fix.interrupts))},
-                        {"pods", std::move(pods)}});
-  }
+  for (const doctor::Finding& finding : diagnosis.findings)
+    findings.push_back(FindingDocument(finding));
   Json document = {{"findings", std::move(findings)},
-                   {"kubeletRuns", report.diagnosis.kubelet_runs}};
+                   {"kubeletRuns", diagnosis.kubelet_runs},
+                   {"root", root.str()},
+                   {"persistentVolumes", diagnosis.persistent_volumes}};
+  if (!diagnosis.verdict.empty()) document["verdict"] = Printable(diagnosis.verdict);
   if (!report.repairs) return Dump(document);
   document["repairs"] = Json::array();
   for (const doctor::RepairStep& step : *report.repairs) {
@@ -101,12 +102,14 @@ std::string DoctorText(const DoctorReport& report, const AbsolutePath& root) {
   for (const doctor::Finding& finding : findings) {
     const doctor::Fix& fix = finding.fix;
     text += fmt::format(
-        "{}: {}\n  at      {}\n  found   {}\n  effect  {}\n  to do   {}{}\n  fix     {}\n\n",
+        "{}: {}\n  at      {}\n  found   {}\n  effect  {}\n{}  to do   {}{}\n  fix     {}\n\n",
         NameOf(finding.severity), NameOf(finding.kind), Printable(finding.path.str()),
-        Printable(finding.evidence), Printable(finding.consequence), Printable(fix.action),
+        Printable(finding.evidence), Printable(finding.consequence), SymptomsText(finding.symptoms),
+        Printable(fix.action),
         fix.interrupts.empty() ? "" : "; this interrupts " + Printable(fix.interrupts),
         fix.command);
   }
+  if (!report.diagnosis.verdict.empty()) return text + Printable(report.diagnosis.verdict);
   const auto count = [&](doctor::Severity severity) {
     return Counted(std::ranges::count(findings, severity, &doctor::Finding::severity),
                    NameOf(severity));
@@ -121,39 +124,6 @@ std::string DoctorText(const DoctorReport& report, const AbsolutePath& root) {
         "--ignore-kubelet.\n";
   }
   return text;
-}
-
-std::string DoctorMetrics(const doctor::Diagnosis& diagnosis) {
-  using doctor::Severity;
-  Gauges volumes("csi_shim_doctor_volumes", "Volumes that doctor examined.");
-  Gauges counts("csi_shim_doctor_findings", "Findings, by severity.");
-  Gauges findings("csi_shim_doctor_finding", "Findings, by what they concern.");
-  Gauges devices("csi_shim_volume_info", "Each mounted volume with its block device and its pod.");
-  volumes.Add({}, static_cast<double>(diagnosis.volumes));
-  for (const Severity severity : {Severity::kError, Severity::kWarning, Severity::kInfo}) {
-    counts.Add({{"severity", std::string(NameOf(severity))}},
-               static_cast<double>(
-                   std::ranges::count(diagnosis.findings, severity, &doctor::Finding::severity)));
-  }
-  for (const doctor::Finding& finding : diagnosis.findings) {
-    for (const doctor::Pod& pod :
-         finding.pods.empty() ? std::vector<doctor::Pod>(1) : finding.pods) {
-      Gauges::Labels labels = LabelsOf(finding.volume.value_or(VolumeId()), pod);
-      labels["kind"] = NameOf(finding.kind);
-      labels["severity"] = NameOf(finding.severity);
-      findings.Add(std::move(labels), 1);
-    }
-  }
-  std::set<Gauges::Labels> uses;
-  for (const doctor::VolumeUse& use : diagnosis.uses) {
-    Gauges::Labels labels = LabelsOf(use.volume, use.pod.value_or(doctor::Pod()));
-    labels["device"] = use.device;
-    labels["persistentvolume"] = use.pv_name;
-    labels["persistentvolumeclaim"] = SplitName(use.claim).second;
-    if (uses.insert(labels).second) devices.Add(std::move(labels), 1);
-  }
-  return prometheus::TextSerializer().Serialize(
-      {volumes.Family(), counts.Family(), findings.Family(), devices.Family()});
 }
 
 }  // namespace csi_shim::cli

@@ -1,4 +1,4 @@
-// What doctor prints: text, JSON or metrics.
+// What doctor prints: text or JSON.
 #pragma once
 
 #include <optional>
@@ -16,8 +16,6 @@ struct DoctorReport {
 };
 
 std::string DoctorText(const DoctorReport& report, const AbsolutePath& root);
-std::string DoctorDocument(const DoctorReport& report);
-// In Prometheus' text format.
-std::string DoctorMetrics(const doctor::Diagnosis& diagnosis);
+std::string DoctorDocument(const DoctorReport& report, const AbsolutePath& root);
 
 }  // namespace csi_shim::cli

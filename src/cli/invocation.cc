@@ -74,12 +74,12 @@ EngineOptions Invocation::DefaultEngineOptions() {
   return options;
 }
 
-std::string Invocation::Program() const {
-  std::string words = "csi-shim";
+std::string Invocation::Program(const std::string& via) const {
+  std::string words = via.empty() ? "csi-shim" : via;
   const auto add = [&](const Option& option, const std::string& value) {
     if (!value.empty()) words += fmt::format(" {} {}", option.name, ShellQuoted(value));
   };
-  add(kEnter, arguments_.Get(kEnter));
+  if (via.empty()) add(kEnter, arguments_.Get(kEnter));
   add(kRoot, root_as_given_.str());
   add(kPodLogs, pod_logs_ ? pod_logs_->str() : "");
   add(kFlexDir, flex_directory_ ? flex_directory_->str() : "");

@@ -33,7 +33,8 @@ class Invocation {
   const Endpoints& endpoints() const { return endpoints_; }
   const std::optional<AbsolutePath>& flex_directory() const { return flex_directory_; }
   // "csi-shim", and the options with which another command sees the same root.
-  std::string Program() const;
+  // `via` is another program that runs ours in the host's mount namespace.
+  std::string Program(const std::string& via = "") const;
   bool wants_json() const;
   LogLevel log_level() const;
 

@@ -43,7 +43,7 @@ inline constexpr Option kParameter = {
     "--parameter", "K=V", "For the driver, when it creates the volume (repeats)", kRepeated};
 inline constexpr Option kObjects = {
     "--objects", "FILE",
-    "What kubectl get pods,pvc,pv,volumeattachments -A -o json prints; - is standard input"};
+    "What kubectl get pods,pvc,pv,volumeattachments,events -A -o json prints; - is standard input"};
 inline constexpr Option kDryRun = {"--dry-run", "", "Print the steps and change nothing"};
 inline constexpr Option kAgent = {"--owner", "NAME",
                                   "Act for an agent that embeds the library, such as manual/NAME"};

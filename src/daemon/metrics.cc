@@ -55,6 +55,11 @@ Result<std::string> ParseMetricsAddress(const std::string& address) {
   return colon == 0 ? "0.0.0.0" + address : address;
 }
 
+Error CannotServeMetrics(const std::string& address) {
+  return Usage("cannot serve metrics on {}: the port is taken, or the host is not this machine",
+               Quoted(address));
+}
+
 struct Metrics::Parts {
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
   prometheus::Family<prometheus::Histogram>& steps =
@@ -76,8 +81,7 @@ Result<std::unique_ptr<Metrics>> Metrics::Serve(const std::string& address,
   try {
     parts->exposer.emplace(address);
   } catch (const std::exception&) {
-    return Usage("cannot serve metrics on {}: the port is taken, or the host is not this machine",
-                 Quoted(address));
+    return CannotServeMetrics(address);
   }
   parts->exposer->RegisterCollectable(parts->registry);
   parts->exposer->RegisterCollectable(parts->gauges);

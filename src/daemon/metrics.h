@@ -23,6 +23,7 @@ struct Gauges {
 
 // From HOST:PORT, where no host means every interface.
 Result<std::string> ParseMetricsAddress(const std::string& address);
+Error CannotServeMetrics(const std::string& address);
 
 // Serves /metrics in Prometheus' format. Thread-safe.
 class Metrics {

@@ -54,17 +54,14 @@ class AttachmentChecks {
         findings_(findings),
         is_settling_(PodsHaveJustChanged(survey)) {
     for (const auto& [uid, pod] : objects_.pods) {
-      for (const std::string& claim : pod.claims) {
-        const auto name = objects_.volume_of_claim.find(claim);
-        if (name == objects_.volume_of_claim.end() || pod.state == PodState::kFinished) continue;
-        users_.emplace(std::pair(name->second, pod.node), uid);
-      }
+      if (pod.state == PodState::kFinished) continue;
+      for (const std::string& pv : objects_.VolumesOf(pod))
+        users_.emplace(std::pair(pv, pod.node), uid);
     }
     for (const auto& [pv, attachment] : objects_.attachments) {
       attaching_drivers_.insert(attachment.driver);
       if (attachment.node == node_) here_.emplace(attachment.name, &attachment);
     }
-    for (const auto& [name, pv] : objects_.volumes) pv_of_.emplace(pv.volume, name);
   }
 
   void Run() {
@@ -83,17 +80,12 @@ class AttachmentChecks {
     std::vector<Pod> pods;
     for (auto [user, end] = users_.equal_range({pv, node}); user != end; ++user) {
       const PodObject& object = objects_.pods.find(user->second)->second;
-      pods.push_back({user->second, object.name, object.state});
+      pods.push_back({.uid = user->second,
+                      .name = object.name,
+                      .state = object.state,
+                      .controller = object.controller});
     }
     return pods;
-  }
-
-  std::string PvAt(const Site& site, const VolumeId& volume) const {
-    for (const Site* target : survey_.TargetsAt(site)) {
-      if (target->pod != nullptr && !target->pod->is_inline) return target->pod->name;
-    }
-    const auto named = pv_of_.find(volume);
-    return site.volume->place.pv_name.value_or(named == pv_of_.end() ? "" : named->second);
   }
 
   bool MayBeNewerThanObjects(const Site& site) const {
@@ -108,7 +100,7 @@ class AttachmentChecks {
   void CheckOnNode(const Site& site) {
     const auto volume = site.volume->Identify();
     if (!volume) return;
-    const std::string pv = PvAt(site, *volume);
+    const std::string pv = survey_.PvAt(site);
     const std::string name = kube::AttachmentName(*volume, node_);
     on_node_.insert({pv, name});
     const auto is_mounted = [](const Site* one) { return !one->mounts.empty(); };
@@ -137,11 +129,17 @@ class AttachmentChecks {
     std::vector<Pod> users = UsersOf(pv, node_);
     if (!users.empty() && !attachment.is_attached) {
       findings_.push_back(
-          {Kind::kAttachmentMissing, attachment.has_error ? Severity::kWarning : Severity::kInfo,
+          {Kind::kAttachmentMissing,
+           attachment.error ? Severity::kWarning : Severity::kInfo,
            PathOf(attachment),
-           fmt::format("PV {} is not attached to {}{}", pv, node_,
-                       attachment.has_error ? ", and the attacher has failed" : " yet"),
-           "the pod stays in ContainerCreating", DescribeAttachment(attachment), std::move(users)});
+           fmt::format(
+               "PV {} is not attached to {}{}", pv, node_,
+               attachment.error ? ", and the attacher has failed: " + *attachment.error : " yet"),
+           "the pod stays in ContainerCreating",
+           DescribeAttachment(attachment),
+           std::move(users),
+           {},
+           pv});
     } else if (users.empty() && attachment.is_attached && !has_unidentified_ &&
                !survey_.IsBlind()) {
       findings_.push_back(Unused(pv, attachment));
@@ -154,15 +152,16 @@ class AttachmentChecks {
                          survey_.pods.of_kubelet().waiting().empty();
     Finding finding = {
         Kind::kAttachmentUnused,
-        is_sure || attachment.has_error ? Severity::kWarning : Severity::kInfo,
+        is_sure || attachment.error ? Severity::kWarning : Severity::kInfo,
         PathOf(attachment),
         fmt::format("PV {} is attached to {}, and nothing here has it staged or mounted{}", pv,
                     node_,
-                    attachment.has_error ? "; its detach has failed"
-                    : is_sure            ? ""
-                                         : "; whether a mount or a detach is under way is unknown"),
+                    attachment.error ? "; its detach has failed: " + *attachment.error
+                    : is_sure        ? ""
+                                     : "; whether a mount or a detach is under way is unknown"),
         "a pod on another node gets a Multi-Attach error",
         DescribeAttachment(attachment)};
+    finding.pv_name = pv;
     if (is_sure && !attachment.is_deleted) {
       finding.fix = {.action = "have the attacher detach it",
                      .command = "kubectl delete volumeattachment --wait=false -- " +
@@ -182,7 +181,7 @@ class AttachmentChecks {
     std::vector<Pod> holders = UsersOf(pv, attachment.node);
     const std::string there = holders.empty() ? "where no pod uses it" : "for " + ListPods(holders);
     std::erase_if(holders, [](const Pod& pod) { return pod.state == PodState::kTerminating; });
-    const bool is_moving = holders.empty() && is_settling_ && !attachment.has_error;
+    const bool is_moving = holders.empty() && is_settling_ && !attachment.error;
     findings_.push_back({Kind::kAttachedElsewhere, is_moving ? Severity::kInfo : Severity::kWarning,
                          PathOf(attachment),
                          fmt::format("PV {} is attached to {}, {}", pv, attachment.node, there),
@@ -190,7 +189,7 @@ class AttachmentChecks {
                                      "{} lets go; run doctor there too",
                                      attachment.node),
                          holders.empty() ? DescribeAttachment(attachment) : DeletePods(holders),
-                         std::move(waiting), volume->second.volume});
+                         std::move(waiting), volume->second.volume, pv});
   }
 
   AbsolutePath PathOf(const VolumeAttachment& attachment) const {
@@ -206,7 +205,6 @@ class AttachmentChecks {
   std::multimap<std::pair<std::string, std::string>, std::string> users_;  // Uids by PV and node.
   std::set<std::string> attaching_drivers_;
   std::map<std::string, const VolumeAttachment*> here_;
-  std::map<VolumeId, std::string> pv_of_;
   std::set<std::string> on_node_;  // The names of PVs and of attachments that have a trace here.
   bool has_unidentified_ = false;
 };
@@ -224,8 +222,8 @@ void CheckAttachments(const Survey& survey, Findings& findings) {
        survey.layout().root(),
        "which Node this is, is unknown",
        "attachments are not compared with mounts",
-       {"name it", fmt::format(R"({} | {} doctor --objects - --node-name "${{NODE:?}}")",
-                               kGetObjects, survey.clues.program)}});
+       {"name it", fmt::format(R"({}{} doctor --objects - --node-name "${{NODE:?}}")",
+                               survey.clues.feed, survey.clues.program)}});
 }
 
 }  // namespace csi_shim::doctor

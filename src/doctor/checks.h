@@ -43,6 +43,13 @@ void CheckAttachments(const Survey& survey, Findings& findings);
 // driver-unreachable, driver-unregistered, volume-abnormal and socket-stale.
 void CheckDrivers(const Survey& survey, const Call& call, Findings& findings);
 
+// volume-full and volume-frozen.
+void CheckWritability(const Survey& survey, const HealthMap& health, const Call& call,
+                      Findings& findings);
+
+// kubelet-down, mount-refused and subpath-lost.
+void CheckPods(const Survey& survey, Findings& findings);
+
 // What several checks, and a repair, share.
 
 // The volume whose staging record is lost at `site`, if another record's handle proves which it is.
@@ -53,6 +60,9 @@ std::vector<AbsolutePath> EmptyDirectoriesOf(const Survey& survey, const Site& s
 
 // The block device that the site has to itself. Binds of a disk's directories share it by design.
 std::optional<dev_t> WholeDeviceAt(const Survey& survey, const Site& site);
+
+// The pod here that seems to be that driver's node plugin, if it crashes or cannot start.
+const PodObject* FailingPluginOf(const Survey& survey, std::string_view driver);
 
 // Whether a pod's target shows the directory under its staging mount, on the node's own disk.
 bool ShowsHostsDisk(const Site& target);

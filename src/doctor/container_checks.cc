@@ -1,6 +1,9 @@
 // A container's copy of a mount outlives the node's. By then no record or path leads to it, so
 // these checks start from the mount namespaces.
 
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "doctor/checks.h"
@@ -105,6 +108,40 @@ void CheckLetGo(const Survey& survey, Findings& findings) {
   }
 }
 
+// Pipes, sockets and memory files are in no mount table either. They have no backing device.
+bool IsOfStorage(dev_t filesystem) {
+  return major(filesystem) != 0 ||
+         access(fmt::format("/sys/class/bdi/0:{}", minor(filesystem)).c_str(), F_OK) == 0;
+}
+
+// When kubelet removes a mount point, the kernel detaches its copies, as in an agent that has the
+// host's whole tree. A file that is open there keeps the filesystem alive, in no table.
+void CheckDetachedFiles(const Survey& survey, Findings& findings) {
+  if (survey.pods.running().empty()) return;
+  std::set<dev_t> mounted;
+  for (const MountEntry& mount : survey.mounts) mounted.insert(mount.device);
+  for (const ForeignMount& foreign : survey.foreign.all()) mounted.insert(foreign.mount->device);
+  std::set<std::string> named;
+  for (const Finding& earlier : findings) named.insert(earlier.fix.action);
+  for (const auto& [key, file] : survey.scan->files().detached) {
+    if (mounted.contains(file->filesystem) || !IsOfStorage(file->filesystem)) continue;
+    const auto pod = survey.pods.In(MountNamespaceOf(file->pid));
+    if (!pod) continue;
+    Fix fix = Stop(survey, Kind::kMountHeld, file->pid);
+    if (!named.insert(fix.action).second) continue;
+    const std::string disk = major(file->filesystem) == 0 ? "" : KernelNameOf(file->filesystem);
+    findings.push_back(
+        {Kind::kMountHeld,
+         Severity::kWarning,
+         survey.layout().Pods() / pod->uid,
+         fmt::format("{} keeps a filesystem{} alive that is mounted nowhere: it {}", file->holder,
+                     disk.empty() ? "" : " on /dev/" + disk, file->how),
+         "it can go on writing to a volume that is detached, or in use on another node",
+         std::move(fix),
+         {*pod}});
+  }
+}
+
 }  // namespace
 
 std::vector<std::pair<const ForeignMount*, AbsolutePath>> MountsOnlyInContainers(
@@ -128,6 +165,7 @@ std::vector<std::pair<const ForeignMount*, AbsolutePath>> MountsOnlyInContainers
 void CheckContainers(const Survey& survey, const HealthMap& health, Findings& findings) {
   if (survey.blindness.is_certain) return;
   CheckLetGo(survey, findings);
+  CheckDetachedFiles(survey, findings);
   for (const auto& [foreign, path] : MountsOnlyInContainers(survey)) {
     const MountEntry& mount = *foreign->mount;
     const auto probed = health.find({mount.device, mount.root});

@@ -6,6 +6,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "doctor/causes.h"
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
@@ -84,8 +85,8 @@ void AddVolumeNames(const Survey& survey, Findings& findings) {
   }
 }
 
-// Says whose each finding is. Drops those about the records of a volume that one of our commands
-// or the daemon is changing now, however long its driver takes.
+// Says whose each finding is. Drops those that are muted, and those about the records of a volume
+// that one of our commands or the daemon is changing now, however long its driver takes.
 void Attribute(const Survey& survey, Findings& findings) {
   if (findings.empty()) return;
   std::map<AbsolutePath, const Site*> sites;
@@ -103,8 +104,14 @@ void Attribute(const Survey& survey, Findings& findings) {
         finding.evidence.find(pods) == std::string::npos) {
       finding.evidence = fmt::format("{}: {}", pods, finding.evidence);
     }
-    if (site == nullptr || site->volume == nullptr) return false;
-    if (!finding.volume) finding.volume = site->volume->Identify();
+    if (site != nullptr && finding.pv_name.empty()) finding.pv_name = survey.PvAt(*site);
+    const bool has_volume = site != nullptr && site->volume != nullptr;
+    if (has_volume && !finding.volume) finding.volume = site->volume->Identify();
+    if (finding.volume) finding.driver = finding.volume->driver;
+    const auto& muted = survey.clues.muted;
+    if (muted.contains({finding.kind, ""}) || muted.contains({finding.kind, finding.driver}))
+      return true;
+    if (!has_volume) return false;
     return (finding.kind == Kind::kStagedUnused || finding.kind == Kind::kLeftoverRecord) &&
            IsVolumeLocked(survey.parts.root, site->volume->key);
   });
@@ -135,11 +142,27 @@ std::vector<VolumeUse> UsesOf(const Survey& survey) {
   return uses;
 }
 
+std::map<std::string, bool> PersistentVolumesOf(const Survey& survey) {
+  std::map<std::string, bool> volumes;
+  for (const Site& site : survey.sites) {
+    if (!site.mounts.empty() || (site.volume != nullptr && site.volume->HasRecords()))
+      volumes[survey.PvAt(site)] |= !site.mounts.empty();
+  }
+  for (const auto& [mount, uid] : survey.in_tree)
+    volumes[std::string(mount->mount_point.Name())] = true;
+  volumes.erase("");
+  return volumes;
+}
+
 // Successive looks at one root.
 class Examination {
  public:
-  Examination(Engine& engine, const Clues& clues, const Call& call)
-      : engine_(engine), clues_(clues), call_(call) {}
+  Examination(Engine& engine, const Clues& clues, const Call& call,
+              std::optional<HealthMap> health = std::nullopt)
+      : engine_(engine), clues_(clues), call_(call), health_(std::move(health)) {}
+
+  // One that has the mounts' answers already.
+  Examination With(const Clues& clues) const { return {engine_, clues, call_, health_}; }
 
   Result<Diagnosis> Look() {
     constexpr Duration kPatience = std::chrono::seconds(4);
@@ -167,6 +190,8 @@ class Examination {
     CheckHolders(*survey, findings);
     CheckContainers(*survey, *health_, findings);
     CheckAttachments(*survey, findings);
+    CheckWritability(*survey, *health_, call_, findings);
+    CheckPods(*survey, findings);
     asking.get();
     findings.insert(findings.end(), of_drivers_.begin(), of_drivers_.end());
     if (call_.stop.stop_requested())
@@ -174,6 +199,7 @@ class Examination {
     Attribute(*survey, findings);
     AddVolumeNames(*survey, findings);
     PutInOrder(findings);
+    FoldIntoCauses(*survey, findings);
     for (Finding& finding : findings) {
       if (finding.fix.needs_check) finding.fix.subject = FingerprintOf(finding);
     }
@@ -181,7 +207,7 @@ class Examination {
       return site.IsStaging() && (site.volume->HasRecords() || !site.mounts.empty());
     });
     return Diagnosis{std::move(findings), static_cast<std::size_t>(volumes), UsesOf(*survey),
-                     survey->pods.kubelet_runs()};
+                     survey->pods.kubelet_runs(), PersistentVolumesOf(*survey)};
   }
 
   // Keeps the findings that `earlier` had too, and whose records have not been written since.
@@ -222,7 +248,7 @@ class Examination {
 };
 
 // Promise 11: a command that is pasted later must first find that it is still the cure.
-Result<void> PutChecksFirst(Engine& engine, const Clues& clues, const Call& call,
+Result<void> PutChecksFirst(const Examination& examination, const Clues& clues,
                             Findings& findings) {
   const auto changes = [](const Finding& finding) { return finding.fix.needs_check; };
   if (std::ranges::none_of(findings, changes)) return {};
@@ -231,9 +257,11 @@ Result<void> PutChecksFirst(Engine& engine, const Clues& clues, const Call& call
       !objects.pods.empty() || !objects.volumes.empty() || !objects.attachments.empty();
   std::set<std::string> seen_without_objects;
   if (has_objects) {
-    const Clues local = {
-        .endpoints = clues.endpoints, .program = clues.program, .root = clues.root};
-    const Diagnosis diagnosis = CSI_TRY(Examination(engine, local, call).Look());
+    const Clues local = {.endpoints = clues.endpoints,
+                         .program = clues.program,
+                         .root = clues.root,
+                         .muted = clues.muted};
+    const Diagnosis diagnosis = CSI_TRY(examination.With(local).Look());
     for (const Finding& finding : diagnosis.findings)
       seen_without_objects.insert(finding.fix.subject);
   }
@@ -243,9 +271,12 @@ Result<void> PutChecksFirst(Engine& engine, const Clues& clues, const Call& call
                                     finding.fix.subject);
     if (has_objects && !seen_without_objects.contains(finding.fix.subject)) {
       check = fmt::format(
-          "{} | {} --objects -{}", kGetObjects, check,
+          "{}{} --objects -{}", clues.feed, check,
           clues.node_name.empty() ? "" : " --node-name " + ShellQuoted(clues.node_name));
     }
+    for (const auto& [kind, driver] : clues.muted)
+      check += " --mute " +
+               ShellQuoted(fmt::format("{}{}{}", NameOf(kind), driver.empty() ? "" : ":", driver));
     finding.fix.command = fmt::format("{} && {}", check, finding.fix.command);
   }
   return {};
@@ -253,9 +284,7 @@ Result<void> PutChecksFirst(Engine& engine, const Clues& clues, const Call& call
 
 }  // namespace
 
-bool Diagnosis::HasFault() const {
-  return !findings.empty() && findings.front().severity != Severity::kInfo;
-}
+bool Diagnosis::HasFault() const { return std::ranges::any_of(findings, &Finding::IsFault); }
 
 Result<Diagnosis> Examine(Engine& engine, const Clues& clues, const Call& call) {
   Examination examination(engine, clues, call);
@@ -266,7 +295,7 @@ Result<Diagnosis> Examine(Engine& engine, const Clues& clues, const Call& call) 
   if (diagnosis.HasFault() && diagnosis.kubelet_runs) {
     diagnosis = CSI_TRY(examination.LookAgain(diagnosis, std::chrono::seconds(2)));
   }
-  CSI_TRY(PutChecksFirst(engine, clues, call, diagnosis.findings));
+  CSI_TRY(PutChecksFirst(examination, clues, diagnosis.findings));
   return diagnosis;
 }
 

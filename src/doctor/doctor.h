@@ -1,6 +1,7 @@
 // Explains what is wrong with a root's volumes, and mends what can be proved safe to mend.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,9 @@ struct Diagnosis {
   std::size_t volumes = 0;
   std::vector<VolumeUse> uses;
   bool kubelet_runs = false;
+  // Those that have a record or a mount here, and whether they are mounted.
+  std::map<std::string, bool> persistent_volumes;
+  std::string verdict;  // Of NarrowTo, when it leaves no finding.
 
   bool HasFault() const;
 };

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/text.h"
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
@@ -82,11 +83,8 @@ std::multimap<std::string, Pod> WaitingPodsByDriver(const Survey& survey) {
     if (object == objects.pods.end()) continue;
     std::set<std::string> drivers;
     for (const auto& [name, driver] : object->second.inline_drivers) drivers.insert(driver);
-    for (const std::string& claim : object->second.claims) {
-      const auto name = objects.volume_of_claim.find(claim);
-      if (name != objects.volume_of_claim.end() && objects.volumes.contains(name->second)) {
-        drivers.insert(objects.volumes.at(name->second).volume.driver);
-      }
+    for (const std::string& name : objects.VolumesOf(object->second)) {
+      if (objects.volumes.contains(name)) drivers.insert(objects.volumes.at(name).volume.driver);
     }
     for (const std::string& driver : drivers) pods.emplace(driver, survey.pods.Find(uid));
   }
@@ -160,11 +158,47 @@ Findings FindUnregistered(const Survey& survey, const Call& call) {
                         "drivers")
              : RestartRegistrar(survey, driver, endpoint),
          PodsOfDriver(survey, driver)});
+    findings.back().driver = driver;
   }
   return findings;
 }
 
+void BlameFailingPlugin(const Survey& survey, Finding& finding) {
+  const PodObject* plugin = FailingPluginOf(survey, finding.driver);
+  if (plugin == nullptr) return;
+  const auto [space, name] = SplitName(plugin->name);
+  finding.evidence += fmt::format("; the container {} of its pod {} fails with {}",
+                                  plugin->failing_container, plugin->name, plugin->failure);
+  const bool has_run = plugin->failure == "CrashLoopBackOff" || plugin->failure == "Error";
+  const std::string which =
+      fmt::format("--namespace {} -- {}", ShellQuoted(space), ShellQuoted(name));
+  finding.fix = {"read why that pod fails, and mend it; kubelet then carries on",
+                 has_run ? fmt::format("kubectl logs --container {} {}",
+                                       ShellQuoted(plugin->failing_container), which)
+                         : "kubectl describe pod " + which};
+}
+
 }  // namespace
+
+// Nothing in a pod names its driver. Most have a directory of that name under plugins/.
+const PodObject* FailingPluginOf(const Survey& survey, std::string_view driver) {
+  std::vector<const PodObject*> of_unknown_driver;
+  for (const auto& [uid, pod] : survey.clues.objects.pods) {
+    const auto has = [&paths = pod.host_paths](std::string_view part) {
+      return std::ranges::any_of(paths, [&](const std::string& path) {
+        return (path + "/").find(fmt::format("/{}/", part)) != std::string::npos;
+      });
+    };
+    if (pod.failure.empty() || !has("plugins_registry") ||
+        ReadPodDirectory(survey.parts.root, uid) == PodDirectory::kMissing)
+      continue;
+    if (has(driver)) return &pod;
+    if (std::ranges::none_of(survey.clues.objects.volumes,
+                             [&](const auto& pv) { return has(pv.second.volume.driver); }))
+      of_unknown_driver.push_back(&pod);
+  }
+  return of_unknown_driver.size() == 1 ? of_unknown_driver.front() : nullptr;
+}
 
 void CheckDrivers(const Survey& survey, const Call& call, Findings& findings) {
   CheckSockets(survey, findings);
@@ -206,12 +240,15 @@ void CheckDrivers(const Survey& survey, const Call& call, Findings& findings) {
          "its volumes can be neither mounted nor unmounted until its node plugin runs again",
          LookWith(survey, "start its node plugin, and check that it is listed", "drivers"),
          PodsOfDriver(survey, driver.first)});
+    findings.back().driver = driver.first;
+    BlameFailingPlugin(survey, findings.back());
   }
   for (Finding& finding : unregistered.get()) {
     const auto says_more = [&](const Finding& earlier) {
       return earlier.kind == Kind::kDriverUnreachable && earlier.path == finding.path;
     };
-    if (std::ranges::none_of(findings, says_more)) findings.push_back(std::move(finding));
+    if (std::ranges::any_of(findings, says_more)) continue;
+    BlameFailingPlugin(survey, findings.emplace_back(std::move(finding)));
   }
 }
 

@@ -13,6 +13,7 @@ namespace csi_shim::doctor {
 enum class Kind {
   kViewPartial,
   kRootReadOnly,
+  kKubeletDown,
   kRecordMissing,
   kRecordUnreadable,
   kRecordMismatch,
@@ -36,9 +37,13 @@ enum class Kind {
   kAttachmentUnused,
   kAttachedElsewhere,
   kClusterUnreachable,
+  kVolumeFrozen,
+  kVolumeFull,
+  kSubPathLost,
+  kMountRefused,
 };
 
-inline constexpr Kind kLastKind = Kind::kClusterUnreachable;
+inline constexpr Kind kLastKind = Kind::kMountRefused;
 
 enum class Severity { kError, kWarning, kInfo };
 
@@ -53,6 +58,14 @@ struct FixRequest {
   bool force = false;
 };
 
+// A fix as `kubectl csi-shim heal` carries it out. None deletes data.
+struct Healing {
+  std::vector<std::vector<std::string>> commands;  // Of csi-shim, on the node. They come first.
+  std::vector<Pod> evicts;
+  // Every user of the volume on this node must go, and none come, until it is unstaged.
+  bool restages = false;
+};
+
 struct Fix {
   std::string action;      // Such as "unmount /mnt/backup".
   std::string command;     // For a shell.
@@ -64,6 +77,15 @@ struct Fix {
   // Set for any other command that changes something. Examine puts `csi-shim fix --check` before
   // it, and names the finding's fingerprint as the subject.
   bool needs_check = false;
+  bool needs_driver = false;
+  std::optional<Healing> heal;
+};
+
+// A finding that another one explains.
+struct Symptom {
+  Kind kind;
+  AbsolutePath path;
+  std::string evidence;
 };
 
 // Its texts hold no secret, but can quote the disk: make them Printable before showing them.
@@ -76,6 +98,13 @@ struct Finding {
   Fix fix;
   std::vector<Pod> pods;
   std::optional<VolumeId> volume;
+  std::string pv_name;
+  std::string driver;
+  std::vector<Symptom> symptoms;
+
+  bool IsFault() const { return severity != Severity::kInfo; }
+  // Takes the other's place.
+  void Absorb(const Finding& other);
 };
 
 using Findings = std::vector<Finding>;

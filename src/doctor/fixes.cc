@@ -10,6 +10,7 @@
 #include "kernel_view/holders.h"
 #include "model/cluster_marks.h"
 #include "os/atomic_file.h"
+#include "os/frozen_filesystems.h"
 #include "os/processes.h"
 #include "planner/planner.h"
 #include "planner/record_facts.h"
@@ -30,7 +31,28 @@ Fix OwnFix(const Survey& survey, Kind kind, std::string action, const std::strin
   fix.subject = subject;
   fix.carry_out = std::move(carry_out);
   fix.needs_check = false;
+  fix.heal = {{{"fix", std::string(NameOf(kind)), subject, "--objects", "-"}}};
   return fix;
+}
+
+// A change of ours to one path, through its driver.
+Fix TakeDown(const Survey& survey, std::string action, std::vector<std::string> words,
+             const AbsolutePath& path) {
+  Fix fix = ChangeWith(survey, std::move(action), CommandOn(Join(words, " "), path));
+  words.push_back(path.str());
+  fix.heal = {{std::move(words)}};
+  return fix;
+}
+
+std::optional<Healing> HealingOfAll(const std::vector<Fix>& fixes) {
+  Healing all;
+  for (const Fix& fix : fixes) {
+    if (!fix.heal) return std::nullopt;
+    std::ranges::copy(fix.heal->commands, std::back_inserter(all.commands));
+    std::ranges::copy(fix.heal->evicts, std::back_inserter(all.evicts));
+    all.restages |= fix.heal->restages;
+  }
+  return all;
 }
 
 Fix InOrder(const std::vector<Fix>& fixes) {
@@ -44,7 +66,19 @@ Fix InOrder(const std::vector<Fix>& fixes) {
   return {.action = joined(&Fix::action, ", then "),
           .command = joined(&Fix::command, " && "),
           .interrupts = joined(&Fix::interrupts, ", "),
-          .needs_check = std::ranges::any_of(fixes, &Fix::needs_check)};
+          .needs_check = std::ranges::any_of(fixes, &Fix::needs_check),
+          .needs_driver = true,
+          .heal = HealingOfAll(fixes)};
+}
+
+// Without the cluster's objects, the ending that a controller gives its pods' names must tell.
+bool HasController(const Pod& pod) {
+  if (pod.controller) return !pod.controller->empty();
+  constexpr std::size_t kGeneratedLetters = 5;
+  const std::size_t dash = pod.name.rfind('-');
+  return dash != std::string::npos && dash > pod.name.find('/') &&
+         pod.name.size() - dash - 1 == kGeneratedLetters &&
+         pod.name.find_first_not_of("bcdfghjklmnpqrstvwxz2456789", dash + 1) == std::string::npos;
 }
 
 // Whatever we did to its mount, kubelet or the daemon would go on running the pod without it.
@@ -69,6 +103,8 @@ Fix Withdraw(const Survey& survey, const Target& target) {
   }
   const auto path = target.Path();
   const bool is_an_agents = target.body && target.body->owner != kManualOwner;
+  if (path && !is_an_agents)
+    return TakeDown(survey, "unmount it through its driver", {"umount"}, *path);
   const std::string umount =
       is_an_agents ? "umount --owner " + ShellQuoted(target.body->owner) : "umount";
   return ChangeWith(survey, "unmount it through its driver",
@@ -115,6 +151,7 @@ Fix ChangeWith(const Survey& survey, std::string action, std::string_view words)
 Fix RepairWith(const Survey& survey, std::string action) {
   Fix fix = ChangeWith(survey, std::move(action), "doctor --repair");
   fix.needs_check = false;  // It looks for itself.
+  fix.heal = {{{"doctor", "--repair", "--objects", "-"}}};
   return fix;
 }
 
@@ -148,10 +185,39 @@ Fix DeletePods(const std::vector<Pod>& pods) {
     commands.push_back(fmt::format("kubectl delete pod --wait=false --namespace {} {}", space,
                                    Join({names.begin(), names.end()}, " ")));
   }
-  return {.action = "delete " + ListPods(pods),
-          .command = Join(commands, " && "),
-          .interrupts = ListPods(pods),
-          .needs_check = true};
+  Fix fix = {.action = "delete " + ListPods(pods),
+             .command = Join(commands, " && "),
+             .interrupts = ListPods(pods),
+             .needs_check = true};
+  std::vector<Pod> bare;
+  std::ranges::copy_if(pods, std::back_inserter(bare),
+                       [](const Pod& pod) { return pod.controller && pod.controller->empty(); });
+  if (!bare.empty()) {
+    fix.action += fmt::format(" (no controller would bring back {}, so save the manifest first)",
+                              ListPods(bare));
+  } else if (std::ranges::all_of(pods, HasController)) {
+    fix.heal = {.evicts = pods};
+  }
+  return fix;
+}
+
+Fix Restage(const Survey& survey, std::vector<Pod> pods) {
+  const auto controlled = std::ranges::stable_partition(
+      pods, [&](const Pod& pod) { return !survey.pods.kubelet_runs() || !HasController(pod); });
+  std::vector<Fix> steps;
+  if (controlled.begin() != pods.begin())
+    steps.push_back(DeletePods({pods.begin(), controlled.begin()}));
+  if (controlled.empty()) return steps.front();
+  const std::vector<Pod> replaced(controlled.begin(), controlled.end());
+  const auto [space, name] = SplitName(replaced.front().name);
+  steps.push_back({.action = fmt::format("evict {}, and let no replacement start until the volume "
+                                         "is unstaged",
+                                         ListPods(replaced)),
+                   .command = fmt::format("kubectl csi-shim heal {} --namespace {}",
+                                          ShellQuoted("pod/" + name), ShellQuoted(space)),
+                   .interrupts = ListPods(replaced),
+                   .heal = Healing{.evicts = replaced, .restages = true}});
+  return InOrder(steps);
 }
 
 std::vector<Pod> PodsThatMayWaitFor(const Survey& survey, const VolumeState& volume) {
@@ -178,7 +244,7 @@ Fix SeeWhyPodWaits(const Survey& survey, const Pod& pod) {
   const auto [space, name] = SplitName(pod.name);
   if (name.empty()) {
     return {"learn which pod that is, and what it waits for",
-            fmt::format("{} | {} doctor --objects -", kGetObjects, survey.clues.program)};
+            fmt::format("{}{} doctor --objects -", survey.clues.feed, survey.clues.program)};
   }
   return {"wait, or read the pod's events", fmt::format("kubectl describe pod --namespace {} -- {}",
                                                         ShellQuoted(space), ShellQuoted(name))};
@@ -200,13 +266,14 @@ Fix TearDown(const Survey& survey, const Site& site) {
     steps.push_back(Withdraw(survey, *target->target));
     steps.back().interrupts = WorkloadsAt(survey, *target);
   }
-  if (!to_delete.empty()) steps.push_back(DeletePods(to_delete));
+  if (!to_delete.empty())
+    steps.push_back(site.IsStaging() ? Restage(survey, to_delete) : DeletePods(to_delete));
   if (!site.IsStaging()) return InOrder(steps);
   const VolumeState& volume = *site.volume;
   // Kubelet stages anew only once no pod wants the volume, and would not notice an unstage of ours.
   if (const auto waiting = PodsThatMayWaitFor(survey, volume); steps.empty() && !waiting.empty()) {
     const auto unnamed = std::ranges::find(waiting, "", &Pod::name);
-    return unnamed == waiting.end() ? DeletePods(waiting) : SeeWhyPodWaits(survey, *unnamed);
+    return unnamed == waiting.end() ? Restage(survey, waiting) : SeeWhyPodWaits(survey, *unnamed);
   }
   for (const Target& target : volume.targets) {
     const bool is_unlisted_user = !target.released && !target.Path();
@@ -222,7 +289,7 @@ Fix TearDown(const Survey& survey, const Site& site) {
                UnmountWouldTake(Step::kRemoveVolData, volume, target, /*is_last=*/true);
       });
   if (!goes_with_its_targets) {
-    steps.push_back(ChangeWith(survey, "unstage it", CommandOn("unstage --path", site.path)));
+    steps.push_back(TakeDown(survey, "unstage it", {"unstage", "--path"}, site.path));
   }
   return InOrder(steps);
 }
@@ -261,13 +328,25 @@ Fix Unmount(const Survey& survey, Kind kind, const AbsolutePath& path, std::size
       fmt::format("unmount {}{}", path, mode == UnmountMode::kPlain ? "" : " by force");
   if (layers > 1) action = fmt::format("unmount the top {} layers", layers);
   if (mode == UnmountMode::kAbortOnly) action = "fail the requests that wait for its server";
-  return OwnFix(survey, kind, std::move(action), path.str(),
-                [=](const FixRequest& request) -> Result<void> {
-                  for (std::size_t i = 0; i < layers; ++i) {
-                    CSI_TRY(UnmountInChild(path, AtMost(request.call, kLongestFix), mode));
-                  }
-                  return {};
-                });
+  Fix fix = OwnFix(survey, kind, std::move(action), path.str(),
+                   [=](const FixRequest& request) -> Result<void> {
+                     for (std::size_t i = 0; i < layers; ++i) {
+                       CSI_TRY(UnmountInChild(path, AtMost(request.call, kLongestFix), mode));
+                     }
+                     return {};
+                   });
+  // Force loses unwritten data, and the last mount of a tmpfs takes its files with it.
+  const MountList mounts = survey.mounts.AtOrUnder(path);
+  const bool is_one_of_several =
+      !mounts.empty() &&
+      survey.mounts.Containing({mounts.back().device, mounts.back().root}).size() > layers;
+  if (mode != UnmountMode::kPlain || !is_one_of_several) fix.heal.reset();
+  return fix;
+}
+
+Fix Thaw(const Survey& survey, const AbsolutePath& path) {
+  return OwnFix(survey, Kind::kVolumeFrozen, "thaw it, unless a snapshot is still being taken",
+                path.str(), [path](const FixRequest&) { return ThawFilesystem(path); });
 }
 
 Fix DetachLoopDevice(const Survey& survey, const OpenFile& file) {
@@ -335,6 +414,9 @@ Fix WriteRecord(const Survey& survey, Kind kind, const Site& site, const VolumeI
   Fix fix = OwnFix(survey, kind, "rebuild the record", site.path.str(), write);
   fix.command += fmt::format(" --driver={} --handle={}", word(known.driver, "DRIVER"),
                              word(known.handle, "HANDLE"));
+  std::vector<std::string>& words = fix.heal.value().commands.front();
+  words.insert(words.end(), {"--driver=" + known.driver, "--handle=" + known.handle});
+  if (known.driver.empty() || known.handle.empty()) fix.heal.reset();
   return fix;
 }
 

@@ -20,6 +20,9 @@ std::string CommandOn(std::string_view words, const AbsolutePath& path);
 // Takes down a target, or a stage together with its targets.
 Fix TearDown(const Survey& survey, const Site& site);
 Fix DeletePods(const std::vector<Pod>& pods);
+// Ends a stage's pods, at least one. A controller's next pod would arrive before the unstage, and
+// be given the same stage.
+Fix Restage(const Survey& survey, std::vector<Pod> pods);
 // Those for which kubelet may have staged the volume, and has yet to publish it.
 std::vector<Pod> PodsThatMayWaitFor(const Survey& survey, const VolumeState& volume);
 Fix SeeWhyPodWaits(const Survey& survey, const Pod& pod);
@@ -35,6 +38,7 @@ Fix Stop(const Survey& survey, Kind kind, pid_t pid);
 Fix StopPod(const Survey& survey, Kind kind, const Pod& pod);
 Fix Unmount(const Survey& survey, Kind kind, const AbsolutePath& path, std::size_t layers = 1,
             UnmountMode mode = UnmountMode::kPlain);
+Fix Thaw(const Survey& survey, const AbsolutePath& path);
 Fix DetachLoopDevice(const Survey& survey, const OpenFile& file);
 Fix MoveAside(const Survey& survey, const AbsolutePath& path);
 Fix RemoveSocket(const Survey& survey, const AbsolutePath& path);

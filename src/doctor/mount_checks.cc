@@ -170,6 +170,77 @@ Finding LostStagingMount(const Survey& survey, const Site& target, const Site& s
           {target.of_pod.value()}};
 }
 
+// Kubelet does not note whether a driver mounts anything at its stage. Its other volumes show that.
+void CheckStagesOfRunningPods(const Survey& survey, Findings& findings) {
+  using Habit = std::pair<std::string, std::string>;  // A driver, and a filesystem.
+  std::set<Habit> mounting;
+  std::map<Habit, std::vector<const Site*>> bare;
+  for (const Site& site : survey.sites) {
+    if (!site.IsStaging() || !site.volume->IsKubelets() || site.volume->place.is_raw_block ||
+        !site.volume->vol_data.body)
+      continue;
+    const auto targets = survey.TargetsAt(site);
+    const auto used = std::ranges::find_if(targets, [](const Site* target) {
+      return target->pod != nullptr && !target->mounts.empty() && target->of_pod->IsLive();
+    });
+    const std::string& driver = site.volume->vol_data.body->driver;
+    if (!site.mounts.empty()) {
+      mounting.emplace(driver, site.mounts.front().fs_type);
+    } else if (used != targets.end() && site.mounts_elsewhere.empty() &&
+               std::ranges::none_of(targets,
+                                    [](const Site* one) { return ShowsHostsDisk(*one); })) {
+      bare[{driver, (*used)->mounts.front().fs_type}].push_back(*used);
+    }
+  }
+  for (const auto& [habit, targets] : bare) {
+    for (const Site* target : targets) {
+      const Site& stage = *survey.StageOf(*target);
+      const bool is_sure = mounting.contains(habit);
+      // With no other volume to go by: nearly every driver of whole disks mounts them there.
+      const bool is_likely = targets.size() == 1 && target->mounts.front().root.IsRoot() &&
+                             WholeDeviceAt(survey, *target);
+      // One that mounts nothing there tends to keep files of its own.
+      const auto files = survey.disk().List(stage.path);
+      if ((!is_sure && !is_likely) || !files || !files->empty()) continue;
+      findings.push_back(
+          {Kind::kStagingLost, is_sure ? Severity::kError : Severity::kWarning, stage.path,
+           fmt::format("{} is in use, and nothing is mounted at its stage{}", VolumeAt(stage),
+                       is_sure ? "" : "; whether its driver ever mounts there is unknown"),
+           "the next pod here is given the bare directory, and writes to the node's own disk",
+           TearDown(survey, stage)});
+    }
+  }
+}
+
+void CheckInTreeVolumes(const Survey& survey, const HealthMap& health, Findings& findings) {
+  for (const auto& [mount, uid] : survey.in_tree) {
+    const MountHealth probed = ProbedAt(health, *mount);
+    if (probed.IsSound()) continue;
+    const Pod pod = survey.pods.Find(uid);
+    const bool is_hung = probed.state == MountState::kHung;
+    const Kind kind = is_hung                                ? Kind::kMountHung
+                      : probed.state == MountState::kMounted ? Kind::kMountImpaired
+                                                             : Kind::kMountBroken;
+    const UnmountMode mode = !is_hung       ? UnmountMode::kPlain
+                             : pod.IsLive() ? UnmountMode::kAbortOnly
+                                            : UnmountMode::kForce;
+    findings.push_back(
+        {kind,
+         Severity::kError,
+         mount->mount_point,
+         fmt::format("{}, which kubelet mounted itself, {}", DescribeMount(*mount),
+                     is_hung ? "does not answer" : "is unwell: " + probed.trouble),
+         is_hung ? "whatever touches it hangs; bring its server back if you can, since force loses "
+                   "unwritten data"
+                 : "its workload gets errors until the volume is mounted again",
+         is_hung || !pod.IsLive() ? Unmount(survey, kind, mount->mount_point, 1, mode)
+                                  : Restage(survey, {pod}),
+         {pod},
+         {},
+         std::string(mount->mount_point.Name())});
+  }
+}
+
 void CheckSharedDevices(const Survey& survey, Findings& findings) {
   std::map<dev_t, std::map<VolumeId, const Site*>> volumes_by_device;
   for (const Site& site : survey.sites) {
@@ -225,6 +296,7 @@ Result<HealthMap> ProbeAll(const Survey& survey, const Call& call) {
   for (const Site& site : survey.sites) {
     for (const MountEntry* mount : MountsToProbe(survey, site)) add(*mount, mount->mount_point);
   }
+  for (const auto& [mount, uid] : survey.in_tree) add(*mount, mount->mount_point);
   const std::size_t of_sites = paths.size();
   for (const auto& [foreign, path] : MountsOnlyInContainers(survey)) add(*foreign->mount, path);
   // Our mount table cannot speak for another namespace.
@@ -265,6 +337,8 @@ std::set<AbsolutePath> CheckMounts(const Survey& survey, const HealthMap& health
     }
     CheckStacking(survey, site, findings);
   }
+  if (!survey.IsBlind()) CheckStagesOfRunningPods(survey, findings);
+  CheckInTreeVolumes(survey, health, findings);
   CheckSharedDevices(survey, findings);
   return out_of_reach;
 }

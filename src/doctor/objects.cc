@@ -76,6 +76,14 @@ PodState StateOfPod(const Json& pod) {
   return phase == "Running" ? PodState::kRunning : PodState::kUnknown;
 }
 
+// Empty for a container that runs, or is merely on its way.
+std::string FailureOf(const Json& status) {
+  const std::string waits = TextAt(status, "state.waiting.reason");
+  if (waits != "ContainerCreating" && waits != "PodInitializing" && !waits.empty()) return waits;
+  const std::string ended = TextAt(status, "state.terminated.reason");
+  return ended == "Error" || ended == "OOMKilled" || ended == "StartError" ? ended : "";
+}
+
 void AddPod(const Json& item, ClusterObjects& objects) {
   const std::string space = TextAt(item, "metadata.namespace") + "/";
   PodObject pod = {space + TextAt(item, "metadata.name"), TextAt(item, "spec.nodeName"),
@@ -83,10 +91,18 @@ void AddPod(const Json& item, ClusterObjects& objects) {
   for (const char* list : {"status.containerStatuses", "status.initContainerStatuses"}) {
     for (const Json& status : ListAt(item, list)) {
       pod.has_running_container |= !At(status, "state.running").is_null();
+      if (FailureOf(status).empty()) continue;
+      pod.failing_container = TextAt(status, "name");
+      pod.failure = FailureOf(status);
     }
+  }
+  for (const Json& owner : ListAt(item, "metadata.ownerReferences")) {
+    if (kube::FlagAt(owner, "controller") && TextAt(owner, "kind") != "Node")
+      pod.controller = TextAt(owner, "kind");
   }
   for (const Json& volume : ListAt(item, "spec.volumes")) {
     const std::string name = TextAt(volume, "name");
+    if (volume.contains("hostPath")) pod.host_paths.push_back(TextAt(volume, "hostPath.path"));
     if (volume.contains("csi")) pod.inline_drivers[name] = TextAt(volume, "csi.driver");
     if (volume.contains("ephemeral")) pod.claims.push_back(fmt::format("{}-{}", pod.name, name));
     if (volume.contains("persistentVolumeClaim")) {
@@ -102,7 +118,6 @@ void AddVolume(const Json& item, ClusterObjects& objects) {
   const std::string name = TextAt(item, "metadata.name");
   PersistentVolume volume = {
       {TextAt(item, "spec.csi.driver"), TextAt(item, "spec.csi.volumeHandle")}};
-  if (!VolumeKey::Of(volume.volume)) return;
   if (const Json& claim = At(item, "spec.claimRef"); claim.is_object()) {
     volume.claim = fmt::format("{}/{}", TextAt(claim, "namespace"), TextAt(claim, "name"));
     // A released PV goes on naming its claim, and a new claim may have that name.
@@ -112,7 +127,34 @@ void AddVolume(const Json& item, ClusterObjects& objects) {
   volume.is_single_node =
       std::ranges::none_of(kube::TextsAt(item, "spec.accessModes"),
                            [](const auto& mode) { return mode.ends_with("Many"); });
-  objects.volumes[name] = std::move(volume);
+  if (VolumeKey::Of(volume.volume)) objects.volumes[name] = std::move(volume);
+}
+
+void AddAttachment(const Json& item, ClusterObjects& objects) {
+  VolumeAttachment attachment = {
+      TextAt(item, "metadata.name"), TextAt(item, "spec.attacher"), TextAt(item, "spec.nodeName"),
+      kube::FlagAt(item, "status.attached"), !At(item, "metadata.deletionTimestamp").is_null()};
+  for (const char* path : {"status.attachError", "status.detachError"}) {
+    if (const Json& error = At(item, path); !error.is_null())
+      attachment.error = TextAt(error, "message");
+  }
+  objects.attachments.emplace(TextAt(item, "spec.source.persistentVolumeName"),
+                              std::move(attachment));
+}
+
+void AddEvent(const Json& item, ClusterObjects& objects) {
+  if (TextAt(item, "type") != "Warning" || TextAt(item, "involvedObject.kind") != "Pod") return;
+  const std::string reason = TextAt(item, "reason");
+  const Json& count = At(item, "count");
+  PodWarning warning = {TextAt(item, "lastTimestamp"), TextAt(item, "message"),
+                        count.is_number_integer() ? count.get<std::int64_t>() : 1};
+  auto& warnings = reason == "FailedMount" || reason == "FailedMapVolume" ? objects.mount_warnings
+                                                                          : objects.other_warnings;
+  PodWarning& latest = warnings[TextAt(item, "involvedObject.uid")];
+  // Errors that differ in a detail are Events of their own.
+  warning.count += latest.count;
+  latest.count = warning.count;
+  if (latest.time <= warning.time) latest = std::move(warning);
 }
 
 void AddObject(const Json& item, ClusterObjects& objects) {
@@ -126,13 +168,9 @@ void AddObject(const Json& item, ClusterObjects& objects) {
     objects.volume_of_claim[fmt::format("{}/{}", TextAt(item, "metadata.namespace"), name)] =
         TextAt(item, "spec.volumeName");
   } else if (kind == "VolumeAttachment") {
-    objects.attachments.emplace(
-        TextAt(item, "spec.source.persistentVolumeName"),
-        VolumeAttachment{name, TextAt(item, "spec.attacher"), TextAt(item, "spec.nodeName"),
-                         kube::FlagAt(item, "status.attached"),
-                         !At(item, "metadata.deletionTimestamp").is_null(),
-                         !At(item, "status.attachError").is_null() ||
-                             !At(item, "status.detachError").is_null()});
+    AddAttachment(item, objects);
+  } else if (kind == "Event") {
+    AddEvent(item, objects);
   } else if (kind.empty()) {
     throw std::invalid_argument("one of its items has no kind");
   }
@@ -170,6 +208,15 @@ Result<ClusterObjects> ParseObjects(std::FILE* file) {
 }
 
 }  // namespace
+
+std::vector<std::string> ClusterObjects::VolumesOf(const PodObject& pod) const {
+  std::vector<std::string> names;
+  for (const std::string& claim : pod.claims) {
+    if (const auto name = volume_of_claim.find(claim); name != volume_of_claim.end())
+      names.push_back(name->second);
+  }
+  return names;
+}
 
 Result<ClusterObjects> ReadClusterObjects(const std::string& file) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> opened(

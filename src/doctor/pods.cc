@@ -56,7 +56,10 @@ Pod Pods::Find(std::string_view uid) const {
   }
   const auto found = objects_.pods.find(uid);
   const PodObject* object = found == objects_.pods.end() ? nullptr : &found->second;
-  if (object != nullptr) pod.name = object->name;
+  if (object != nullptr) {
+    pod.name = object->name;
+    pod.controller = object->controller;
+  }
   if (!objects_.pods.empty()) pod.state = object != nullptr ? object->state : PodState::kGone;
   pod.need = NeedOf(pod, object);
   // The objects may be older than the pod, or of other namespaces alone.

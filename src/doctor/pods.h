@@ -19,7 +19,8 @@ struct Pod {
   std::string name;  // "<namespace>/<name>". Empty if it is unknown.
   PodState state = PodState::kUnknown;
   Need need = Need::kUnknown;
-  bool has_container = false;  // One that we can see running.
+  bool has_container = false;             // One that we can see running.
+  std::optional<std::string> controller;  // As PodObject's. Unset if it is unknown.
 
   // Such as "pod shop/orders-0".
   std::string Label() const { return "pod " + (name.empty() ? uid : name); }
@@ -38,6 +39,8 @@ class Pods {
   const KubeletPods& of_kubelet() const { return of_kubelet_; }
 
   Pod Find(std::string_view uid) const;
+  // The uids of those that have a container running.
+  const std::set<std::string, std::less<>>& running() const { return with_container_; }
   // The pod that has a container in that mount namespace.
   std::optional<Pod> In(NamespaceId id) const;
 

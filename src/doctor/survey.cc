@@ -48,6 +48,13 @@ void AddSites(Survey& survey) {
     AddSite(survey, {.path = use.target, .pod = &use});
   for (const Site& site : survey.sites) {
     if (site.target != nullptr) survey.targets_of.emplace(site.volume, &site);
+    if (site.IsStaging()) survey.stage_of.emplace(site.volume, &site);
+  }
+  for (const MountEntry& mount : survey.mounts) {
+    // Secrets, tokens and the like cannot die.
+    if (mount.fs_type == "tmpfs") continue;
+    if (auto uid = PodOfInTreeVolume(survey.layout(), mount.mount_point))
+      survey.in_tree.emplace_back(&mount, *std::move(uid));
   }
 }
 
@@ -121,7 +128,10 @@ Survey::Survey(Engine& its_engine, const Clues& its_clues, std::shared_ptr<const
       mounts(scan->ours()),
       foreign(scan->foreign()),
       pods(parts.root, engine.kubelet().ReadPods(call), clues.objects, mounts, foreign),
-      hosts(Ancestors()) {}
+      hosts(Ancestors()) {
+  for (const auto& [name, pv] : clues.objects.volumes)
+    pv_names.emplace(*VolumeKey::Of(pv.volume), name);
+}
 
 bool Survey::IsHost(NamespaceId id) const {
   return std::ranges::count(hosts, id, MountNamespaceOf) > 0;
@@ -142,6 +152,20 @@ std::vector<Pod> Survey::PodsAt(const Site& site) const {
     if (target->of_pod) found.push_back(*target->of_pod);
   }
   return found;
+}
+
+std::string Survey::PvAt(const Site& site) const {
+  for (const Site* target : TargetsAt(site)) {
+    if (target->pod != nullptr && !target->pod->is_inline) return target->pod->name;
+  }
+  if (site.volume == nullptr) return "";
+  const auto named = pv_names.find(site.volume->key);
+  return site.volume->place.pv_name.value_or(named == pv_names.end() ? "" : named->second);
+}
+
+const Site* Survey::StageOf(const Site& site) const {
+  const auto stage = stage_of.find(site.volume);
+  return stage == stage_of.end() ? nullptr : stage->second;
 }
 
 Result<std::unique_ptr<const Survey>> TakeSurvey(Engine& engine, const Clues& clues,

@@ -60,11 +60,15 @@ struct Survey {
   std::vector<VolumeState> volumes;
   std::vector<Site> sites;
   std::multimap<const VolumeState*, const Site*> targets_of;
+  std::map<const VolumeState*, const Site*> stage_of;
   std::set<AbsolutePath> desired;    // The targets that the daemon is asked for.
   std::set<AbsolutePath> withdrawn;  // Those that it is taking down, and is not asked for again.
   std::vector<StoredDesired> damaged_desired;
   std::vector<pid_t> hosts;  // Process 1, our ancestors and kubelet, which no fix stops.
   Blindness blindness;
+  std::map<VolumeKey, std::string> pv_names;  // From the cluster's objects.
+  // Pods' mounts of kubelet's own plugins, such as NFS, with the pods' uids.
+  std::vector<std::pair<const MountEntry*, std::string>> in_tree;
 
   const Layout& layout() const { return parts.root.layout(); }
   const Disk& disk() const { return parts.root.disk(); }
@@ -73,6 +77,10 @@ struct Survey {
   // The site itself if it is a target, or else its volume's targets.
   std::vector<const Site*> TargetsAt(const Site& site) const;
   std::vector<Pod> PodsAt(const Site& site) const;
+  // The name of its PersistentVolume. Empty if it has none that we know.
+  std::string PvAt(const Site& site) const;
+  // Null if its volume has none.
+  const Site* StageOf(const Site& site) const;
 };
 
 Result<std::unique_ptr<const Survey>> TakeSurvey(Engine& engine, const Clues& clues,

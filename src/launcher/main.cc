@@ -15,7 +15,7 @@ int main(int argc, char** argv) {
   // The path that execve was given, which needs no /proc.
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const std::string started_as = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
-  // The image has no sleep, and a debug pod needs something to run.
+  // The image has no sleep, and a helper pod needs something to run.
   while (started_as.ends_with("/pause")) pause();
 
   std::array<char, PATH_MAX> self{};
@@ -23,9 +23,11 @@ int main(int argc, char** argv) {
     const std::string path = self.data();
     const std::string top = path.substr(0, path.rfind('/'));
     const std::string loader = top + "/loader/csi-shim";  // Its name is what ps shows.
-    const std::string program = top + "/lib/csi-shim";
+    const std::string name =
+        started_as.ends_with("kubectl-csi_shim") ? "kubectl-csi_shim" : "csi-shim";
+    const std::string program = top + "/lib/" + name;
     std::vector<const char*> words = {loader.c_str(), "--inhibit-cache", "--library-path",
-                                      "$ORIGIN",      "--argv0",         "csi-shim",
+                                      "$ORIGIN",      "--argv0",         name.c_str(),
                                       program.c_str()};
     words.insert(words.end(), argv + 1, argv + argc + 1);
     setenv("CSI_SHIM_LAUNCHER", path.c_str(), 1);

@@ -38,16 +38,30 @@ pid_t ParentProcessOf(pid_t pid) {
   return 0;
 }
 
-bool IsKernelThread(pid_t pid) {
-  constexpr unsigned kKernelThread = 0x200000;
+// Counted from the command's name.
+std::optional<std::uint64_t> StatField(pid_t pid, std::size_t position) {
   const auto status = ReadFile((ProcOf(pid) / "stat").str(), kProcFileLimit);
-  if (!status) return false;
-  // The flags are the seventh field after the command's name.
+  if (!status) return std::nullopt;
   const auto fields = Split(std::string_view(*status).substr(status->rfind(')') + 1), ' ');
-  return fields.size() > 7 && (ParseInteger<unsigned>(fields[7]).value_or(0) & kKernelThread) != 0;
+  return fields.size() > position ? ParseInteger<std::uint64_t>(fields[position]) : std::nullopt;
+}
+
+bool IsKernelThread(pid_t pid) {
+  constexpr std::size_t kFlagsField = 7;
+  constexpr unsigned kKernelThread = 0x200000;
+  return (StatField(pid, kFlagsField).value_or(0) & kKernelThread) != 0;
 }
 
 }  // namespace
+
+std::optional<Duration> AgeOf(pid_t pid) {
+  constexpr std::size_t kStartField = 20;
+  const auto ticks = StatField(pid, kStartField);
+  timespec uptime = {};
+  if (!ticks || clock_gettime(CLOCK_BOOTTIME, &uptime) != 0) return std::nullopt;
+  return Duration(uptime.tv_sec * 1000 + uptime.tv_nsec / 1'000'000) -
+         Duration(static_cast<std::int64_t>(*ticks) * 1000 / sysconf(_SC_CLK_TCK));
+}
 
 Result<std::vector<pid_t>> OtherProcesses() {
   const auto names = CSI_TRY(SystemDisk().List(AbsolutePath() / "proc"));

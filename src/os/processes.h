@@ -27,6 +27,9 @@ std::string CommandOf(pid_t pid);
 // The words of its command line. None once it has exited.
 std::vector<std::string> ArgumentsOf(pid_t pid);
 
+// How long it has run. Nothing once it has exited.
+std::optional<Duration> AgeOf(pid_t pid);
+
 // Sends it `signal`, and waits for its end.
 Result<void> StopProcess(pid_t pid, int signal, const Call& call);
 

@@ -89,6 +89,13 @@ bool IsInPodVolume(const Layout& layout, const AbsolutePath& path) {
   return names.size() >= 4 && names[1] == "volumes";
 }
 
+std::optional<std::string> PodOfInTreeVolume(const Layout& layout, const AbsolutePath& path) {
+  if (!IsInPodVolume(layout, path)) return std::nullopt;
+  const auto names = Split(path.RelativeTo(layout.Pods()), '/');
+  if (names.size() != 4 || names[2] == kPodPluginDirectory) return std::nullopt;
+  return std::string(names[0]);
+}
+
 StagingPlace PlaceOfStaging(const Layout& layout, const VolumeKey& key,
                             const AbsolutePath& staging) {
   StagingPlace place = {.exists = key.driver_directory() != kUnnamedDirectory};

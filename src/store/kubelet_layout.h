@@ -26,6 +26,9 @@ std::optional<std::string> PodOfContainerFile(const AbsolutePath& pods, const Ab
 // Whether `path` is at or under a pod's volume of any plugin, such as NFS.
 bool IsInPodVolume(const Layout& layout, const AbsolutePath& path);
 
+// The pod's uid, if `path` is its volume of a plugin other than CSI. That is named after its PV.
+std::optional<std::string> PodOfInTreeVolume(const Layout& layout, const AbsolutePath& path);
+
 // Whether `path` is one that a kubelet cleans up, on this root or another.
 bool IsKubeletsToClean(const Layout& layout, const AbsolutePath& path);
 

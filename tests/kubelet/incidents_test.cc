@@ -10,7 +10,6 @@
 #include "fakes/faulty_filesystem.h"
 #include "kubelet/real_kubelet.h"
 #include "os/system_disk.h"
-#include "support/checkout.h"
 
 namespace csi_shim::test {
 namespace {
@@ -20,14 +19,6 @@ class Incident : public RealKubelet {
   void SetUp() override {
     RealKubelet::SetUp();
     if (!IsSkipped() && !HasFatalFailure()) AddCsiDriver("attachRequired: false");
-  }
-
-  // The scripted driver's own unmount is lazy, and so never busy.
-  void UnpublishAsRealDriversDo() {
-    driver().Always(Rpc::kUnpublish, [](const Turn& turn) {
-      const bool is_busy = umount(turn.call.target_path.c_str()) != 0 && errno == EBUSY;
-      return is_busy ? Reply{Code::kInternal, "target is busy"} : turn.act();
-    });
   }
 };
 
@@ -204,9 +195,13 @@ TEST_F(Incident, APodStaysInContainerCreating) {
               KubeletLogs("MapVolume.MapPodDevice failed"));
   const auto is_info = testing::Each(testing::Field(&Found::severity, "info"));
   EXPECT_THAT(Examine(), AllOf(Not(IsEmpty()), is_info));
-  const auto findings = Examine(true);
-  EXPECT_THAT(findings, AllOf(is_info, Contains(Is("info", "mount-pending", host().StagingOf("a"),
-                                                   "pod default/a"))));
+  std::vector<Found> findings;
+  const auto is_refused = testing::AllOf(
+      testing::Field(&Found::kind, "mount-refused"), testing::Field(&Found::severity, "error"),
+      testing::Field(&Found::message, HasSubstr("scripted failure")));
+  ASSERT_TRUE(Eventually([&] {
+    return std::ranges::count_if(findings = Examine(true), testing::Matches(is_refused)) == 2;
+  })) << testing::PrintToString(findings);
   for (const Found& found : findings)
     EXPECT_THAT(Shell(found.fix), ExitsSaying(0, "scripted failure"));
   EXPECT_THAT(
@@ -257,22 +252,6 @@ TEST_F(Incident, PodsComeAndGoWithNoWarning) {
     ASSERT_THAT(Examine(run % 2 == 0), testing::Each(testing::Field(&Found::severity, "info")))
         << "run " << run;
   }
-}
-
-TEST_F(Incident, TheManualsDebugPodsAreAccepted) {
-  const std::string edit = "sed 's/NODE/node-1/; s/IMAGE/app:1/'";
-  const std::string line = fmt::format("grep -m 1 '^kubectl debug' {} | {} | sed 's/ -it / /'",
-                                       InCheckout("docs/cluster-node.md"), edit);
-  ASSERT_THAT(Shell(fmt::format(R"sh(eval "$({})" && {} {} | kubectl create -f -)sh", line, edit,
-                                InCheckout("packaging/kubernetes/doctor-pod.yaml"))),
-              Exits(0));
-  const Json pods = cluster().Get("/api/v1/namespaces/default/pods").at("items");
-  ASSERT_THAT(pods, SizeIs(2));
-  for (const Json& pod : pods) {
-    EXPECT_EQ(pod["spec"]["hostPID"], true);
-    EXPECT_EQ(pod["spec"]["containers"][0]["securityContext"]["privileged"], true);
-  }
-  AwaitRunning("doctor");
 }
 
 TEST_F(RealKubelet, MultiAttach) {

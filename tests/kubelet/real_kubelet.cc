@@ -7,33 +7,21 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "base/version.h"
 #include "doctor/objects.h"
 #include "os/system_disk.h"
 #include "os/unix_socket.h"
+#include "support/checkout.h"
 
 namespace csi_shim::test {
 namespace {
 
-// Kubelet writes sysctls, cgroups and /var/lib, none of which may reach the machine.
-constexpr const char* kIsolation = R"(
-  for path in /run /var/lib /var/log; do mount -t tmpfs tmpfs $path; done
-  findmnt -rno TARGET -t cgroup,cgroup2 | xargs -n 1 mount -o remount,bind,ro
-  mount --bind -o ro /proc/sys /proc/sys
-  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
-      kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-    echo ${setting#*=} >/run/${setting##*/}
-    mount --bind /run/${setting##*/} /proc/sys/${setting%=*}
-  done
-  mount --bind /dev/null /dev/kmsg
-  exec "$@")";
-
 constexpr const char* kConfig = R"(apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-authentication: {{webhook: {{enabled: false}}}}
+authentication: {{webhook: {{enabled: false}}, anonymous: {{enabled: true}}}}
 authorization: {{mode: AlwaysAllow}}
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
-enableServer: false
 healthzPort: 0
 failSwapOn: false
 oomScoreAdj: 0
@@ -43,8 +31,7 @@ evictionHard: {{memory.available: 0%, nodefs.available: 0%, nodefs.inodesFree: 0
 imageGCHighThresholdPercent: 100
 nodeStatusUpdateFrequency: 1s
 resolvConf: ""
-containerRuntimeEndpoint: unix://{0}/runtime.sock
-podLogsDir: {0}/logs
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 volumePluginDir: {0}/flex
 )";
 
@@ -54,26 +41,36 @@ void RealKubelet::SetUp() {
   SKIP_WITHOUT_ROOT();
   ClusterTest::SetUp();
   if (IsSkipped() || HasFatalFailure()) return;
-  ASSERT_EQ(mount(nullptr, sandbox().path().c_str(), nullptr, MS_SHARED, nullptr), 0);
   host_ = &cluster().AddHost("node-1", {.expands = false});
   Must(SystemDisk().MakeLink(RootAsKubeletHasIt(), "node-1"));
-  runtime_.emplace(sandbox() / "runtime.sock");
   WriteText(sandbox() / "kubelet.yaml", fmt::format(kConfig, sandbox().path()));
+  Boot();
+}
+
+void RealKubelet::Boot() {
+  const char* image = std::getenv("CSI_SHIM_TEST_IMAGE");
+  node_.emplace(
+      sandbox(), NestedHost::Network::kOurs, R"("$@")",
+      Words{InCheckout("tests/kubelet/node-setup").str(), sandbox().path().str(),
+            BuiltProgram("csi-shim"), std::string(Version()), image == nullptr ? "" : image});
   StartKubelet();
+}
+
+void RealKubelet::CutPower() {
+  node_.reset();
+  kubelet_.reset();
+  driver().Stop();
+  for (const std::string& path : MountsUnder(host().layout().root()))
+    umount2(path.c_str(), MNT_DETACH);
 }
 
 void RealKubelet::TearDown() {
   if (kubelet_ && HasFailure()) {
     constexpr std::size_t kShown = 6000;
-    std::string log;
-    const std::string all = kubelet_->err();
-    for (const std::string_view line : Split(all, '\n')) {
-      // Its network has no address.
-      if (line.find("can't get ip address") == line.npos) log += fmt::format("{}\n", line);
-    }
+    const std::string log = kubelet_->err();
     std::cerr << "--- kubelet\n" << log.substr(log.size() - std::min(log.size(), kShown));
   }
-  if (kubelet_) StopKubelet();
+  if (node_) CutPower();
   ClusterTest::TearDown();
 }
 
@@ -85,15 +82,10 @@ void RealKubelet::StopKubelet() {
 void RealKubelet::StartKubelet() {
   StopKubelet();
   driver().Start();
-  // The cluster has put us in a network of our own already.
-  const Words apart = {"unshare",     "--mount", "--propagation=unchanged",
-                       "--ipc",       "--uts",   "--cgroup",
-                       "--pid",       "--fork",  "--kill-child",
-                       "--mount-proc"};
-  kubelet_.emplace(apart + Words{"sh", "-ec", kIsolation, "sh", ControlPlane::Asset("kubelet")} +
-                   Words{"--config", (sandbox() / "kubelet.yaml").str(),
-                         "--root-dir=" + RootAsKubeletHasIt().str(), "--kubeconfig",
-                         host().kubeconfig().str(), "--hostname-override", host().name()});
+  kubelet_.emplace(
+      OnNode({ControlPlane::Asset("kubelet"), "--config", (sandbox() / "kubelet.yaml").str(),
+              "--root-dir=" + RootAsKubeletHasIt().str(), "--kubeconfig", host().kubeconfig().str(),
+              "--hostname-override", host().name(), "--node-ip=192.0.2.1"}));
   if (!Eventually([&] { return driver().IsRegistered() || !kubelet_->IsRunning(); },
                   std::chrono::minutes(2)) ||
       !kubelet_->IsRunning()) {
@@ -101,15 +93,23 @@ void RealKubelet::StartKubelet() {
   }
 }
 
+void RealKubelet::UnpublishAsRealDriversDo() {
+  driver().Always(Rpc::kUnpublish, [](const Turn& turn) {
+    const bool is_busy = umount(turn.call.target_path.c_str()) != 0 && errno == EBUSY;
+    return is_busy ? Reply{Code::kInternal, "target is busy"} : turn.act();
+  });
+}
+
 Json RealKubelet::CreatePod(const std::string& name, const std::string& claim, bool is_raw) {
-  return cluster().Create("/api/v1/namespaces/default/pods",
-                          fmt::format("{{metadata: {{name: {}}}, spec: {{nodeName: {}, dnsPolicy: "
-                                      "Default, volumes: [{{name: data, "
-                                      "persistentVolumeClaim: {{claimName: {}}}}}], containers: "
-                                      "[{{name: app, image: 'app:1', {}}}]}}}}",
-                                      name, host().name(), claim,
-                                      is_raw ? "volumeDevices: [{name: data, devicePath: /disk}]"
-                                             : "volumeMounts: [{name: data, mountPath: /data}]"));
+  return cluster().Create(
+      "/api/v1/namespaces/default/pods",
+      fmt::format("{{metadata: {{name: {}}}, spec: {{nodeName: {}, hostNetwork: true, dnsPolicy: "
+                  "Default, volumes: [{{name: data, "
+                  "persistentVolumeClaim: {{claimName: {}}}}}], containers: "
+                  "[{{name: app, image: 'localhost/app:1', {}}}]}}}}",
+                  name, host().name(), claim,
+                  is_raw ? "volumeDevices: [{name: data, devicePath: /disk}]"
+                         : "volumeMounts: [{name: data, mountPath: /data}]"));
 }
 
 void RealKubelet::AwaitRunning(const std::string& name) {
@@ -133,10 +133,13 @@ bool RealKubelet::KubeletLogs(std::string_view text) {
 }
 
 ProgramResult RealKubelet::Shell(const std::string& line) {
-  return RunFix(
-      {.fix = fmt::format("PATH=$PATH:{}; set -o pipefail; {}",
-                          ShellQuoted(ControlPlane::Asset("")), line)},
-      {"KUBECONFIG=" + cluster().AdminKubeconfig().str(), "HOME=" + sandbox().path().str()});
+  return RunToEnd({"bash", "-o", "pipefail", "-c", line}, ShellEnvironment());
+}
+
+Words RealKubelet::ShellEnvironment() {
+  return {"KUBECONFIG=" + cluster().AdminKubeconfig().str(), "HOME=" + sandbox().path().str(),
+          fmt::format("PATH={}:{}:/usr/sbin:/usr/bin:/sbin:/bin", BuiltProgram(""),
+                      ControlPlane::Asset(""))};
 }
 
 std::vector<Found> RealKubelet::Examine(bool with_objects) {

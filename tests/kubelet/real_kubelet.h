@@ -3,13 +3,13 @@
 #include <optional>
 
 #include "fakes/findings.h"
+#include "fakes/nested_host.h"
 #include "kube/cluster_test.h"
-#include "kubelet/fake_runtime.h"
 
 namespace csi_shim::test {
 
-// A real kubelet on a host of the cluster. Its root is behind a symlink. A pod, its claim, its PV
-// and the handle share one name unless a test says otherwise.
+// A real kubelet and containerd on a host of the cluster. Its root is behind a symlink. A pod, its
+// claim, its PV and the handle share one name unless a test says otherwise.
 class RealKubelet : public ClusterTest {
  protected:
   void SetUp() override;
@@ -21,6 +21,12 @@ class RealKubelet : public ClusterTest {
   // In place of any that runs. Waits until the driver is registered.
   void StartKubelet();
   void StopKubelet();
+  void CutPower();
+  void Boot();
+  Words OnNode(const Words& words) const { return node_.value().Inside(words); }
+
+  // The scripted driver's own unmount is lazy, and so never busy.
+  void UnpublishAsRealDriversDo();
 
   // The first does not wait. `is_raw` needs a volume of that mode.
   Json CreatePod(const std::string& name, const std::string& claim, bool is_raw = false);
@@ -32,6 +38,7 @@ class RealKubelet : public ClusterTest {
 
   // A line of shell, with csi-shim and the administrator's kubectl.
   ProgramResult Shell(const std::string& line);
+  Words ShellEnvironment();
   std::vector<Found> Examine(bool with_objects = false);
   // Expects one error or warning, runs its fix, and gives it.
   Found FixOnly(const testing::Matcher<const Found&>& expected, bool with_objects = false);
@@ -40,7 +47,7 @@ class RealKubelet : public ClusterTest {
 
  private:
   ClusterHost* host_ = nullptr;
-  std::optional<FakeRuntime> runtime_;
+  std::optional<NestedHost> node_;
   std::optional<Background> kubelet_;
 };
 

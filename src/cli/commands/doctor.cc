@@ -2,15 +2,22 @@
 #include "doctor/doctor.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "base/log.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/commands.h"
+#include "cli/doctor_metrics.h"
 #include "cli/doctor_report.h"
 #include "cli/invocation.h"
 #include "cli/json.h"
 #include "cli/likely_slips.h"
 #include "cli/options.h"
 #include "daemon/api_client.h"
+#include "daemon/metrics.h"
+#include "doctor/causes.h"
+#include "os/system_clock.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -21,6 +28,17 @@ constexpr Option kPreviewRepair = {kDryRun.name, "", "Say what --repair would do
 constexpr Option kThisNode = {"--node-name", "NAME", "Which Node this is [as its pods say]"};
 constexpr Option kPrometheus = {
     "--prometheus", "", "Print findings and devices as metrics, and exit 0 whatever is found"};
+constexpr Option kOfKubelet = {"--kubelet", "",
+                               "Examine the running kubelet's root, whatever others there are"};
+constexpr Option kAbout = {"--about", "OBJECT",
+                           "Give the one cause for pod/NAMESPACE/NAME or pv/NAME"};
+constexpr Option kMute = {"--mute", "KIND[:DRIVER]", "Leave out such findings",
+                          Option::Count::kRepeated};
+constexpr Option kVia = {
+    "--via", "COMMAND",
+    "How fixes reach this node: what runs csi-shim here, with the objects as its input"};
+constexpr Option kListenOn = {"--listen", "HOST:PORT", "Keep running, and serve the metrics there"};
+constexpr Option kEvery = {"--every", "TIME", "With --listen, the pause between examinations [1m]"};
 
 constexpr Option kFindingKind = {"KIND", "", "The finding's kind, such as stray-data", kRequired};
 constexpr Option kSubject = {
@@ -32,25 +50,81 @@ constexpr Option kPreviewFix = {kDryRun.name, "", "Say what it would do"};
 constexpr Option kCheck = {"--check", "",
                            "Change nothing, and exit 3 unless the finding still holds"};
 
+Result<doctor::Kind> ParseKind(const std::string& text) {
+  for (int number = 0; number <= static_cast<int>(doctor::kLastKind); ++number) {
+    if (const auto kind = static_cast<doctor::Kind>(number); NameOf(kind) == text) return kind;
+  }
+  return Usage("{} is no kind of finding", Quoted(text))
+      .WithHint("copy the command that doctor prints", {.operation = "doctor"});
+}
+
 Result<doctor::Clues> ReadClues(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   doctor::Clues clues = {.endpoints = invocation.endpoints(),
                          .node_name = arguments.Get(kThisNode),
-                         .program = invocation.Program(),
+                         .program = invocation.Program(arguments.Get(kVia)),
                          .root = invocation.root_as_given()};
+  if (arguments.Has(kVia)) clues.feed.clear();
+  for (const std::string& text : arguments.All(kMute)) {
+    const std::size_t colon = text.find(':');
+    const std::string driver =
+        colon == std::string::npos ? "" : FullDriverName(text.substr(colon + 1));
+    if (colon != std::string::npos) CSI_TRY(CheckDriverName(driver));
+    clues.muted.emplace(CSI_TRY(ParseKind(text.substr(0, colon))), driver);
+  }
   if (arguments.Has(kObjects))
     clues.objects = CSI_TRY(doctor::ReadClusterObjects(arguments.Get(kObjects)));
   return clues;
 }
 
 // On a cluster's node we have most likely never run, and kubelet's root is the one that is meant.
-Result<void> TurnToKubeletIfWeHaveNoRoot(Invocation& invocation) {
+Result<void> ChooseRoot(Invocation& invocation) {
   const StateRoot& root = invocation.engine().root();
+  const bool is_asked = invocation.arguments().Has(kOfKubelet);
   if (invocation.is_root_given() ||
-      CSI_TRY(root.disk().KindOf(root.layout().root())) != FileKind::kMissing)
+      (!is_asked && CSI_TRY(root.disk().KindOf(root.layout().root())) != FileKind::kMissing))
     return {};
   const auto roots = RootsOfRunningKubelets();
-  return roots.size() == 1 ? invocation.OpenRoot(roots.front().str()) : Result<void>();
+  if (roots.size() == 1) return invocation.OpenRoot(roots.front().str());
+  if (!is_asked) return {};
+  return Refused("{} kubelets are running here", roots.size())
+      .WithHint("name the root", {.option = "root"});
+}
+
+Result<doctor::Diagnosis> Diagnose(Invocation& invocation, doctor::Clues& clues) {
+  Engine& engine = invocation.engine();
+  clues.cluster_problem.clear();
+  if (const auto daemon = ApiClient::Connect(engine.layout())) {
+    const auto problem = daemon->ClusterProblem(AtMost(invocation.call(), std::chrono::seconds(2)));
+    if (problem) clues.cluster_problem = *problem;
+  }
+  return doctor::Examine(engine, clues, invocation.call());
+}
+
+Result<int> KeepWatch(Invocation& invocation) {
+  const Arguments& arguments = invocation.arguments();
+  for (const Option& option : {kObjects, kAbout, kRepair, kPreviewRepair, kPrometheus, kJson}) {
+    if (arguments.Has(option)) return Usage("{} does not go with --listen", option.name);
+  }
+  const std::string address = CSI_TRY(ReadOption(arguments, kListenOn, ParseMetricsAddress));
+  const Duration pause = arguments.Has(kEvery)
+                             ? CSI_TRY(ReadOption(arguments, kEvery, ParseDuration))
+                             : Duration(std::chrono::minutes(1));
+  doctor::Clues clues = CSI_TRY(ReadClues(invocation));
+  const auto server = CSI_TRY(DoctorMetricsServer::Start(address));
+  const std::stop_token stop = invocation.call().stop;
+  for (std::string last_text; !stop.stop_requested(); SystemClock().Sleep(pause, stop)) {
+    auto diagnosis = Diagnose(invocation, clues);
+    if (!diagnosis) {
+      Log(LogLevel::kWarning, "{}", Describe(diagnosis.error()));
+      continue;
+    }
+    server->Show(*diagnosis);
+    const std::string text =
+        DoctorText({.diagnosis = *std::move(diagnosis)}, invocation.engine().layout().root());
+    if (std::exchange(last_text, text) != text) invocation.Print("", text);
+  }
+  return 0;
 }
 
 Result<int> RunDoctor(Invocation& invocation) {
@@ -58,35 +132,28 @@ Result<int> RunDoctor(Invocation& invocation) {
   if (arguments.Has(kPrometheus) && invocation.wants_json()) {
     return Usage("give either --prometheus or --json");
   }
-  CSI_TRY(TurnToKubeletIfWeHaveNoRoot(invocation));
+  if (arguments.Has(kEvery) && !arguments.Has(kListenOn)) return Usage("--every needs --listen");
+  std::optional<doctor::Topic> topic;
+  if (arguments.Has(kAbout)) topic = CSI_TRY(ReadOption(arguments, kAbout, doctor::ParseTopic));
+  CSI_TRY(ChooseRoot(invocation));
   CSI_TRY(CheckRootIsSeen(invocation));
+  if (arguments.Has(kListenOn)) return KeepWatch(invocation);
   Engine& engine = invocation.engine();
   doctor::Clues clues = CSI_TRY(ReadClues(invocation));
-  if (const auto daemon = ApiClient::Connect(engine.layout())) {
-    const auto problem = daemon->ClusterProblem(AtMost(invocation.call(), std::chrono::seconds(2)));
-    if (problem) clues.cluster_problem = *problem;
-  }
   DoctorReport report = {.is_dry_run = arguments.Has(kDryRun)};
   if (report.is_dry_run || arguments.Has(kRepair)) {
     const Operation operation = CSI_TRY(invocation.BeginChange());
     report.repairs = CSI_TRY(doctor::Repair(engine, clues, operation));
   }
-  report.diagnosis = CSI_TRY(doctor::Examine(engine, clues, invocation.call()));
+  report.diagnosis = CSI_TRY(Diagnose(invocation, clues));
+  if (topic) NarrowTo(*topic, clues.objects, report.diagnosis);
   if (arguments.Has(kPrometheus)) return invocation.Print("", DoctorMetrics(report.diagnosis));
   if (invocation.wants_json()) {
-    invocation.Print(DoctorDocument(report), "");
+    invocation.Print(DoctorDocument(report, invocation.root_as_given()), "");
   } else {
     invocation.Print("", DoctorText(report, engine.layout().root()));
   }
   return report.diagnosis.HasFault() ? static_cast<int>(ErrorCode::kFailed) : 0;
-}
-
-Result<doctor::Kind> ParseKind(const std::string& text) {
-  for (int number = 0; number <= static_cast<int>(doctor::kLastKind); ++number) {
-    if (const auto kind = static_cast<doctor::Kind>(number); NameOf(kind) == text) return kind;
-  }
-  return Usage("{} is no kind of finding", Quoted(text))
-      .WithHint("copy the command that doctor prints", {.operation = "doctor"});
 }
 
 Result<int> RunFix(Invocation& invocation) {
@@ -130,7 +197,8 @@ Command DoctorCommand() {
       "doctor",
       kLookingGroup,
       "Explain what is stuck and what is safe to do; exit 1 on an error or a warning",
-      {kObjects, kThisNode, kPrometheus, kRepair, kPreviewRepair},
+      {kObjects, kThisNode, kAbout, kMute, kOfKubelet, kVia, kPrometheus, kListenOn, kEvery,
+       kRepair, kPreviewRepair},
       {"doctor --root /var/lib/kubelet", "doctor --root /var/lib/kubelet --objects cluster.json",
        "doctor --root /var/lib/kubelet --repair --dry-run"},
       RunDoctor};
@@ -140,7 +208,8 @@ Command FixCommand() {
   return {"fix",
           kLookingGroup,
           "Carry out a fix that doctor suggests, if its finding still holds",
-          {kFindingKind, kSubject, kHandle, kKill, kCheck, kObjects, kThisNode, kPreviewFix},
+          {kFindingKind, kSubject, kHandle, kKill, kCheck, kObjects, kThisNode, kMute, kVia,
+           kPreviewFix},
           {"fix --root /var/lib/kubelet mount-held /mnt/backup"},
           RunFix};
 }

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/path.h"
+#include "base/time.h"
+
+namespace csi_shim {
+
+// What is free is so for any user. A filesystem that does not count has totals of zero.
+struct FilesystemSpace {
+  std::uint64_t bytes = 0;
+  std::uint64_t free_bytes = 0;
+  std::uint64_t inodes = 0;
+  std::uint64_t free_inodes = 0;
+};
+
+// Asks from a child. A filesystem that fails, or takes over a tenth of a second, gets no answer:
+// some healthy ones add up all that they hold. So do those that `call` leaves no time for.
+std::vector<std::optional<FilesystemSpace>> MeasureSpace(const std::vector<AbsolutePath>& paths,
+                                                         const Call& call);
+
+}  // namespace csi_shim
