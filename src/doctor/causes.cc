@@ -69,9 +69,9 @@ void FoldIntoStages(const Survey& survey, Findings& findings) {
     Finding* stage = CauseAt(of_stage, *finding.volume);
     if (finding.kind == Kind::kVolumeAbnormal)
       return stage != nullptr ? stage : CauseAt(of_any_mount, *finding.volume);
-    const bool follows =
-        IsSickMount(finding) ||
-        IsAnyOf(finding, {Kind::kStagingLost, Kind::kSubPathLost, Kind::kVolumeFull});
+    const bool follows = IsSickMount(finding) || finding.kind == Kind::kStagingLost ||
+                         (finding.kind == Kind::kSubPathLost && stage != nullptr &&
+                          stage->severity == Severity::kError);
     return follows ? stage : nullptr;
   });
 }
@@ -123,11 +123,14 @@ std::optional<Duration> TimeSinceReboot(const Survey& survey) {
   constexpr Duration kRecovery = std::chrono::minutes(5);
   const auto age = AgeOf(1);
   if (!age || *age > kRecovery) return std::nullopt;
+  // A container's process 1 is young too. A node that is one has its kubelet inside.
+  if (!IsInFirstPidNamespace() && ListenerOf(survey.layout().KubeletSocket()).value_or(0) == 0)
+    return std::nullopt;
   const auto boot = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now() - *age);
   const bool has_older_pod = std::ranges::any_of(survey.sites, [&](const Site& site) {
     struct stat status = {};
     return site.pod != nullptr && stat(site.pod->pod_directory.c_str(), &status) == 0 &&
-           status.st_mtime <= boot;
+           status.st_mtime + 1 < boot;
   });
   return has_older_pod ? age : std::nullopt;
 }

@@ -1,3 +1,4 @@
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
 #include "mounter/observe.h"
+#include "os/descriptor_io.h"
 #include "os/system_host.h"
 
 namespace csi_shim::doctor {
@@ -47,6 +49,19 @@ Fix ForceUnmount(const Survey& survey, const Site& site, const MountEntry& mount
   return fix;
 }
 
+// ext4 counts its errors until an fsck, so a new stage shows those of the last.
+bool HasErrorsFromBeforeStage(const Survey& survey, const Site& site, const MountHealth& health) {
+  const auto device = WholeDeviceAt(survey, site);
+  if (!device || site.volume == nullptr || !health.trouble.ends_with("fsck")) return false;
+  const auto text =
+      ReadFile(fmt::format("/sys/fs/ext4/{}/last_error_time", KernelNameOf(*device)), 64);
+  const auto last_error = text ? ParseInteger<std::time_t>(Trim(*text)) : std::nullopt;
+  struct stat record = {};
+  return last_error && site.volume->IsKubelets() &&
+         stat(RecordBeside(site.volume->staging_path).c_str(), &record) == 0 &&
+         *last_error < record.st_mtime;
+}
+
 Finding SickMount(const Survey& survey, const Site& site, const MountEntry& mount,
                   const MountHealth& health) {
   const std::string what =
@@ -60,6 +75,18 @@ Finding SickMount(const Survey& survey, const Site& site, const MountEntry& moun
             "whatever touches it hangs, kubelet included; bring its server back if you can, since "
             "forcing the unmount loses unwritten data",
             ForceUnmount(survey, site, mount)};
+  }
+  if (health.state == MountState::kMounted && HasErrorsFromBeforeStage(survey, site, health)) {
+    return {
+        Kind::kMountImpaired,
+        Severity::kWarning,
+        mount.mount_point,
+        fmt::format("{} takes writes, but {}", what, health.trouble),
+        "the errors are older than this stage, at which its driver did not clear them; damage may "
+        "remain",
+        LookWith(survey,
+                 "when its pods can be stopped, run e2fsck on its unmounted disk, then look again",
+                 "doctor")};
   }
   if (health.state == MountState::kMounted) {
     return {Kind::kMountImpaired,

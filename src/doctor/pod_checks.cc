@@ -34,7 +34,8 @@ void CheckSubPaths(const Survey& survey, Findings& findings) {
     if (site.pod == nullptr || site.pod->block_link || site.of_pod->need != Pod::Need::kUses)
       continue;
     for (const MountEntry& bind : survey.mounts.AtOrUnder(site.pod->binds)) {
-      if (!bind.is_deleted) continue;
+      // A driver of secrets replaces its files on purpose.
+      if (!bind.is_deleted || (site.pod->is_inline && bind.fs_type == "tmpfs")) continue;
       findings.push_back(
           {Kind::kSubPathLost,
            Severity::kError,

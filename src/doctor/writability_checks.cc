@@ -23,7 +23,8 @@ std::vector<const Site*> WritableTargets(const Survey& survey, const HealthMap& 
     const MountEntry& mount = site.mounts.front();
     const auto probed = health.find(site.Shown());
     if (mount.read_only || mount.fs_type == "devtmpfs" || probed == health.end() ||
-        !probed->second.IsSound() || (site.pod != nullptr && site.pod->block_link))
+        probed->second.state != MountState::kMounted ||
+        (site.pod != nullptr && site.pod->block_link))
       continue;
     if (seen.insert(site.volume).second) targets.push_back(&site);
   }

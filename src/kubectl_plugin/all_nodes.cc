@@ -22,10 +22,10 @@ Result<Reports> AskNodes(const Settings& settings, const Words& nodes, const Clu
   const auto work = [&]() -> Result<void> {
     for (std::size_t i = next++; i < nodes.size(); i = next++) {
       NodeHelper helper(settings, nodes[i]);
+      const Result<void> started = helper.Start();
       // Whatever refuses one helper refuses them all.
-      if (auto started = helper.Start(); !started && started.error().code != ErrorCode::kRetry)
-        return started;
-      reports.at(nodes[i]) = helper.Diagnose(view.ObjectsFor(nodes[i]));
+      if (!started && started.error().code != ErrorCode::kRetry) return started;
+      reports.at(nodes[i]) = started ? helper.Diagnose(view.ObjectsFor(nodes[i])) : started.error();
       fmt::print(stderr, "{} of {}: {}\n", ++done, nodes.size(), nodes[i]);
     }
     return {};

@@ -77,6 +77,7 @@ class Healer {
                          fmt::format("--selector={}={}", kHealLabel, id_)});
     }
     const auto journal = hold_.FindJournal();
+    if (journal && !settings_.is_dry_run) hold_.Adopt(*journal);
     subject_ = journal ? journal->subject : CSI_TRY(GetPod(settings_, name_));
     const Json report = CSI_TRY(journal ? inquiry_.AboutVolume(journal->pv, journal->node)
                                         : inquiry_.AboutPod(subject_));
@@ -92,7 +93,7 @@ class Healer {
       CSI_TRY(Mend(report));
     }
     if (settings_.is_dry_run) return Finish("planned");
-    CSI_TRY(Await("the pod to run", settings_.timeout, [&] { return CheckResult(); }));
+    CSI_TRY(WaitFor("the pod to run", [&] { return CheckResult(); }));
     return Finish("done");
   }
 
@@ -108,6 +109,14 @@ class Healer {
     if (settings_.wants_json)
       fmt::print("{}\n", kube::Serialize({{"result", result}, {"steps", steps_}}));
     return 0;
+  }
+
+  Result<void> WaitFor(std::string_view what, const std::function<Result<bool>()>& is_done) {
+    Say(fmt::format("waiting for {}\n", what));
+    obstacle_.clear();
+    Result<void> waited = Await(what, settings_.timeout, is_done);
+    if (waited || !waited.error().hint.empty() || obstacle_.empty()) return waited;
+    return waited.error().WithHint("last seen: " + obstacle_);
   }
 
   Result<Plan> PlanFor(const Json& report) const {
@@ -140,6 +149,8 @@ class Healer {
         journal.jobs.push_back(JobOf(pod));
     }
     CSI_TRY(CheckEvictable(kubectl(), plan.evicts));
+    // There is one hold at a time, which covers what is found while it lasts.
+    if (is_holding_) journal = {.node = journal.node};
     return plan;
   }
 
@@ -163,9 +174,10 @@ class Healer {
   }
 
   Result<void> Mend(const Json& report) {
-    constexpr int kMostTries = 3;
     const Json& finding = FaultIn(report);
-    if (++tries_[TextAt(finding, "kind") + TextAt(finding, "persistentVolume")] > kMostTries)
+    // A volume can have several holders, but its pods are stopped for one trouble only once.
+    const int most_tries = kube::FlagAt(finding, "heal.restages") ? 1 : 10;
+    if (++tries_[TextAt(finding, "kind") + TextAt(finding, "persistentVolume")] > most_tries)
       return Failed("the trouble keeps coming back: {}", TextAt(finding, "message"));
     const Plan plan = CSI_TRY(PlanFor(report));
     Say(Printable(fmt::format("{}: {}", TextAt(finding, "kind"), TextAt(finding, "message"))) +
@@ -180,14 +192,11 @@ class Healer {
     if (settings_.is_dry_run) return {};
     for (const Json& command : ListAt(finding, "heal.commands"))
       CSI_TRY(inquiry_.CarryOut(report, command.get<Words>()));
-    // There is one hold at a time, which covers what is found while it lasts.
-    if (!plan.NeedsHold() || is_holding_) return Stop(plan.evicts, {});
-    return StopAndHold(plan.journal, plan.evicts);
+    return plan.NeedsHold() ? StopAndHold(plan.journal, plan.evicts) : Stop(plan.evicts, {});
   }
 
   Result<void> Resume(const Hold::Journal& journal) {
     Say("An earlier heal of this pod did not finish.\n");
-    if (!settings_.is_dry_run) hold_.Adopt(journal);
     Plan plan = {.journal = journal};
     for (const Json& pod : inquiry_.view().pods) {
       if (IsUserOn(pod, journal) && !IsTerminating(pod)) plan.evicts.push_back(pod);
@@ -213,26 +222,24 @@ class Healer {
     CSI_TRY(hold_.Place(journal, user == pods.end() ? Json() : *user));
     is_holding_ = true;
     CSI_TRY(Stop(pods, journal.jobs));
-    Say("waiting for the volume to be let go\n");
-    std::string obstacle;
-    const auto released = Await("the volume to be let go", settings_.timeout,
-                                [&] { return CheckReleased(journal, obstacle); });
+    const auto released =
+        WaitFor("the volume to be let go", [&] { return CheckReleased(journal); });
     is_holding_ = false;
     if (!hold_.Release())
       return Retry("not everything is put back").WithHint("run " + journal.command);
-    if (!released) return obstacle.empty() ? released.error() : released.error().WithHint(obstacle);
-    Say("the pods may come back\n");
-    return {};
+    return released;
   }
 
-  Result<bool> CheckReleased(const Hold::Journal& journal, std::string& obstacle) {
-    const Json report =
-        CSI_TRY(inquiry_.AboutVolume(journal.pv.empty() ? "-" : journal.pv, journal.node));
+  Result<bool> CheckReleased(const Hold::Journal& journal) {
+    const Json report = CSI_TRY(inquiry_.AboutVolume(journal.pv, journal.node));
     std::vector<Json> left;
     std::ranges::copy_if(inquiry_.view().pods, std::back_inserter(left), [&](const Json& pod) {
       return IsUserOn(pod, journal) || stopped_.contains(UidOf(pod));
     });
-    if (left.empty() &&
+    // Files that were written to the bare staging directory must be saved before a stage hides
+    // them.
+    const Json& finding = FaultIn(report);
+    if (left.empty() && !IsWorthMending(finding) &&
         (journal.claim.empty() || !report.at("persistentVolumes").contains(journal.pv)))
       return true;
     // Some may have been made before the hold took effect.
@@ -240,8 +247,7 @@ class Healer {
         left, [&](const Json& pod) { return IsTerminating(pod) || stopped_.contains(UidOf(pod)); });
     CSI_TRY(CheckEvictable(kubectl(), left));
     CSI_TRY(Stop(left, journal.jobs));
-    const Json& finding = FaultIn(report);
-    obstacle = TextAt(finding, "message");
+    obstacle_ = TextAt(finding, "message");
     if (IsWorthMending(finding)) CSI_TRY(Mend(report));
     return false;
   }
@@ -284,15 +290,15 @@ class Healer {
     };
     const auto late = std::ranges::find_if_not(pods, has_started);
     const Json& pod = late == pods.end() ? pods.front() : *late;
-    if (TextAt(pod, "spec.nodeName").empty()) return false;
     const Json report = CSI_TRY(inquiry_.AboutPod(pod));
     const Json& finding = FaultIn(report);
-    // Kubelet's last error stands until its next try.
-    const bool may_pass = late != pods.end() && At(finding, "heal").is_null();
-    if (!finding.is_null() && !may_pass &&
-        (At(finding, "heal").is_null() || IsWorthMending(finding)))
+    obstacle_ = finding.is_null() ? TextAt(report, "verdict") : TextAt(finding, "message");
+    // While the pod is on its way, kubelet's last error stands until its next try.
+    const bool is_beyond_us = !finding.is_null() && At(finding, "heal").is_null();
+    const bool is_error = TextAt(finding, "severity") == "error";
+    if (IsWorthMending(finding) || (is_beyond_us && is_error && late == pods.end()))
       CSI_TRY(Mend(report));
-    if (!finding.is_null() || late != pods.end()) return false;
+    if (late != pods.end() || (!finding.is_null() && !is_beyond_us)) return false;
     Say(fmt::format("{}: {}", LabelOf(pod), ReportText(report)));
     return true;
   }
@@ -310,6 +316,7 @@ class Healer {
   std::set<std::string> bystanders_;  // The uids of pods that ran when we began.
   std::set<std::string> stopped_;
   std::map<std::string, int> tries_;  // By finding.
+  std::string obstacle_;
   bool is_holding_ = false;
   bool awaits_successor_ = false;
   int looks_at_none_ = 0;

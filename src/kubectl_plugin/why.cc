@@ -114,7 +114,8 @@ Result<Json> Inquiry::AboutPod(const Json& pod) {
 }
 
 Result<Json> Inquiry::AboutVolume(const std::string& pv_name, const std::string& node) {
-  question_ = {.node = node, .topic = "pv/" + pv_name, .pv_name = pv_name};
+  question_ = {
+      .node = node, .topic = "pv/" + (pv_name.empty() ? "-" : pv_name), .pv_name = pv_name};
   return AskAgain();
 }
 

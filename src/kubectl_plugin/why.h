@@ -15,6 +15,7 @@ class Inquiry {
       : settings_(settings), heal_id_(std::move(heal_id)) {}
 
   Result<Json> AboutPod(const Json& pod);
+  // With no name, it only looks at the node.
   Result<Json> AboutVolume(const std::string& pv_name, const std::string& node);
   Result<Json> AskAgain();
   // One of a finding's commands, with the objects that led to it.

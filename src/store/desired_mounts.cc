@@ -97,6 +97,7 @@ Result<void> RemoveDisplaced(StateRoot& root, const DesiredMount& mount) {
 
 Result<void> CommitDesired(StateRoot& root, const DesiredFileChanges& changes) {
   std::vector<NewDesiredFile> files;
+  files.reserve(changes.displaced.size() + changes.desired.size());
   for (const DesiredMount& mount : changes.displaced)
     files.push_back({DisplacedName(mount), &mount, true});
   std::set<AbsolutePath> replaced;

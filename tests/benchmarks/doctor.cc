@@ -1,7 +1,11 @@
-// The CPU time that doctor needs for a healthy kubelet's root of real mounts, at two sizes.
+// The CPU time that doctor needs for a healthy kubelet's root of real mounts, at two sizes, and
+// what it costs to keep it running.
 #include "doctor/doctor.h"
 
 #include <sys/resource.h>
+
+#include <csignal>
+#include <thread>
 
 #include "benchmarks/rig/figures.h"
 #include "benchmarks/rig/programs.h"
@@ -56,6 +60,21 @@ Samples MeasureDoctor(const Layout& layout, const BenchDriver& driver, int volum
   return runs;
 }
 
+// Examinations follow each other faster than by default, and each counts for a minute.
+void MeasureWatch(const Layout& layout, const BenchDriver& driver) {
+  constexpr int kSeconds = 15;
+  Background doctor(ShimWords(layout.root(), {"doctor", "--endpoint", driver.endpoint(),
+                                              "--every=1s", "--listen=127.0.0.1:9818"}));
+  ASSERT_TRUE(Eventually([&] { return !doctor.out().empty(); }));
+  const double before = CpuSecondsOf(doctor.pid());
+  std::this_thread::sleep_for(std::chrono::seconds(kSeconds));
+  const double cpu = CpuSecondsOf(doctor.pid()) - before;
+  PrintAgainst("doctor --listen with 200 volumes", 100 * cpu / (kSeconds - cpu) / 60, 1,
+               "% of a core");
+  PrintAgainst("  resident", ResidentMebibytesOf(doctor.pid()), 50, "MiB");
+  EXPECT_THAT(doctor.Stop(SIGTERM), ExitsSaying(0, "200 volumes"));
+}
+
 TEST(Benchmark, doctor) {
   const DiskDirectory directory;
   const BenchDriver driver(directory, BenchDriver::Mode::kIdle);
@@ -63,6 +82,8 @@ TEST(Benchmark, doctor) {
   const Layout layout(sandbox / "kubelet");
   std::vector<Samples> cpu;
   int made = 0;
+  for (; made < 200; ++made) AddVolumeWithPods(layout, made);
+  MeasureWatch(layout, driver);
   for (const int volumes : {1000, 10000}) {
     for (; made < volumes; ++made) AddVolumeWithPods(layout, made);
     cpu.push_back(MeasureDoctor(layout, driver, volumes));

@@ -15,14 +15,17 @@ using DoctorMounts = KubeletNode;
 TEST_F(DoctorMounts, FindsABrokenMount) {
   SKIP_WITHOUT_ROOT();
   FaultyFilesystem filesystem(driver().DirectoryOf("vol"));
-  const AbsolutePath target = Run("pod-a", "vol");
+  Run("pod-a", "vol");
   EXPECT_THAT(Examine(), IsEmpty());
   filesystem.FailWith(ESTALE);
-  EXPECT_THAT(Examine(), Contains(Is("error", "mount-broken", target, "Stale file handle")));
+  EXPECT_THAT(OnNode({"doctor"}),
+              AllOf(ExitsSaying(1, "Stale file handle"), ExitsSaying(1, "causes  mount-broken")));
+  EXPECT_THAT(Examine({"--mute", "mount-broken"}), IsEmpty());
+  EXPECT_THAT(OnNode({"doctor", "--mute", "broken"}), ExitsSaying(2, "no kind"));
   filesystem.Die();
   const auto findings = Examine({"--repair"});
-  ASSERT_THAT(findings, ElementsAre(Is("error", "mount-broken", StagingOf("vol"), "not connected"),
-                                    Is("error", "mount-broken", target)));
+  ASSERT_THAT(findings,
+              ElementsAre(Is("error", "mount-broken", StagingOf("vol"), "not connected")));
   EXPECT_THAT(RunFix(findings[0]), Exits(0));
   EXPECT_THAT(MountsUnder(root()), IsEmpty());
 }
@@ -42,8 +45,8 @@ TEST_F(DoctorMounts, ReportsTwentyHungMountsAndTheRest) {
 
   const auto findings = Examine({"--repair"});
   EXPECT_THAT(findings,
-              AllOf(SizeIs(40), testing::Each(testing::Field(&Found::kind, "mount-hung"))));
-  EXPECT_THAT(findings, Contains(Is("error", "mount-hung", PodTarget("pod-a", "pv-hung-19"))));
+              AllOf(SizeIs(20), testing::Each(testing::Field(&Found::kind, "mount-hung"))));
+  EXPECT_THAT(findings, Contains(Is("error", "mount-hung", StagingOf("hung-19"))));
   EXPECT_EQ(ReadText(RecordOf("hung-7")), RecordText("hung-7"));
   EXPECT_THAT(Shim({"inspect", "pod-a"}), ExitsSaying(0, "hung-19"));
 }

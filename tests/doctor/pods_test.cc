@@ -55,12 +55,13 @@ TEST_F(DoctorPods, AreInTheMetricsWithTheirDevices) {
   const ProgramResult result = OnNode({"doctor", "--prometheus"});
   EXPECT_THAT(result, ExitsSaying(0, "\ncsi_shim_doctor_findings{severity=\"warning\"} 1\n"));
   EXPECT_THAT(result.out, HasSubstr("\ncsi_shim_doctor_findings{severity=\"error\"} 0\n"));
-  EXPECT_THAT(result.out, testing::ContainsRegex("kind=\"staged-unused\".*volume=\"unused\"} 1"));
+  EXPECT_THAT(result.out, testing::ContainsRegex("kind=\"staged-unused\".*volume=\"unused\".*} 1"));
   EXPECT_THAT(
       result.out,
       HasSubstr(fmt::format(
           R"(csi_shim_volume_info{{device="{}",driver="{}",namespace="shop",persistentvolume="pv-raw",)"
-          R"(persistentvolumeclaim="",pod="orders-0",volume="a\"b\\c"}} 1)",
+          R"(persistentvolumeclaim="",pod="orders-0",volume="a\"b\\c",workload_namespace="shop",)"
+          R"(workload_pod="orders-0"}} 1)",
           disk.Name(), driver().name())));
   EXPECT_THAT(OnNode({"doctor", "--prometheus", "--json"}), Exits(2));
 }

@@ -56,7 +56,7 @@ TEST_F(Heal, AnAbortedFilesystem) {
     const Json pod = Start(kind, name);
     MustRun({"mount", "-o", "remount,abort", host().StagingOf(name).str()});
     Cure(pod, "mount-impaired");
-    AwaitWriter(name, pod);
+    EXPECT_THAT(Plugin("why " + Named(AwaitWriter(name, pod))), ExitsSaying(1, "run e2fsck"));
   }
 }
 

@@ -130,7 +130,7 @@ TEST_F(Why, FindsWhatKubeletHasNoRecordOf) {
                                                 "resources: {requests: {storage: 1Gi}}}}"),
                                "metadata.uid")));
   cluster().Patch("/api/v1/namespaces/default/persistentvolumeclaims/local/status",
-                  R"({"status": {"phase": "Bound"}})");
+                  R"({"status": {"phase": "Bound", "capacity": {"storage": "1Gi"}}})");
   const Json pod = CreatePod("local", "local");
   AwaitRunning("local");
   EXPECT_THAT(Plugin("why pod/local"), Exits(0));
