@@ -76,7 +76,9 @@ class Finder {
   // The number of a tmpfs that has ended goes to the next filesystem.
   bool IsSameInstance(const MountEntry& mount, pid_t seen_by) const {
     const auto& [token, id] = footprint_.instance;
-    if (search_.mount_id || id == 0 || !token.empty() || mount.fs_type == "btrfs") return true;
+    if (search_.mount_id || id == 0 || !token.empty()) return true;
+    // The id of a btrfs has 32 bits under its mark, and that of a tmpfs has 63.
+    if (mount.fs_type == "btrfs") return (id << 1U) >> 33U == 0;
     if (mount.fs_type != "tmpfs") return false;
     const std::string root = seen_by == 0 ? "" : fmt::format("/proc/{}/root", seen_by);
     const auto now =

@@ -6,6 +6,7 @@
 
 #include "daemon_rig/daemon_test.h"
 #include "fakes/findings.h"
+#include "fakes/scratch_disk.h"
 #include "support/interception.h"
 
 namespace csi_shim::test {
@@ -127,6 +128,18 @@ TEST_F(Surroundings, AStrangersTmpfsIsNoCureForOurs) {
   Unmount(Target("a"));
   MountTmpfs(Target("a"));
   EXPECT_THAT(MountAt("v", "a"), ExitsSaying(3, "not the one that the driver made"));
+}
+
+TEST_F(Surroundings, ABtrfsThatGetsTheNumberOfOurTmpfsDoesNotHoldIt) {
+  SKIP_WITHOUT_ROOT();
+  const ScratchDisk stranger(sandbox(), sandbox() / "stranger", "btrfs", 128);
+  MustRun({"umount", (sandbox() / "stranger").str()});
+  StartDriver({.stages = false}).Always(Rpc::kPublish, InsteadOfActing([&](const DriverCall&) {
+                                          MountTmpfs(Target("a"));
+                                        }));
+  ASSERT_THAT(MountAt("v", "a"), Exits(0));
+  driver().Always(Rpc::kUnpublish, After([&](const DriverCall&) { stranger.Mount(); }));
+  EXPECT_THAT(Shim({"umount", Target("a").str()}), Exits(0));
 }
 
 TEST_F(Surroundings, StorageThatIsDownLeavesTheSealOfALostMountOn) {
