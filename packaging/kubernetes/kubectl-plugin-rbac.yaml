@@ -15,6 +15,7 @@ rules:
   # The rest is for heal.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets, daemonsets], verbs: [get, patch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]

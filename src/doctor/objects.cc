@@ -78,9 +78,9 @@ PodState StateOfPod(const Json& pod) {
 
 // Empty for a container that runs, or is merely on its way.
 std::string FailureOf(const Json& status) {
-  const std::string waits = TextAt(status, "state.waiting.reason");
+  std::string waits = TextAt(status, "state.waiting.reason");
   if (waits != "ContainerCreating" && waits != "PodInitializing" && !waits.empty()) return waits;
-  const std::string ended = TextAt(status, "state.terminated.reason");
+  std::string ended = TextAt(status, "state.terminated.reason");
   return ended == "Error" || ended == "OOMKilled" || ended == "StartError" ? ended : "";
 }
 

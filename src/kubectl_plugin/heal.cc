@@ -143,6 +143,10 @@ class Healer {
     std::set<std::string> named;
     for (const Json& pod : ListAt(finding, "heal.evicts")) named.insert(TextAt(pod, "uid"));
     for (const Json& pod : inquiry_.view().pods) {
+      const Json& owner = ControllerOf(pod);
+      if (IsUserOn(pod, journal) && TextAt(owner, "apiVersion") == "apps/v1")
+        journal.controllers.insert(
+            fmt::format("{}.apps/{}", TextAt(owner, "kind"), TextAt(owner, "name")));
       if (IsTerminating(pod) || (!named.contains(UidOf(pod)) && !IsUserOn(pod, journal))) continue;
       plan.evicts.push_back(pod);
       if (!JobOf(pod).empty() && std::ranges::count(journal.jobs, JobOf(pod)) == 0)
@@ -222,8 +226,7 @@ class Healer {
     CSI_TRY(hold_.Place(journal, user == pods.end() ? Json() : *user));
     is_holding_ = true;
     CSI_TRY(Stop(pods, journal.jobs));
-    const auto released =
-        WaitFor("the volume to be let go", [&] { return CheckReleased(journal); });
+    auto released = WaitFor("the volume to be let go", [&] { return CheckReleased(journal); });
     is_holding_ = false;
     if (!hold_.Release())
       return Retry("not everything is put back").WithHint("run " + journal.command);

@@ -1,5 +1,6 @@
 #include "kubectl_plugin/hold.h"
 
+#include <thread>
 #include <utility>
 
 #include "kubectl_plugin/cluster_view.h"
@@ -8,7 +9,7 @@ namespace csi_shim::kubectl_plugin {
 
 // NOLINTNEXTLINE(misc-use-internal-linkage): the library finds these by the type's namespace.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Hold::Journal, command, node, pv, claim, jobs,
-                                                subject)
+                                                controllers, subject)
 
 namespace {
 
@@ -109,6 +110,14 @@ bool Hold::Release() {
   const auto journal = std::exchange(journal_, std::nullopt);
   if (!journal) return true;
   bool is_back = kubectl_.Undo({"delete", "validatingadmissionpolicybinding/" + name_});
+  // Every API server reloads its policies once a second.
+  if (!journal->claim.empty()) std::this_thread::sleep_for(std::chrono::seconds(2));
+  // One that was turned away backs off for up to a quarter of an hour, but answers to any change.
+  for (const std::string& controller : journal->controllers) {
+    for (const char* change : {"csi-shim/woken=yes", "csi-shim/woken-"})
+      is_back &= kubectl_.Undo(
+          {"annotate", "--overwrite", InSpace(SpacePart(journal->claim)), controller, change});
+  }
   for (const std::string& job : journal->jobs) is_back &= kubectl_.Undo(Suspension(job, false));
   return is_back && kubectl_.Undo({"delete", "validatingadmissionpolicy/" + name_});
 }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <optional>
+#include <set>
+
 #include "kubectl_plugin/commands.h"
 
 namespace csi_shim::kubectl_plugin {
 
-// Keeps a volume's next pods from being made, whoever owns them, and edits no workload but a Job.
+// Keeps a volume's next pods from being made, whoever owns them.
 // It is a ValidatingAdmissionPolicy, which also carries the journal from which any later run can
 // put everything back. Destroying it does that.
 class Hold {
@@ -15,14 +18,16 @@ class Hold {
     std::string pv;
     std::string claim;  // "<namespace>/<name>". Empty if only Jobs are held.
     Words jobs;         // Likewise. Those that we suspend.
-    Json subject;       // The pod that heal was asked about, without its containers.
+    // In the claim's namespace, such as "ReplicaSet.apps/db". Those that the hold turns away.
+    std::set<std::string> controllers;
+    Json subject;  // The pod that heal was asked about, without its containers.
   };
 
   Hold(const Kubectl& kubectl, const std::string& heal_id)
       : kubectl_(kubectl), name_("csi-shim-heal-" + heal_id) {}
   Hold(const Hold&) = delete;
   Hold& operator=(const Hold&) = delete;
-  ~Hold() { Release(); }
+  ~Hold() { Release(); }  // NOLINT(bugprone-exception-escape): only if memory runs out.
 
   // Of every heal in the cluster. None if we may not look.
   static std::vector<Json> JournalsLeft(const Kubectl& kubectl);

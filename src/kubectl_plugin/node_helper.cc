@@ -18,6 +18,7 @@ Error SilentNode(const std::string& node, std::string_view symptom) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
 NodeHelper::~NodeHelper() {
   if (pod_.empty()) return;
   settings_.kubectl.Undo({"delete", "pod/" + pod_, InSpace(settings_.helper_space), "--wait=false",

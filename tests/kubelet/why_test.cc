@@ -157,6 +157,9 @@ TEST_F(Why, WaitsAfterARebootAndNamesAKubeletThatIsDown) {
   const Barrier stage;
   driver().Always(Rpc::kStage, WaitAt(stage));
   CutPower();
+  // A real reboot takes longer than ours.
+  MustRun({"touch", "--date=-1 minute",
+           (host().layout().Pods() / kube::TextAt(pod, "metadata.uid")).str()});
   Boot();
   stage.AwaitArrivals();
   EXPECT_THAT(faults(), IsEmpty());

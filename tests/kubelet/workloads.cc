@@ -145,6 +145,7 @@ void Workloads::ExpectNothingLeft() {
         "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"}) {
     EXPECT_THAT(cluster().Get(list).at("items"), IsEmpty()) << list;
   }
+  EXPECT_THAT(cluster().Get("/apis/apps/v1/replicasets").dump(), Not(HasSubstr("csi-shim/woken")));
   const Json jobs = cluster().Get("/apis/batch/v1/jobs");
   for (const Json& job : jobs.at("items")) EXPECT_FALSE(kube::FlagAt(job, "spec.suspend"));
 }
