@@ -270,9 +270,15 @@ Result<std::vector<Holder>> FindOrphanedMounts(const NodeScan& scan, const Absol
     if (carrier == 0 || other.mount->device == carrier) descendants.insert(other.where);
   }
   std::vector<Holder> holders;
+  std::set<pid_t> outsiders;  // Those whose root directory is in any other namespace.
   for (const ForeignMount& other : scan.foreign().all()) {
     const MountEntry& mount = *other.mount;
-    if (!descendants.contains(other.where)) continue;
+    if (!descendants.contains(other.where)) {
+      for (auto [open, end] = scan.files().by_mount.equal_range(mount.id); open != end; ++open) {
+        if (open->second->link.ends_with("/root")) outsiders.insert(open->second->pid);
+      }
+      continue;
+    }
     const auto here = scan.ours().Containing({mount.device, mount.root});
     if (!here.empty() && here.front()->root == mount.root) continue;
     const bool is_named = mount.root.Name().ends_with(handle) || mount.source.ends_with(handle);
@@ -286,6 +292,7 @@ Result<std::vector<Holder>> FindOrphanedMounts(const NodeScan& scan, const Absol
   // What a lazy unmount has left: a file on a disk that no mount of ours shows.
   for (const auto& [filesystem, file] : scan.files().detached) {
     if (!is_raw && filesystem == file->filesystem && major(filesystem) != 0 &&
+        !outsiders.contains(file->pid) &&
         scan.ours().Showing({filesystem, AbsolutePath()}).empty()) {
       holders.push_back(HolderOf(*file));
     }
