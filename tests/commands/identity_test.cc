@@ -171,8 +171,11 @@ TEST_P(RawIdentity, ATargetWhoseDeviceWasGivenToAnotherIsPublishedAnew) {
     return Reply{GetParam() ? Code::kOk : Code::kUnavailable};
   });
   ASSERT_THAT(mount("first", {"--block"}), Exits(GetParam() ? 0 : 4));
+  const Words take_over = {"losetup", disks.DeviceOf("first"), disks.ImageOf("second").str()};
   disks.DetachDevice("first");
-  ASSERT_TRUE(Eventually([&] { return disks.DeviceOf("first").empty(); }));
+  // Another test's disk may have the number in between.
+  ASSERT_TRUE(
+      Eventually([&] { return RunToEnd(take_over).exit_code == 0; }, std::chrono::minutes(5)));
   ASSERT_THAT(mount("second", {}), Exits(0));
   if (GetParam()) {
     EXPECT_THAT(Shim({"list"}), ExitsSaying(0, "its disk is gone"));
