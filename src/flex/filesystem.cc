@@ -73,7 +73,10 @@ Result<void> MountDevice(const std::string& device, const AbsolutePath& target,
     return Refused("{} holds {}, not {}", device, type,
                    fs_type.empty() ? "a filesystem" : Quoted(fs_type));
   }
-  return RunMount({"--types", fs_type.empty() ? type : fs_type}, device, target, read_only, call);
+  std::vector<std::string> how = {"--types", fs_type.empty() ? type : fs_type};
+  // A restore or a clone has its source's UUID.
+  if (type == "xfs") how.insert(how.end(), {"--options", "nouuid"});
+  return RunMount(how, device, target, read_only, call);
 }
 
 Result<void> BindDirectory(const AbsolutePath& source, const AbsolutePath& target, bool read_only,

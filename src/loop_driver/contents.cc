@@ -163,6 +163,8 @@ Result<void> MountContents(const Presence& presence, const AbsolutePath& staging
   }
   std::vector<std::string> flags = access.mount_flags;
   if (description.is_thin) flags.insert(flags.begin(), "discard");
+  // A copy has its source's UUID.
+  if (type == "xfs") flags.emplace_back("nouuid");
   CSI_TRY(MountFilesystem(device.path.str(), staging, type, flags));
   if (grows && CanGrowMounted(type)) NoteGrowth(volume, GrowWhileMounted(presence, type, staging));
   return {};

@@ -10,9 +10,6 @@
 namespace csi_shim::loop {
 namespace {
 
-// A page starts after the name in its token, so volumes that come and go move no other.
-constexpr std::string_view kTokenPrefix = "after:";
-
 SizeRange RangeOf(const v1::CapacityRange& range) {
   return {range.required_bytes(), range.limit_bytes()};
 }
@@ -67,7 +64,8 @@ grpc::Status ControllerService::ControllerGetCapabilities(
   for (const Rpc::Type type :
        {Rpc::CREATE_DELETE_VOLUME, Rpc::PUBLISH_UNPUBLISH_VOLUME, Rpc::LIST_VOLUMES,
         Rpc::LIST_VOLUMES_PUBLISHED_NODES, Rpc::GET_VOLUME, Rpc::VOLUME_CONDITION,
-        Rpc::EXPAND_VOLUME, Rpc::SINGLE_NODE_MULTI_WRITER}) {
+        Rpc::EXPAND_VOLUME, Rpc::SINGLE_NODE_MULTI_WRITER, Rpc::CREATE_DELETE_SNAPSHOT,
+        Rpc::LIST_SNAPSHOTS, Rpc::GET_SNAPSHOT, Rpc::CLONE_VOLUME}) {
     reply->add_capabilities()->mutable_rpc()->set_type(type);
   }
   return grpc::Status::OK;
@@ -79,15 +77,22 @@ grpc::Status ControllerService::CreateVolume(grpc::ServerContext* context,
   return Respond([&]() -> Result<void> {
     CSI_TRY(Require(!request->name().empty(), "name"));
     const auto accesses = CSI_TRY(RequireAccesses(request->volume_capabilities()));
-    if (request->has_volume_content_source() || !request->mutable_parameters().empty()) {
-      return Usage("snapshots, clones and mutable parameters are not supported");
-    }
+    if (!request->mutable_parameters().empty())
+      return Usage("mutable parameters are not supported");
     const StringMap parameters(request->parameters().begin(), request->parameters().end());
-    const Order order = CSI_TRY(
+    Order order = CSI_TRY(
         MakeOrder(request->name(), RangeOf(request->capacity_range()), accesses, parameters));
+    const v1::VolumeContentSource& source = request->volume_content_source();
+    order.description.source_volume = source.volume().volume_id();
+    order.description.source_snapshot = source.snapshot().snapshot_id();
+    const bool is_copy = request->has_volume_content_source();
+    CSI_TRY(Require(!is_copy || !source.volume().volume_id().empty() ||
+                        !source.snapshot().snapshot_id().empty(),
+                    "the id of the content source"));
     CSI_TRY(store_.Prepare());
-    return WithLock(store_, order.name, *context, [&](const Call&) -> Result<void> {
-      const std::int64_t bytes = CSI_TRY(Provision(store_, order));
+    return WithLock(store_, order.name, *context, [&](const Call& call) -> Result<void> {
+      const std::int64_t bytes = CSI_TRY(Provision(store_, mounts_, order, call));
+      if (is_copy) *reply->mutable_volume()->mutable_content_source() = source;
       reply->mutable_volume()->set_volume_id(order.name);
       reply->mutable_volume()->set_capacity_bytes(bytes);
       return {};
@@ -174,24 +179,13 @@ grpc::Status ControllerService::ListVolumes(grpc::ServerContext*,
                                             const v1::ListVolumesRequest* request,
                                             v1::ListVolumesResponse* reply) {
   return Respond([&]() -> Result<void> {
-    if (request->max_entries() < 0) return Usage("max_entries cannot be negative");
-    const std::string& token = request->starting_token();
-    if (!token.empty() && !token.starts_with(kTokenPrefix)) {
-      return Retry("{} is not one of our tokens", Quoted(token)).WithHint("start with none");
-    }
-    std::string last = token.empty() ? "" : token.substr(kTokenPrefix.size());
-    const auto names = CSI_TRY(store_.Names());
     LoopTable devices;
-    for (auto name = std::ranges::upper_bound(names, last); name != names.end(); ++name) {
-      const auto volume = CSI_TRY(store_.Find(*name));
-      if (!volume) continue;
-      if (request->max_entries() > 0 && reply->entries_size() == request->max_entries()) {
-        reply->set_next_token(fmt::format("{}{}", kTokenPrefix, last));
-        break;
-      }
-      CSI_TRY(DescribeInto(*reply->add_entries(), *volume, devices));
-      last = *name;
-    }
+    const auto list = [&](const Volume& volume) {
+      return DescribeInto(*reply->add_entries(), volume, devices);
+    };
+    reply->set_next_token(CSI_TRY(ListPage(
+        store_, request->starting_token(), request->max_entries(),
+        [](const Volume&) { return true; }, list)));
     return {};
   });
 }

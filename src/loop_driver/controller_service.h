@@ -34,6 +34,18 @@ class ControllerService final : public v1::Controller::Service {
                                       const v1::ControllerExpandVolumeRequest* request,
                                       v1::ControllerExpandVolumeResponse* reply) override;
 
+  // In snapshot_calls.cc.
+  grpc::Status CreateSnapshot(grpc::ServerContext* context,
+                              const v1::CreateSnapshotRequest* request,
+                              v1::CreateSnapshotResponse* reply) override;
+  grpc::Status DeleteSnapshot(grpc::ServerContext* context,
+                              const v1::DeleteSnapshotRequest* request,
+                              v1::DeleteSnapshotResponse* reply) override;
+  grpc::Status GetSnapshot(grpc::ServerContext* context, const v1::GetSnapshotRequest* request,
+                           v1::GetSnapshotResponse* reply) override;
+  grpc::Status ListSnapshots(grpc::ServerContext* context, const v1::ListSnapshotsRequest* request,
+                             v1::ListSnapshotsResponse* reply) override;
+
  private:
   const VolumeStore& store_;
   const MountTable& mounts_;

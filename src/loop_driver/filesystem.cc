@@ -1,5 +1,7 @@
 #include "loop_driver/filesystem.h"
 
+#include <fcntl.h>
+
 #include "base/text.h"
 #include "os/process.h"
 #include "os/system_disk.h"
@@ -9,9 +11,11 @@ namespace {
 
 constexpr int kErrorsCorrected = 1;
 
-Result<void> RunTool(const std::vector<std::string>& arguments, int highest_success = 0) {
+Result<void> RunTool(const std::vector<std::string>& arguments, int highest_success = 0,
+                     bool dies_with_us = false) {
   const ProgramResult result =
-      CSI_TRY(RunProgram({.arguments = arguments}, Call{.timeout = std::chrono::hours(24)}));
+      CSI_TRY(RunProgram({.arguments = arguments, .dies_with_us = dies_with_us},
+                         Call{.timeout = std::chrono::hours(24)}));
   if (result.exit_code <= highest_success) return {};
   // Some print their version first and some their usage last, so neither end alone is the reason.
   constexpr std::size_t kLongestQuote = 300;
@@ -47,6 +51,25 @@ Result<void> GrowUnmounted(const AbsolutePath& device) {
   CSI_TRY(SystemDisk().Sync(device));
   // A write that found no room under a thin volume may not have failed resize2fs.
   return RunTool({"e2fsck", "-f", "-n", device.str()});
+}
+
+Result<void> CopyDirectory(const AbsolutePath& directory, const AbsolutePath& copy) {
+  // An orphan would go on writing into the draft that the next attempt makes.
+  CSI_TRY(RunTool({"cp", "--archive", "--one-file-system", "--reflink=auto",
+                   "--no-target-directory", directory.str(), copy.str()},
+                  0, /*dies_with_us=*/true));
+  const UniqueFd copied(open(copy.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return copied && syncfs(copied.get()) == 0 ? Result<void>() : OsError("syncing", copy.str());
+}
+
+Result<bool> HasChangedSince(const AbsolutePath& path, timespec time) {
+  const std::string since = fmt::format("@{}.{:09}", time.tv_sec, time.tv_nsec);
+  const ProgramResult found =
+      CSI_TRY(RunProgram({.arguments = {"find", path.str(), "-xdev", "-ignore_readdir_race",
+                                        "-newerct", since, "-print", "-quit"}},
+                         Call{.timeout = std::chrono::hours(24)}));
+  if (found.out.empty() && found.exit_code != 0) return Failed("find: {}", Trim(found.err));
+  return !found.out.empty();
 }
 
 Result<void> GrowMounted(std::string_view type, const AbsolutePath& device,

@@ -1,8 +1,9 @@
-// Making and growing filesystems. The programs run to their end even if the caller gives up,
-// because half a mkfs or half a resize is worse than a late one.
+// Making, growing and copying filesystems. The programs run to their end even if the caller gives
+// up, because half a mkfs or half a resize is worse than a late one.
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <string_view>
 
 #include "base/error.h"
@@ -28,5 +29,10 @@ Result<void> GrowMounted(std::string_view type, const AbsolutePath& device,
                          const AbsolutePath& mount_point);
 // For ext4. If it is cut short, files are damaged.
 Result<void> GrowUnmounted(const AbsolutePath& device);
+
+// With owners, modes, times, links and attributes, and durably. It crosses no mount.
+Result<void> CopyDirectory(const AbsolutePath& directory, const AbsolutePath& copy);
+// Whether the ctime of `path`, or of anything in it, is later than `time`.
+Result<bool> HasChangedSince(const AbsolutePath& path, timespec time);
 
 }  // namespace csi_shim::loop

@@ -60,7 +60,7 @@ Result<void> Copy(const OpenImage& from, const OpenImage& to, const std::vector<
       }
     }
   }
-  return fsync(to.fd.get()) == 0 ? Result<void>() : OsError("syncing", to.path.str());
+  return {};
 }
 
 // On btrfs every overwrite needs new room, unless the file says otherwise while it is empty.
@@ -106,21 +106,40 @@ Result<std::int64_t> UnreservedBytes(const AbsolutePath& image) {
   return std::max<std::int64_t>(file.status.st_size - file.allocated(), 0);
 }
 
+Result<std::int64_t> WrittenBytes(const AbsolutePath& image) {
+  const OpenImage file = CSI_TRY(Open(image, O_RDONLY));
+  // Cached pages of what was only read would count as written.
+  if (fsync(file.fd.get()) != 0) return OsError("syncing", image.str());
+  posix_fadvise(file.fd.get(), 0, 0, POSIX_FADV_DONTNEED);
+  std::int64_t bytes = 0;
+  for (const Extent& extent : CSI_TRY(WrittenExtentsOf(file))) bytes += extent.end - extent.start;
+  return bytes;
+}
+
+Result<void> CopyImage(const AbsolutePath& image, const AbsolutePath& copy) {
+  const OpenImage from = CSI_TRY(Open(image, O_RDONLY));
+  const OpenImage to = CSI_TRY(Open(copy, O_WRONLY | O_CREAT));
+  OverwriteInPlace(to);
+  if (ftruncate(to.fd.get(), from.status.st_size) != 0) return OsError("growing", copy.str());
+  return Copy(from, to, CSI_TRY(WrittenExtentsOf(from)));
+}
+
+Result<bool> ReflinkImage(const AbsolutePath& image, const AbsolutePath& copy) {
+  const OpenImage from = CSI_TRY(Open(image, O_RDONLY));
+  const OpenImage to = CSI_TRY(Open(copy, O_WRONLY | O_CREAT));
+  OverwriteInPlace(to);  // btrfs links only files that agree in this.
+  if (ioctl(to.fd.get(), FICLONE, from.fd.get()) == 0) return true;
+  if (errno == EOPNOTSUPP || errno == EXDEV || errno == EINVAL || errno == ENOTTY) return false;
+  return OsError("reflinking", image.str());
+}
+
 Result<void> BackUpImage(const AbsolutePath& image, const AbsolutePath& backup) {
   const AbsolutePath temporary = TemporaryBeside(backup);
   CSI_TRY(SystemDisk().Unlink(temporary));
-  const OpenImage from = CSI_TRY(Open(image, O_RDONLY));
-  // Cached pages of what was only read would count as written.
-  if (fsync(from.fd.get()) != 0) return OsError("syncing", image.str());
-  posix_fadvise(from.fd.get(), 0, 0, POSIX_FADV_DONTNEED);
-  const auto extents = CSI_TRY(WrittenExtentsOf(from));
-  std::int64_t bytes = 0;
-  for (const Extent& extent : extents) bytes += extent.end - extent.start;
-  CSI_TRY(CheckRoom(backup, bytes));
+  CSI_TRY(CheckRoom(backup, CSI_TRY(WrittenBytes(image))));
   const auto write = [&]() -> Result<void> {
-    CSI_TRY(GrowImage(temporary, from.status.st_size, /*is_thin=*/true));
-    const OpenImage to = CSI_TRY(Open(temporary, O_WRONLY));
-    CSI_TRY(Copy(from, to, extents));
+    CSI_TRY(CopyImage(image, temporary));
+    CSI_TRY(SystemDisk().Sync(temporary));
     return SystemDisk().Rename(temporary, backup);
   };
   const Result<void> written = write();
@@ -135,7 +154,8 @@ Result<void> RestoreImage(const AbsolutePath& image, const AbsolutePath& backup)
   posix_fadvise(to.fd.get(), 0, 0, POSIX_FADV_DONTNEED);
   // The first zeroes what has been written since, and the second fills what has been punched out.
   CSI_TRY(Copy(from, to, CSI_TRY(WrittenExtentsOf(to))));
-  return Copy(from, to, CSI_TRY(WrittenExtentsOf(from)));
+  CSI_TRY(Copy(from, to, CSI_TRY(WrittenExtentsOf(from))));
+  return SystemDisk().Sync(image);
 }
 
 }  // namespace csi_shim::loop

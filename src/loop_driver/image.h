@@ -18,6 +18,14 @@ Result<std::int64_t> UnreservedBytes(const AbsolutePath& image);
 // ENOSPC, with both amounts, unless the disk under `file` can spare `bytes`.
 Result<void> CheckRoom(const AbsolutePath& file, std::int64_t bytes);
 
+// How much has been written to the file, which is what a copy takes.
+Result<std::int64_t> WrittenBytes(const AbsolutePath& image);
+
+// Both make `copy`, and leave syncing it to the caller. The first copies only what has been
+// written. The second gives false where the disk has no reflinks.
+Result<void> CopyImage(const AbsolutePath& image, const AbsolutePath& copy);
+Result<bool> ReflinkImage(const AbsolutePath& image, const AbsolutePath& copy);
+
 // Both are durable. The backup holds only what has been written, and appears whole or not at all.
 Result<void> BackUpImage(const AbsolutePath& image, const AbsolutePath& backup);
 // In place, so a loop device keeps its file. It can be repeated.

@@ -49,6 +49,16 @@ Result<std::optional<MountEntry>> Presence::MountAt(const AbsolutePath& path) co
   return std::nullopt;
 }
 
+Result<std::optional<MountEntry>> Presence::AnyMount() const {
+  const auto table = CSI_TRY(mounts_->All());
+  for (const MountEntry& mount : *table) {
+    if (!Shows(mount)) continue;
+    const auto top = CSI_TRY(mounts_->Find(mount.mount_point));
+    if (top && Shows(*top)) return top;
+  }
+  return std::nullopt;
+}
+
 Result<std::vector<Use>> Presence::LiveUses() const {
   auto uses = CSI_TRY(volume_.ReadUses());
   std::vector<Use> live;

@@ -25,6 +25,9 @@ class Presence {
   // The top mount at `path`, if that is the volume's filesystem or one of its devices.
   Result<std::optional<MountEntry>> MountAt(const AbsolutePath& path) const;
 
+  // One that shows the volume's filesystem and is not covered, if this namespace has any.
+  Result<std::optional<MountEntry>> AnyMount() const;
+
   // The notes that the kernel bears out. Staging a raw block volume mounts nothing, so such a note
   // counts for as long as the volume is attached.
   Result<std::vector<Use>> LiveUses() const;

@@ -1,12 +1,16 @@
 #include "loop_driver/provisioning.h"
 
 #include <algorithm>
+#include <ctime>
 
 #include "base/text.h"
 #include "base/units.h"
 #include "kernel_view/holders.h"
 #include "loop_driver/attaching.h"
+#include "loop_driver/copying.h"
 #include "loop_driver/filesystem.h"
+#include "loop_driver/freeze.h"
+#include "loop_driver/image.h"
 #include "loop_driver/status.h"
 #include "os/resolve_path.h"
 
@@ -54,9 +58,58 @@ Result<std::int64_t> SizeIfItFits(const Volume& volume, const Order& order) {
       (order.range.limit != 0 && has.bytes > order.range.limit)) {
     return differs(fmt::format("a size of {}", FormatSize(has.bytes)));
   }
+  if (has.source_volume != order.description.source_volume ||
+      has.source_snapshot != order.description.source_snapshot)
+    return differs("another source");
   const std::string& wanted = order.description.fs_type;
   if (!wanted.empty() && !has.fs_type.empty() && wanted != has.fs_type) return differs(has.fs_type);
   return has.bytes;
+}
+
+// Runs `work` under the lock of a volume or a snapshot that is to be copied.
+Result<void> WithSource(
+    const VolumeStore& store, const MountTable& mounts, const std::string& name, const Call& call,
+    const std::function<Result<void>(const Presence&, const Description&)>& work) {
+  CSI_TRY(store.Get(name));
+  const auto lock = CSI_TRY(store.Lock(name, call));
+  const Presence source = CSI_TRY(Presence::Of(CSI_TRY(store.Get(name)), mounts));
+  CSI_TRY(ThawIfLeftFrozen(source));
+  return work(source, CSI_TRY(source.volume().ReadDescription()));
+}
+
+// A copy is like its source in all that the order leaves open.
+Result<Description> DescribeCopy(const Volume& source, Description copy, const Order& order) {
+  if (order.needs_that_backing && order.backing != source.backing())
+    return Usage("a copy of {} cannot have another backing", source.name());
+  const std::string& wanted = order.description.fs_type;
+  if (!wanted.empty() && !copy.fs_type.empty() && wanted != copy.fs_type)
+    return Usage("{} holds {}, so its copy cannot be {}", source.name(), copy.fs_type, wanted);
+  const std::int64_t bytes = CSI_TRY(ChooseSize(order.range, copy.bytes));
+  copy.must_grow |= copy.has_data && bytes > copy.bytes;
+  copy.bytes = bytes;
+  copy.is_thin = order.needs_thin.value_or(copy.is_thin);
+  copy.source_volume = order.description.source_volume;
+  copy.source_snapshot = order.description.source_snapshot;
+  copy.copied_at = std::time(nullptr);
+  return copy;
+}
+
+Result<void> CreateCopy(const VolumeStore& store, const MountTable& mounts, const Order& order,
+                        const Call& call) {
+  const auto create = [&](const Presence& source, const Description& original) -> Result<void> {
+    const Description copy = CSI_TRY(DescribeCopy(source.volume(), original, order));
+    return store.Create(
+        order.name, source.volume().backing(), copy, [&](const Volume& draft) -> Result<void> {
+          const bool reserves = !copy.is_thin && draft.backing() == Backing::kLoop;
+          if (reserves) CSI_TRY(CheckRoom(draft.storage(), copy.bytes));
+          CSI_TRY(CopyStorage(source, draft, /*may_share=*/original.is_thin && copy.is_thin));
+          return draft.GrowStorage(copy);
+        });
+  };
+  const Description& asked = order.description;
+  return asked.source_volume.empty()
+             ? WithSource(store.Snapshots(), mounts, asked.source_snapshot, call, create)
+             : WithSource(store, mounts, asked.source_volume, call, create);
 }
 
 }  // namespace
@@ -64,7 +117,7 @@ Result<std::int64_t> SizeIfItFits(const Volume& volume, const Order& order) {
 Result<Parameters> ReadParameters(const StringMap& parameters) {
   Parameters read;
   for (const auto& [key, value] : parameters) {
-    if (key.starts_with("csi.storage.k8s.io/")) continue;  // Kubernetes adds these itself.
+    if (key.starts_with(kKubernetesPrefix)) continue;
     if (key == "thin") {
       read.is_thin = ParseBoolean(value);
       if (!read.is_thin) return Usage("thin is true or false, and not {}", Quoted(value));
@@ -110,15 +163,39 @@ Result<Order> MakeOrder(const std::string& name, SizeRange range, const std::vec
   return order;
 }
 
-Result<std::int64_t> Provision(const VolumeStore& store, const Order& order) {
+Result<std::int64_t> Provision(const VolumeStore& store, const MountTable& mounts,
+                               const Order& order, const Call& call) {
   if (const auto volume = CSI_TRY(store.Find(order.name))) return SizeIfItFits(*volume, order);
-  const Result<void> created = store.Create(order.name, order.backing, order.description);
+  const Description& asked = order.description;
+  const Result<void> created = asked.source_volume.empty() && asked.source_snapshot.empty()
+                                   ? store.Create(order.name, order.backing, asked)
+                                   : CreateCopy(store, mounts, order, call);
   if (!created && order.backing == Backing::kDirectory) return created.error();
   if (!created) {
     return Unreserved(order.name, created.error(),
                       "free some, ask for less, or create it with the parameter thin=true");
   }
-  return order.description.bytes;
+  return CSI_TRY(CSI_TRY(store.Get(order.name)).ReadDescription()).bytes;
+}
+
+Result<Volume> TakeSnapshot(const VolumeStore& store, const MountTable& mounts,
+                            const std::string& name, const std::string& volume, const Call& call) {
+  const VolumeStore snapshots = store.Snapshots();
+  if (const auto earlier = CSI_TRY(snapshots.Find(name))) {
+    const std::string source = CSI_TRY(earlier->ReadDescription()).source_volume;
+    if (source == volume) return *earlier;
+    return Answer(grpc::ALREADY_EXISTS, "snapshot {} already exists, of volume {}", name, source);
+  }
+  const Order order = {.name = name, .description = {.source_volume = volume}};
+  CSI_TRY(WithSource(
+      store, mounts, volume, call,
+      [&](const Presence& source, const Description& original) -> Result<void> {
+        const Description copy = CSI_TRY(DescribeCopy(source.volume(), original, order));
+        return snapshots.Create(name, source.volume().backing(), copy, [&](const Volume& draft) {
+          return CopyStorage(source, draft, /*may_share=*/original.is_thin);
+        });
+      }));
+  return snapshots.Get(name);
 }
 
 Result<std::int64_t> Expand(const Presence& presence, SizeRange range) {

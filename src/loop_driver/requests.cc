@@ -1,10 +1,12 @@
 #include "loop_driver/requests.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 
 #include "base/text.h"
+#include "loop_driver/freeze.h"
 #include "loop_driver/status.h"
 #include "os/mount_operations.h"
 
@@ -66,6 +68,27 @@ Result<Access> RequireAccess(const v1::VolumeCapability& capability) {
   return access;
 }
 
+Result<std::string> ListPage(const VolumeStore& store, const std::string& token, int max_entries,
+                             const std::function<bool(const Volume&)>& is_wanted,
+                             const std::function<Result<void>(const Volume&)>& list) {
+  // A page starts after the name in its token, so volumes that come and go move no other.
+  constexpr std::string_view kPrefix = "after:";
+  if (max_entries < 0) return Usage("max_entries cannot be negative");
+  if (!token.empty() && !token.starts_with(kPrefix))
+    return Retry("{} is not one of our tokens", Quoted(token)).WithHint("start with none");
+  std::string last = token.empty() ? "" : token.substr(kPrefix.size());
+  const auto names = CSI_TRY(store.Names());
+  int listed = 0;
+  for (auto name = std::ranges::upper_bound(names, last); name != names.end(); ++name) {
+    const auto volume = CSI_TRY(store.Find(*name));
+    if (!volume || !is_wanted(*volume)) continue;
+    if (max_entries > 0 && listed++ == max_entries) return fmt::format("{}{}", kPrefix, last);
+    CSI_TRY(list(*volume));
+    last = *name;
+  }
+  return "";
+}
+
 grpc::Status Respond(const std::function<Result<void>()>& handle) {
   const Result<void> result = handle();
   if (result) return grpc::Status::OK;
@@ -92,6 +115,7 @@ Result<void> WithVolume(const VolumeStore& store, const MountTable& mounts, cons
   return WithLock(store, name, context, [&](const Call& call) -> Result<void> {
     const Volume volume = CSI_TRY(store.Get(name));
     const Presence presence = CSI_TRY(Presence::Of(volume, mounts));
+    CSI_TRY(ThawIfLeftFrozen(presence));
     return work(presence, call);
   });
 }

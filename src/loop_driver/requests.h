@@ -20,6 +20,11 @@ Result<void> Require(bool is_set, std::string_view field);
 Result<AbsolutePath> RequirePath(const std::string& text, std::string_view field);
 Result<Access> RequireAccess(const v1::VolumeCapability& capability);
 
+// Calls `list` for one page of what `is_wanted` accepts. Gives the token of the next, if any.
+Result<std::string> ListPage(const VolumeStore& store, const std::string& token, int max_entries,
+                             const std::function<bool(const Volume&)>& is_wanted,
+                             const std::function<Result<void>(const Volume&)>& list);
+
 grpc::Status Respond(const std::function<Result<void>()>& handle);
 
 // Runs `work` under the lock of `name`, unless the caller has given up by then: its reverse call

@@ -45,6 +45,9 @@ std::optional<Description> ParseDescription(const nlohmann::json& json) {
   json.at("mustGrow").get_to(description.must_grow);
   description.is_thin = json.value("thin", false);
   description.is_half_formatted = json.value("halfFormatted", false);
+  description.source_volume = json.value("sourceVolume", "");
+  description.source_snapshot = json.value("sourceSnapshot", "");
+  description.copied_at = json.value("copiedAt", std::int64_t{0});
   return description;
 }
 
@@ -83,7 +86,10 @@ Result<void> Volume::Write(const Description& description) const {
                                {"hasData", description.has_data},
                                {"mustGrow", description.must_grow},
                                {"thin", description.is_thin},
-                               {"halfFormatted", description.is_half_formatted}};
+                               {"halfFormatted", description.is_half_formatted},
+                               {"sourceVolume", description.source_volume},
+                               {"sourceSnapshot", description.source_snapshot},
+                               {"copiedAt", description.copied_at}};
   const AbsolutePath file = directory_ / kDescriptionFile;
   return WriteDurably(SystemDisk(), file, TemporaryBeside(file), json.dump() + "\n", 0600);
 }

@@ -22,6 +22,10 @@ struct Description {
   bool must_grow = false;  // The filesystem has not caught up with an expansion.
   bool is_thin = false;    // Its room on the disk is not reserved.
   bool is_half_formatted = false;  // An mkfs of ours has begun, so whatever is there is not data.
+  // What it was copied from, if anything, and when, in seconds since 1970.
+  std::string source_volume;
+  std::string source_snapshot;
+  std::int64_t copied_at = 0;
 };
 
 // A note, written before the mount, of how a path was staged or published. It says what was asked
