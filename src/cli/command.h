@@ -47,6 +47,7 @@ struct Command {
   std::vector<std::string_view> examples;  // Each without the program's name.
   // Gives the exit code, having printed the command's output; or an error for main to print.
   Result<int> (*run)(Invocation& invocation);
+  bool takes_tcp = false;  // Whether its endpoints may be tcp://HOST:PORT.
 };
 
 // What was typed, by option. A flag has one value for each time that it was given.

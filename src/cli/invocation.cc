@@ -35,17 +35,23 @@ Invocation::Invocation(Arguments arguments, std::stop_token stop)
       call_{.stop = std::move(stop),
             .on_progress = [this](std::string_view what) { progress_.WaitingFor(what); }} {}
 
-Result<void> Invocation::Start() {
+Result<void> Invocation::Start(bool takes_tcp) {
   ConfigureLogging(log_level(), LogFormat::kBrief);
   if (arguments_.Has(kTimeout))
     call_.timeout = CSI_TRY(ReadOption(arguments_, kTimeout, ParseDuration));
   if (arguments_.Has(kDriver)) CSI_TRY(ReadOption(arguments_, kDriver, CheckDriverName));
   endpoints_.node = CSI_TRY(OptionOrEnvironment(arguments_, kEndpoint, "CSI_ENDPOINT", ""));
-  if (arguments_.Has(kEndpoint)) CSI_TRY(ReadOption(arguments_, kEndpoint, SocketOfEndpoint));
+  const auto is_tcp = [&](const std::string& endpoint) {
+    return takes_tcp && endpoint.starts_with(kTcpScheme);
+  };
+  if (arguments_.Has(kEndpoint) && !is_tcp(endpoints_.node))
+    CSI_TRY(ReadOption(arguments_, kEndpoint, SocketOfEndpoint));
   // CSI_ENDPOINT stands for a CSI driver, so it is no mistake beside a FlexVolume driver's name.
   if (IsFlexDriver(arguments_.Get(kDriver)) && !arguments_.Has(kEndpoint)) endpoints_.node.clear();
   endpoints_.controller = arguments_.Get(kControllerEndpoint);
-  endpoints_ = CSI_TRY(Normalize(endpoints_));
+  for (std::string* endpoint : {&endpoints_.node, &endpoints_.controller}) {
+    if (!is_tcp(*endpoint)) *endpoint = CSI_TRY(Normalize(Endpoints{*endpoint})).node;
+  }
   if (arguments_.Has(kFlexDir)) {
     flex_directory_ = CSI_TRY(ReadOption(arguments_, kFlexDir, FlexDirectoryOf));
   }

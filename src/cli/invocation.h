@@ -19,7 +19,7 @@ class Invocation {
   Invocation(Arguments arguments, std::stop_token stop);
 
   // Reads the global options and opens the root. Call it before all that follows.
-  Result<void> Start();
+  Result<void> Start(bool takes_tcp = false);
   // In place of the one that Start opened.
   Result<void> OpenRoot(const std::string& root);
   const AbsolutePath& root_as_given() const { return root_as_given_; }

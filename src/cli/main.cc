@@ -49,7 +49,7 @@ int Run(std::span<const char* const> words) {
   if (ready && line->arguments.Has(kEnter)) ready = ReadOption(line->arguments, kEnter, Enter);
   if (!ready) return PrintError(ready.error(), line->arguments.Has(kJson));
   Invocation invocation(std::move(line->arguments), StopOnInterrupt());
-  const Result<void> started = invocation.Start();
+  const Result<void> started = invocation.Start(line->command->takes_tcp);
   const Result<int> exit_code = started ? line->command->run(invocation) : started.error();
   invocation.ClearProgress();
   if (!exit_code)

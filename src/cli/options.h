@@ -10,6 +10,8 @@ inline constexpr auto kOptional = Option::Count::kOptional;
 inline constexpr auto kRequired = Option::Count::kRequired;
 inline constexpr auto kRepeated = Option::Count::kRepeated;
 
+inline constexpr std::string_view kTcpScheme = "tcp://";
+
 // The parser answers these two itself.
 inline constexpr Option kHelp = {"-h,--help", "", "Print the help"};
 inline constexpr Option kVersion = {"--version", "", "Print the version"};

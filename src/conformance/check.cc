@@ -28,10 +28,12 @@ std::vector<Need> NeedsOfStep(Rpc step, const std::vector<Need>& more) {
 Checks AllChecks() {
   Checks all;
   for (const auto group :
-       {IdentityChecks,  LifeCycleChecks, DataChecks,         EffectChecks,     IdempotencyChecks,
-        ConflictChecks,  StatsChecks,     ProvisioningChecks, DescribingChecks, ExpansionChecks,
-        SnapshotChecks,  CopyChecks,      ListingChecks,      KubeletChecks,    PathChecks,
-        ErrorCodeChecks, TimingChecks,    RestartChecks,      HistoryChecks,    SecretChecks}) {
+       {IdentityChecks,   LifeCycleChecks,   DataScripts,      DataChecks,     EffectChecks,
+        RepeatScripts,    IdempotencyChecks, ConflictChecks,   StatsChecks,    ProvisioningChecks,
+        DescribingChecks, ExpansionChecks,   ExpansionScripts, BlockScripts,   SnapshotChecks,
+        CopyScripts,      CopyChecks,        ListingChecks,    KubeletChecks,  PathChecks,
+        ErrorCodeChecks,  TimingChecks,      LoadChecks,       RestartScripts, HistoryChecks,
+        SecretChecks,     CrashChecks,       LeakChecks}) {
     std::ranges::move(group(), std::back_inserter(all));
   }
   return all;

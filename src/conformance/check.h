@@ -18,6 +18,8 @@ struct Check {
   std::function<Verdict(Trial&)> run;
   // Earlier checks whose fault would make this one fail as well. Its failure counts all the same.
   std::vector<std::string> same_fault_as;
+  // Whether it runs again with each other access type and filesystem that the driver accepts.
+  bool is_for_each_kind = false;
 };
 
 using Checks = std::vector<Check>;
@@ -26,7 +28,7 @@ using Checks = std::vector<Check>;
 std::vector<Need> NeedsOfCall(Rpc rpc, const std::vector<Need>& more = {});
 std::vector<Need> NeedsOfStep(Rpc step, const std::vector<Need>& more = {});
 
-// Each is one file of checks/.
+// These are in checks/.
 Checks IdentityChecks();
 Checks LifeCycleChecks();
 Checks DataChecks();
@@ -44,7 +46,16 @@ Checks KubeletChecks();
 Checks PathChecks();
 Checks ErrorCodeChecks();
 Checks TimingChecks();
-Checks RestartChecks();
+Checks LoadChecks();
+Checks CrashChecks();
+Check RandomCrashCheck();
+Checks LeakChecks();
+Checks DataScripts();
+Checks RepeatScripts();
+Checks ExpansionScripts();
+Checks BlockScripts();
+Checks CopyScripts();
+Checks RestartScripts();
 Checks HistoryChecks();
 Checks SecretChecks();
 

@@ -1,5 +1,6 @@
 #include "conformance/clean_up.h"
 
+#include <thread>
 #include <tuple>
 
 #include "conformance/steps.h"
@@ -12,6 +13,7 @@ namespace {
 void Leave(Trial& trial, std::string_view leftover, const Subject* subject = nullptr) {
   Session& session = trial.session();
   session.leftovers.push_back(fmt::format("{}: {}", trial.check(), leftover));
+  session.not_undone.insert(trial.check());
   const auto& volume = trial.options().volume;
   if (volume && (subject == nullptr || subject->id() == volume)) {
     session.spare_volume = "clean-up failed after " + trial.check();
@@ -59,7 +61,15 @@ Result<void> UnmountAll(const MountTable& mounts, const AbsolutePath& path,
   while (true) {
     const MountList found = CSI_TRY(mounts.AtOrUnder(path));
     if (found.size() <= layers_to_keep) return {};
-    CSI_TRY(UnmountTop(found.back().mount_point));
+    // A FUSE server lets go of what it serves a moment after its own mount is gone.
+    constexpr Duration kLongestPause{512};
+    Result<void> unmounted = UnmountTop(found.back().mount_point);
+    for (Duration pause{1};
+         !unmounted && unmounted.error().os_error == EBUSY && pause <= kLongestPause; pause *= 2) {
+      std::this_thread::sleep_for(pause);
+      unmounted = UnmountTop(found.back().mount_point);
+    }
+    CSI_TRY(unmounted);
   }
 }
 
@@ -77,6 +87,11 @@ void CleanUp(Trial& trial) {
     }
   }
   if (unmounted) trial.footprint().RemoveOwnFiles();
+  Footprint::Traces traces = trial.footprint().traces();
+  traces.names.insert(trial.directory().str() + "/");
+  // The user's volume outlives the run, and so may its disk.
+  if (trial.options().volume) traces.disks.clear();
+  trial.session().traces.emplace_back(trial.check(), std::move(traces));
 }
 
 }  // namespace csi_shim::conformance

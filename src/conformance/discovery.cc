@@ -103,33 +103,4 @@ Verdict Discover(Trial& trial) {
   return {};
 }
 
-Verdict RestartDriver(Trial& trial, const std::function<Result<void>()>& while_down) {
-  constexpr std::string_view kStart = "starting the driver";
-  Session& session = trial.session();
-  const auto call = trial.CallFor(kStart);
-  if (!call) return trial.mishap();
-  trial.Note("(kill the driver and start it again)");
-  session.process->Kill();
-  const Result<void> meanwhile = while_down ? while_down() : Result<void>();
-  if (const auto started = session.RestartDriver(*call); !started) {
-    session.driver_lost = fmt::format("the driver did not come back in {}", trial.check());
-    if (call->stop.stop_requested()) return started.error();
-    return Verdict::Fail("a driver that starts again, although its old socket is still there",
-                         started.error().message + session.LastWords())
-        .PreventedBy("restart.comes-back");
-  }
-  CSI_TRY(meanwhile);
-  if (trial.AvoidsFaultOf("identity.probe")) {
-    session.waited_until_ready = true;
-    return {};
-  }
-  return WaitUntilReady(trial).When("after a restart").PreventedBy("restart.comes-back");
-}
-
-Verdict Reboot(Trial& trial) {
-  trial.Note("(drop every mount, as a reboot does)");
-  return RestartDriver(trial,
-                       [&] { return UnmountAll(trial.session().mounts, trial.directory()); });
-}
-
 }  // namespace csi_shim::conformance

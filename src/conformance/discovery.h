@@ -12,9 +12,4 @@ Verdict WaitUntilReady(Trial& trial);
 // Fills in the session's abilities, unless that was done.
 Verdict Discover(Trial& trial);
 
-// Kills the driver, runs `while_down`, and brings the driver back.
-Verdict RestartDriver(Trial& trial, const std::function<Result<void>()>& while_down = {});
-// Drops the trial's mounts meanwhile. Directories stay, as on a node's disk, and so do attachments.
-Verdict Reboot(Trial& trial);
-
 }  // namespace csi_shim::conformance

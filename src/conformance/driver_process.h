@@ -1,40 +1,59 @@
+// A driver that the run starts itself. Its output is kept in memory only: it may hold secrets.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/path.h"
-#include "base/time.h"
+#include "conformance/endpoint.h"
 #include "os/child.h"
 
 namespace csi_shim::conformance {
 
-// A driver that the run starts itself. Its output is kept in memory only: it may hold secrets.
+// A shell command, and what it must come to serve. It gets the first as CSI_ENDPOINT.
+struct DriverCommand {
+  std::string shell;
+  std::vector<Endpoint> endpoints;
+};
+
+// The process that serves an endpoint need not be the command's child: `podman run` is only a
+// client. So that one is signalled too, and its command gets the time to clean up after it.
 class DriverProcess {
  public:
-  // The first socket is given to the command as CSI_ENDPOINT.
-  DriverProcess(std::string command, std::vector<AbsolutePath> sockets)
-      : command_(std::move(command)), sockets_(std::move(sockets)) {}
+  explicit DriverProcess(const std::vector<DriverCommand>& commands);
   // Asks it to end, and kills it if it does not.
   ~DriverProcess();
 
-  // Waits until it listens on every socket. Refuses if something else does already.
+  // Waits until it listens on every endpoint. Refuses if something else does already.
   Result<void> Start(const Call& call);
-  // SIGKILL to its process group. Its sockets stay, as after a real crash.
+  // With SIGKILL. Its sockets stay, as after a real crash.
   void Kill();
   void RemoveDeadSockets() const;
 
+  // Zero unless a command of ours has started it.
+  pid_t ServerOf(const Endpoint& endpoint) const;
   // Holds what all its lives have printed, on both streams.
   std::string OutputFile() const { return fmt::format("/proc/self/fd/{}", output_.get()); }
 
  private:
-  bool AnyListens() const;
+  struct Part {
+    DriverCommand command;
+    std::optional<Child> child;
+    bool is_only_a_client = false;
+  };
+  struct Server {
+    pid_t pid = 0;
+    UniqueFd handle;  // A pidfd, which no later process of that number answers to.
+  };
 
-  std::string command_;
-  std::vector<AbsolutePath> sockets_;
+  Result<void> AwaitListening(Part& part, TimePoint started, const Call& call);
+  void SignalServers(int signal) const;
+  void AwaitEnd(TimePoint deadline) const;
+
+  std::vector<Part> parts_;
+  std::map<std::string, Server> servers_;  // By endpoint.
   UniqueFd output_;
-  std::optional<Child> child_;
 };
 
 }  // namespace csi_shim::conformance

@@ -32,16 +32,19 @@ void Absorb(const Reply& reply, Subject& subject) {
 }
 
 struct DriverSocket::Line {
-  SocketFile socket;
+  std::optional<SocketFile> socket;
   std::shared_ptr<grpc::Channel> channel;
 };
 
 Result<std::shared_ptr<DriverSocket::Line>> DriverSocket::Dialled() {
   const MutexLock lock(mutex_);
-  if (!line_ || !line_->socket.IsCurrent()) {
-    SocketFile socket = CSI_TRY(SocketFile::Open(path_));
+  if (line_ && (!line_->socket || line_->socket->IsCurrent())) return line_;
+  if (endpoint_.is_tcp()) {
+    line_ = std::make_shared<Line>(Line{.channel = DialTcp(endpoint_.address())});
+  } else {
+    SocketFile socket = CSI_TRY(SocketFile::Open(endpoint_.socket()));
     line_ = std::make_shared<Line>(Line{.socket = std::move(socket)});
-    line_->channel = Dial(line_->socket);
+    line_->channel = Dial(*line_->socket);
   }
   return line_;
 }
@@ -65,7 +68,7 @@ Reply DriverSocket::Send(Rpc rpc, const Subject& subject, const Call& call) {
   const grpc::Status status = InvokeMethod((*line)->channel, method, *request, *body, call);
   if (status.error_code() == grpc::UNAVAILABLE) HangUp();
   return {rpc, status.error_code(), status.error_message(), status.ok() ? body : nullptr,
-          std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - start)};
+          std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - start)};
 }
 
 }  // namespace csi_shim::conformance

@@ -7,6 +7,7 @@
 
 #include "base/mutex.h"
 #include "base/time.h"
+#include "conformance/endpoint.h"
 #include "conformance/rpc.h"
 
 namespace google::protobuf {
@@ -20,7 +21,7 @@ struct Reply {
   grpc::StatusCode code = grpc::CANCELLED;
   std::string message;
   std::shared_ptr<google::protobuf::Message> body;  // Set when the code is OK.
-  Duration took{};
+  std::chrono::microseconds took{};
 
   bool ok() const { return code == grpc::OK; }
   template <typename Response>
@@ -35,9 +36,9 @@ void Absorb(const Reply& reply, Subject& subject);
 // One socket of the driver. It dials again after the driver was away. Thread-safe.
 class DriverSocket {
  public:
-  explicit DriverSocket(AbsolutePath path) : path_(std::move(path)) {}
+  explicit DriverSocket(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
-  const AbsolutePath& path() const { return path_; }
+  const Endpoint& endpoint() const { return endpoint_; }
 
   Reply Send(Rpc rpc, const Subject& subject, const Call& call);
   void HangUp();
@@ -46,7 +47,7 @@ class DriverSocket {
   struct Line;
   Result<std::shared_ptr<Line>> Dialled();
 
-  AbsolutePath path_;
+  Endpoint endpoint_;
   Mutex mutex_;
   std::shared_ptr<Line> line_ CSI_GUARDED_BY(mutex_);
 };

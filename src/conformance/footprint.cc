@@ -74,10 +74,38 @@ void Footprint::Note(const Subject& subject, const Reply& reply) {
   effect.subject.omitted_field.clear();
   if (reply.ok()) Absorb(reply, effect.subject);
   effect.key = KeyOf(effect.step, effect.subject);
+  if (Makes(effect.step) && reply.ok()) {
+    // An earlier try, which got no answer, has made the same one.
+    std::erase_if(effects_, [&](const Effect& one) {
+      return one.step == effect.step && one.subject.id().empty() && one.key == subject.name;
+    });
+    // A short id, such as a number, turns up by chance.
+    constexpr std::size_t kDistinctiveId = 12;
+    if (effect.key.size() >= kDistinctiveId) traces_.names.insert(effect.key);
+    if (subject.omitted_field.empty()) traces_.names.insert(subject.name);
+  }
   const auto is_same = [&](const Effect& one) {
     return one.step == effect.step && one.key == effect.key;
   };
   if (std::ranges::none_of(effects_, is_same)) effects_.push_back(std::move(effect));
+}
+
+void Footprint::NoteDisks(const std::vector<BlockDevice>& disks) {
+  for (const BlockDevice& disk : disks) {
+    if (std::ranges::count(traces_.disks, disk) == 0) traces_.disks.push_back(disk);
+  }
+}
+
+void Footprint::NoteDriversFiles(const std::vector<AbsolutePath>& files) {
+  traces_.drivers_files.insert(files.begin(), files.end());
+}
+
+void Footprint::Merge(const Footprint& other) {
+  effects_.insert(effects_.end(), other.effects_.begin(), other.effects_.end());
+  targets_.insert(other.targets_.begin(), other.targets_.end());
+  paths_.insert(other.paths_.begin(), other.paths_.end());
+  traces_.names.insert(other.traces_.names.begin(), other.traces_.names.end());
+  NoteDisks(other.traces_.disks);
 }
 
 std::vector<Footprint::Effect> Footprint::Outstanding() const {

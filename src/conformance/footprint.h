@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "conformance/driver_socket.h"
+#include "model/host.h"
 
 namespace csi_shim::conformance {
 
@@ -17,6 +18,19 @@ class Footprint {
   Result<void> PrepareFor(Rpc rpc, const Subject& subject);
 
   void Note(const Subject& subject, const Reply& reply);
+
+  void NoteDisks(const std::vector<BlockDevice>& disks);
+  // The driver has made these, by the names that it has for them.
+  void NoteDriversFiles(const std::vector<AbsolutePath>& files);
+  void Merge(const Footprint& other);
+
+  // By what one can tell, once all is undone, that something was left of it.
+  struct Traces {
+    std::set<std::string> names;  // And ids, of what was made.
+    std::vector<BlockDevice> disks;
+    std::set<AbsolutePath> drivers_files;
+  };
+  const Traces& traces() const { return traces_; }
 
   // A call that may be in effect. What was made by a call that got no answer has no id.
   struct Effect {
@@ -36,6 +50,7 @@ class Footprint {
   std::vector<Effect> effects_;
   std::set<AbsolutePath> targets_;
   std::set<AbsolutePath> paths_;
+  Traces traces_;
 };
 
 }  // namespace csi_shim::conformance

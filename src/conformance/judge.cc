@@ -15,7 +15,9 @@ std::string SuspectAmong(const Session& session, const Check& check, const Verdi
       if (session.failed.contains(id)) return id;
     }
   }
-  return "";
+  // A status can be wrong for any reason, and a rule of the model is more telling.
+  const auto first = session.first_to_expect.find(verdict.expected());
+  return verdict.code() == grpc::OK && first != session.first_to_expect.end() ? first->second : "";
 }
 
 std::vector<std::string> EndOfLog(Trial& trial) {
@@ -51,7 +53,8 @@ Outcome Judge(const Check& check, Trial& trial, const Verdict& verdict) {
   Outcome outcome{.check = InfoOf(check)};
   if (verdict) return outcome;
   Session& session = trial.session();
-  const bool counts = (check.level == Level::kMust || trial.options().is_strict) &&
+  if (verdict.is_grave()) outcome.check.level = Level::kMust;
+  const bool counts = (outcome.check.level == Level::kMust || trial.options().is_strict) &&
                       !IsWaived(trial.options(), check.id);
   if (verdict.kind() == Verdict::Kind::kFail && !session.IsKnown(verdict)) {
     outcome.grade = IsWaived(trial.options(), check.id) ? Grade::kWaived : Grade::kFail;
@@ -59,11 +62,17 @@ Outcome Judge(const Check& check, Trial& trial, const Verdict& verdict) {
     outcome.earlier = SuspectAmong(session, check, verdict);
     AddEvidence(outcome, trial, verdict);
     session.failed.emplace(check.id, verdict.code());
+    if (verdict.code() == grpc::OK) session.first_to_expect.emplace(verdict.expected(), check.id);
     return outcome;
   }
   outcome.grade = Grade::kSkip;
   outcome.reason = session.Clean(verdict.seen());
-  if (verdict.kind() == Verdict::Kind::kUnfinished) outcome.omission = Omission::kUnfinished;
+  if (verdict.kind() >= Verdict::Kind::kUnfinished) outcome.omission = Omission::kUnfinished;
+  if (verdict.kind() == Verdict::Kind::kUnfinished && session.cut_short.empty())
+    session.cut_short = outcome.reason;
+  if (verdict.kind() == Verdict::Kind::kTroubled)
+    session.warnings.insert(fmt::format("{} could not be made, by no fault of the driver's: {}",
+                                        check.id, outcome.reason));
   if (verdict.kind() == Verdict::Kind::kFail) {
     outcome.omission = Omission::kBlocked;
     outcome.earlier = verdict.obstacle();

@@ -16,7 +16,7 @@ std::optional<std::string> Need::Lack(const Trial& trial) const {
 namespace needs {
 namespace {
 
-bool IsBlockRun(const Trial& trial) { return trial.options().volume_options.block.value_or(false); }
+bool IsBlockRun(const Trial& trial) { return trial.kind().block; }
 
 bool MayRiskData(const Trial& trial) {
   return !trial.options().volume || trial.options().destructive;
@@ -52,10 +52,10 @@ constexpr Need kTwoVolumes = {
 constexpr Need kMutableParameters = {
     "--mutable-parameter", "it needs --mutable-parameter",
     [](const Trial& trial) { return !trial.options().mutable_parameters.empty(); }};
-constexpr Need kOutput = {
-    "the driver's output", "it needs --driver-command or --driver-log", [](const Trial& trial) {
-      return !trial.options().driver_command.empty() || trial.options().driver_log;
-    }};
+constexpr Need kOutput = {"the driver's output", "it needs --driver-command or --driver-log",
+                          [](const Trial& trial) {
+                            return trial.options().StartsDriver() || trial.options().driver_log;
+                          }};
 constexpr Need kFilesystem = {"a filesystem", "this run uses raw block volumes",
                               [](const Trial& trial) { return !IsBlockRun(trial); }};
 constexpr Need kBlock = {"raw block", "the volume is a filesystem", [](const Trial& trial) {
@@ -68,9 +68,8 @@ constexpr Need kWrites = {
 constexpr Need kRisk = {
     "data to risk", "a faulty driver could destroy the volume's data: allow it with --destructive",
     MayRiskData};
-constexpr Need kDriverCommand = {
-    "--driver-command", "it needs --driver-command",
-    [](const Trial& trial) { return !trial.options().driver_command.empty(); }};
+constexpr Need kDriverCommand = {"--driver-command", "it needs --driver-command",
+                                 [](const Trial& trial) { return trial.options().StartsDriver(); }};
 constexpr Need kByName = {
     "--only with its id", "it runs only when --only names it",
     [](const Trial& trial) { return std::ranges::count(trial.options().only, trial.check()) > 0; }};

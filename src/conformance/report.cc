@@ -28,6 +28,17 @@ std::string ListOmissions(const Report& report) {
   return text;
 }
 
+std::string DescribeLoad(const LoadReport& load) {
+  std::string text =
+      fmt::format("\n{} volumes at once, in {}:\n  {:<28}{:>7}{:>12}{:>12}{:>12}\n", load.volumes,
+                  FormatDuration(load.took), "CALL", "COUNT", "MEDIAN ms", "P99 ms", "MOST ms");
+  for (const Latency& one : LatenciesOf(load))
+    text += fmt::format("  {:<28}{:>7}{:>12.1f}{:>12.1f}{:>12.1f}\n", one.method, one.calls,
+                        one.median, one.p99, one.most);
+  const std::string growth = DescribeGrowth(load);
+  return growth.empty() ? text : fmt::format("{}  The driver's process: {}\n", text, growth);
+}
+
 std::string GroundsOf(const Report& report) {
   const auto count = [&](Grade grade) {
     return std::ranges::count_if(
@@ -74,7 +85,9 @@ std::string_view NameOf(Grade grade) {
 std::string MessageOf(const Outcome& outcome) {
   if (outcome.grade == Grade::kPass) return outcome.check.rule;
   if (outcome.grade == Grade::kSkip) return outcome.reason;
-  return fmt::format("expected {}, but {}", outcome.expected, outcome.seen);
+  return fmt::format("{}expected {}, but {}",
+                     outcome.under.empty() ? "" : "under " + outcome.under + ", ", outcome.expected,
+                     outcome.seen);
 }
 
 std::string ExplainFailure(const Outcome& outcome) {
@@ -90,6 +103,7 @@ std::string ExplainFailure(const Outcome& outcome) {
   }
   add("rule", {outcome.check.rule});
   add("spec", {outcome.check.section});
+  if (!outcome.under.empty()) add("under", {outcome.under});
   add("expected", {outcome.expected});
   add("seen", {outcome.seen});
   if (!outcome.earlier.empty())
@@ -102,42 +116,63 @@ std::string ExplainFailure(const Outcome& outcome) {
   return text;
 }
 
+std::vector<Latency> LatenciesOf(const LoadReport& load) {
+  std::vector<Latency> all;
+  for (auto [method, times] : load.latencies) {
+    std::ranges::sort(times);
+    const auto at = [&sorted = times](std::size_t percent) {
+      return std::chrono::duration<double, std::milli>(
+                 sorted[(sorted.size() * percent + 99) / 100 - 1])
+          .count();
+    };
+    all.push_back({method, times.size(), at(50), at(99), at(100)});
+  }
+  return all;
+}
+
+std::string DescribeGrowth(const LoadReport& load) {
+  if (!load.before || !load.after) return "";
+  const ProcessUsage& before = *load.before;
+  const ProcessUsage& after = *load.after;
+  return fmt::format("descriptors {} to {}, threads {} to {}, children {} to {}, memory {} to {}",
+                     before.descriptors, after.descriptors, before.threads, after.threads,
+                     before.children, after.children, FormatSize(before.resident_bytes),
+                     FormatSize(after.resident_bytes));
+}
+
+std::string CountOutcomes(const Report& report) {
+  const auto count = [&](Grade grade) {
+    return std::ranges::count(report.outcomes, grade, &Outcome::grade);
+  };
+  const auto musts = std::ranges::count_if(report.outcomes, [](const Outcome& one) {
+    return one.grade == Grade::kFail && one.check.level == Level::kMust;
+  });
+  return fmt::format("{} passed, {} failed ({} must), {} waived, {} skipped, in {}",
+                     count(Grade::kPass), count(Grade::kFail), musts, count(Grade::kWaived),
+                     count(Grade::kSkip), FormatDuration(report.took));
+}
+
 std::string Summarize(const Report& report) {
   std::string text;
-  int musts = 0;
   for (const Outcome& outcome : report.outcomes) {
     if (outcome.grade != Grade::kFail) continue;
-    if (outcome.check.level == Level::kMust) ++musts;
     text += fmt::format("\nFAIL {} ({})\n{}", outcome.check.id, NameOf(outcome.check.level),
                         ExplainFailure(outcome));
   }
   if (!report.leftovers.empty()) {
     text += fmt::format("\nClean-up could not undo:\n  {}\n", Join(report.leftovers, "\n  "));
   }
+  if (report.load) text += DescribeLoad(*report.load);
   text += ListOmissions(report);
   for (const std::string& warning : report.warnings)
     text += fmt::format("\nWarning: {}\n", warning);
   if (!report.cut_short.empty()) {
     text += fmt::format("\nThe run is incomplete: {}\n", report.cut_short);
   }
-  const auto count = [&](Grade grade) {
-    return std::ranges::count(report.outcomes, grade, &Outcome::grade);
-  };
-  return text +
-         fmt::format(
-             "\n{}: {} passed, {} failed ({} must), {} waived, {} skipped, in {}\nVerdict: {}{}\n",
-             report.driver.empty() ? "the driver" : report.driver, count(Grade::kPass),
-             count(Grade::kFail), musts, count(Grade::kWaived), count(Grade::kSkip),
-             FormatDuration(report.took), NameOf(report.standing()), GroundsOf(report));
-}
-
-std::string ToMarkdown(const std::vector<CheckInfo>& checks) {
-  std::string table = "| Check | Level | Rule | Section | Needs |\n|---|---|---|---|---|\n";
-  for (const CheckInfo& check : checks) {
-    table += fmt::format("| `{}` | {} | {} | {} | {} |\n", check.id, NameOf(check.level),
-                         check.rule, check.section, Join(check.needs, ", "));
-  }
-  return table;
+  return text + fmt::format("\n{}, with {}: {}\nVerdict: {}{}\n",
+                            report.driver.empty() ? "the driver" : report.driver,
+                            Join(report.kinds, ", "), CountOutcomes(report),
+                            NameOf(report.standing()), GroundsOf(report));
 }
 
 }  // namespace csi_shim::conformance

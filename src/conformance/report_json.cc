@@ -13,6 +13,28 @@ nlohmann::ordered_json DescribeCheck(const CheckInfo& check) {
           {"section", check.section}};
 }
 
+nlohmann::ordered_json DescribeLoadAsJson(const LoadReport& load) {
+  const auto describe = [](const std::optional<ProcessUsage>& usage) -> nlohmann::ordered_json {
+    if (!usage) return nullptr;
+    return {{"descriptors", usage->descriptors},
+            {"threads", usage->threads},
+            {"children", usage->children},
+            {"residentBytes", usage->resident_bytes}};
+  };
+  auto calls = nlohmann::ordered_json::array();
+  for (const Latency& one : LatenciesOf(load))
+    calls.push_back({{"method", one.method},
+                     {"count", one.calls},
+                     {"medianMs", one.median},
+                     {"p99Ms", one.p99},
+                     {"mostMs", one.most}});
+  return {{"volumes", load.volumes},
+          {"milliseconds", load.took.count()},
+          {"calls", calls},
+          {"before", describe(load.before)},
+          {"after", describe(load.after)}};
+}
+
 std::string AsDocument(const nlohmann::ordered_json& json) {
   return json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
@@ -36,6 +58,7 @@ std::string ToJson(const Report& report) {
       entry["blockedBy"] = or_null(outcome.earlier);
       continue;
     }
+    entry["under"] = or_null(outcome.under);
     entry["expected"] = outcome.expected;
     entry["seen"] = outcome.seen;
     entry["seeAlso"] = or_null(outcome.earlier);
@@ -51,7 +74,9 @@ std::string ToJson(const Report& report) {
   }
   return AsDocument({{"driver", or_null(report.driver)},
                      {"verdict", NameOf(report.standing())},
+                     {"kinds", report.kinds},
                      {"checks", checks},
+                     {"load", report.load ? DescribeLoadAsJson(*report.load) : nullptr},
                      {"leftovers", report.leftovers},
                      {"warnings", report.warnings},
                      {"incomplete", or_null(report.cut_short)}});

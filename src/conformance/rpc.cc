@@ -22,6 +22,16 @@ Fields CapabilityOf(const VolumeRequest& request) {
   return capability;
 }
 
+// As external-provisioner and external-snapshotter do with --extra-create-metadata.
+void AddClaimNames(Rpc rpc, const std::string& claim, Fields& parameters) {
+  if (claim.empty() || (rpc != Rpc::kCreate && rpc != Rpc::kSnapshot)) return;
+  const std::string object = rpc == Rpc::kCreate ? "pvc" : "volumesnapshot";
+  const std::string content = rpc == Rpc::kCreate ? "pv" : "volumesnapshotcontent";
+  const StringMap names = {
+      {object + "/name", claim}, {object + "/namespace", "default"}, {content + "/name", claim}};
+  for (const auto& [key, name] : names) parameters.emplace("csi.storage.k8s.io/" + key, name);
+}
+
 // CSI gives a field one name and one meaning in all requests, so these serve any of them.
 Fields EveryFieldFor(Rpc rpc, const Subject& subject) {
   const VolumeRequest& use = subject.request;
@@ -50,6 +60,10 @@ Fields EveryFieldFor(Rpc rpc, const Subject& subject) {
                    {"starting_token", subject.page_token},
                    {"max_entries", subject.page_size},
                    {"capacity_range", {{"required_bytes", subject.bytes}}}};
+  if (const auto own = subject.secrets_by_method.find(std::string(MethodOf(rpc)));
+      own != subject.secrets_by_method.end())
+    fields["secrets"].update(Fields(own->second.Reveal()));
+  AddClaimNames(rpc, subject.claim, fields["parameters"]);
   if (subject.limit_bytes != 0) fields["capacity_range"]["limit_bytes"] = subject.limit_bytes;
   if (!source.empty()) fields["volume_content_source"]["volume"]["volume_id"] = source;
   if (!subject.snapshots.empty()) {
@@ -162,10 +176,20 @@ std::string DescribeCall(Rpc rpc, const Subject& subject) {
   if (IsForward(rpc)) {
     const bool read_only = (rpc == Rpc::kPublish && subject.request.read_only) ||
                            (rpc == Rpc::kAttach && subject.attach_read_only);
-    words.push_back(fmt::format("({}, {}{})", subject.request.block ? "block" : "mount",
+    words.push_back(fmt::format("({}, {}{})",
+                                subject.request.block             ? "block"
+                                : subject.request.fs_type.empty() ? "mount"
+                                                                  : subject.request.fs_type,
                                 NameOf(subject.request.access_mode),
                                 read_only ? ", readonly" : ""));
   }
+  if (rpc == Rpc::kCreate && !(subject.source_volumes.empty() && subject.snapshots.empty()))
+    words.push_back(
+        "from " +
+        ShellQuoted(
+            (subject.snapshots.empty() ? subject.source_volumes : subject.snapshots).front()));
+  if (rpc == Rpc::kExpandStorage || rpc == Rpc::kExpandOnNode)
+    words.push_back(fmt::format("to {} bytes", subject.bytes));
   if (!subject.omitted_field.empty()) words.push_back("without " + subject.omitted_field);
   return Join(words, " ");
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -84,6 +85,16 @@ Rpc OppositeOf(Rpc step);
 // Also for snapshots. Unset for a call that leaves nothing to undo.
 std::optional<Rpc> UndoOf(Rpc rpc);
 
+// An access type, and for a mount a filesystem.
+struct VolumeKind {
+  bool block = false;
+  std::string fs_type;  // Empty leaves it to the driver.
+
+  std::string Name() const {
+    return block ? "raw block" : fs_type.empty() ? "the default filesystem" : fs_type;
+  }
+};
+
 // A volume, and one way to use it. A copy with another target is a second user. A snapshot, or a
 // group of them, is one too: it has a name, its sources and an id.
 struct Subject {
@@ -94,6 +105,9 @@ struct Subject {
   StringMap mutable_parameters;
   VolumeRequest request;
   Secrets controller_secrets;
+  std::map<std::string, Secrets> secrets_by_method;  // These come on top.
+  std::string
+      claim;  // What Kubernetes would call its claim or snapshot. Empty if it would not say.
   std::string node_id;
   StringMap topology;
   std::optional<AbsolutePath> staging;

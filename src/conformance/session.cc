@@ -51,7 +51,11 @@ Session::Session(const Options& run_options, const Call& call)
   for (Bait* bait : {&secret, &mount_flag}) bait->value = "bait" + RandomToken() + RandomToken();
   watch(secret, "a secret of our own making", secret.value);
   watch(mount_flag, "the value of a mount flag", mount_flag.value);
-  for (const Secrets* secrets : {&options.secrets, &options.controller_secrets}) {
+  kind = {options.volume_options.block.value_or(false),
+          options.volume_options.fs_type.value_or("")};
+  std::vector all_secrets = {&options.secrets, &options.controller_secrets};
+  for (const auto& [method, secrets] : options.secrets_by_method) all_secrets.push_back(&secrets);
+  for (const Secrets* secrets : all_secrets) {
     for (const auto& [key, value] : secrets->Reveal()) {
       watch(IsSetting(key, value) ? setting : secret, "the secret " + Quoted(key), value);
     }
@@ -117,6 +121,7 @@ std::string Session::CallCommand(Rpc rpc, Subject subject) const {
   if (secret.FindIn(subject.id())) request.volume.handle = redactor.Redact(subject.id());
   const std::string with_secrets = RequestFor(rpc, subject);
   request.secrets = subject.controller_secrets = {};
+  subject.secrets_by_method.clear();
   const std::string json = RequestFor(rpc, subject);
 
   const bool is_of_controller = InfoOf(rpc).service.ends_with("Controller");
@@ -124,7 +129,7 @@ std::string Session::CallCommand(Rpc rpc, Subject subject) const {
   const auto& secrets = is_of_controller && asked.controller_secrets_path
                             ? asked.controller_secrets_path
                             : asked.secrets_path;
-  const AbsolutePath socket =
+  const Endpoint socket =
       is_of_controller ? options.controller_endpoint.value_or(options.endpoint) : options.endpoint;
   return fmt::format("csi-shim call {} {} --endpoint {}{}", MethodOf(rpc), ShellQuoted(json),
                      ShellQuoted(socket.str()),

@@ -9,7 +9,9 @@
 #include "conformance/conformance.h"
 #include "conformance/driver_process.h"
 #include "conformance/driver_socket.h"
+#include "conformance/footprint.h"
 #include "conformance/patience.h"
+#include "conformance/residue.h"
 #include "conformance/verdict.h"
 #include "kernel_view/kernel.h"
 #include "model/redaction.h"
@@ -88,12 +90,29 @@ struct Session {
   std::optional<Abilities> abilities;
   std::string driver;  // Its name and version.
   bool waited_until_ready = false;
+  VolumeKind kind;  // Of the volumes that the next trial makes.
+  bool is_first_kind = true;
+
+  // What the driver has turned out to take, and to keep.
+  bool takes_claim_names = true;
+  bool takes_odd_sizes = true;
+  bool keeps_attributes = true;
+
+  int writes = 0;
+  std::set<std::string, std::less<>> to_come;  // The checks of this run that have yet to start.
+  std::map<std::string, std::string> first_to_expect;  // The check that first failed each rule.
+  std::set<std::string> passed;
+  std::set<std::string> not_undone;  // The checks whose volumes are kept, or could not be removed.
+  std::vector<std::pair<std::string, Footprint::Traces>> traces;
+  std::uint64_t last_old_disk = NewestDiskSequence();
+  std::optional<LoadReport> load;
 
   std::map<std::string, int, std::less<>> failed;  // Checks, with the status code that was wrong.
   std::vector<std::string> leftovers;
   std::set<std::string> warnings;
   std::set<std::string> scratch_files;  // Written on the volume that the user named.
   std::string spare_volume;             // Why no more checks may use that volume.
+  std::string cut_short;                // Why the first check that should have run did not.
   std::string driver_lost;              // Why no more calls can be made.
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "conformance/compare.h"
 #include "csi.pb.h"
 #include "csi/channel.h"
 #include "kernel_view/holders.h"
@@ -80,6 +81,10 @@ std::string NameFor(Trial& trial, std::string_view label) {
                      ReplaceAll(trial.check(), ".", "-"), label);
 }
 
+std::string ClaimFor(Trial& trial, std::string_view label) {
+  return trial.session().takes_claim_names ? NameFor(trial, label) : "";
+}
+
 }  // namespace
 
 Subject NewSubject(Trial& trial, std::string_view label) {
@@ -91,8 +96,8 @@ Subject NewSubject(Trial& trial, std::string_view label) {
       .bytes = options.bytes,
       .parameters = options.parameters,
       .request = {.volume = {.handle = options.volume.value_or("")},
-                  .block = asked.block.value_or(false),
-                  .fs_type = asked.fs_type.value_or(""),
+                  .block = trial.kind().block,
+                  .fs_type = trial.kind().fs_type,
                   .mount_flags = asked.mount_flags.value_or(std::vector<std::string>()),
                   .access_mode = ToCsiMode(asked.access_mode,
                                            abilities.Has("the node's SINGLE_NODE_MULTI_WRITER")),
@@ -103,6 +108,8 @@ Subject NewSubject(Trial& trial, std::string_view label) {
                   .publish_context = asked.publish_context.value_or(StringMap()),
                   .secrets = options.secrets},
       .controller_secrets = options.controller_secrets,
+      .secrets_by_method = options.secrets_by_method,
+      .claim = ClaimFor(trial, label),
       .node_id = abilities.this_node.id,
       .topology = abilities.HasTopology() ? abilities.this_node.topology : StringMap()};
   return AtOtherPaths(trial, std::move(subject), label);
@@ -124,6 +131,8 @@ Subject SnapshotOf(Trial& trial, std::vector<std::string> volumes, std::string_v
   return {.name = NameFor(trial, label),
           .parameters = trial.options().snapshot_parameters,
           .controller_secrets = trial.options().controller_secrets,
+          .secrets_by_method = trial.options().secrets_by_method,
+          .claim = ClaimFor(trial, label),
           .source_volumes = std::move(volumes)};
 }
 
@@ -158,6 +167,10 @@ bool IsRefusal(const Verdict& verdict) {
          verdict.code() == grpc::UNIMPLEMENTED;
 }
 
+bool RefusesTheSize(const Verdict& verdict) {
+  return verdict.code() == grpc::OUT_OF_RANGE || verdict.code() == grpc::INVALID_ARGUMENT;
+}
+
 Verdict Confirm(Trial& trial, Rpc step, const Subject& subject) {
   Verdict verdict;
   if (step == Rpc::kPublish) verdict = ConfirmPublished(trial, subject);
@@ -176,7 +189,8 @@ Verdict Do(Trial& trial, Rpc step, Subject& subject) {
   if (Makes(step) && subject.id().empty()) {
     return Verdict::Fail("an id", "the reply has none").PreventedBy(InfoOf(step).owner);
   }
-  return Confirm(trial, step, subject);
+  CSI_TRY(Confirm(trial, step, subject));
+  return trial.is_cleaning_up() ? Verdict() : CompareWithModel(trial);
 }
 
 Verdict DoSteps(Trial& trial, Rpc first, Rpc last, Subject& subject) {
@@ -218,7 +232,7 @@ Verdict TakeSnapshot(Trial& trial, Rpc rpc, Subject& snapshot) {
             : reply.As<csi::v1::CreateVolumeGroupSnapshotResponse>()
                   .group_snapshot()
                   .ready_to_use();
-    if (is_ready && !snapshot.id().empty()) return {};
+    if (is_ready && !snapshot.id().empty()) return CompareWithModel(trial);
     const bool is_late = std::chrono::steady_clock::now() >= deadline;
     if (snapshot.id().empty() || is_late) {
       return Verdict::Fail("a snapshot that becomes ready",

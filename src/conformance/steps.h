@@ -1,5 +1,6 @@
-// The steps of a volume's life as checks take them: send the call, then look at the kernel. A
-// step that has failed its own check in the same way blocks the check that takes it.
+// The steps of a volume's life as checks take them: send the call, then hold the kernel and the
+// data against the model. A step that has failed its own check in the same way blocks the check
+// that takes it.
 #pragma once
 
 #include <initializer_list>
@@ -29,6 +30,7 @@ Verdict ExpectOk(const Reply& reply);
 Verdict ExpectCode(const Reply& reply, std::initializer_list<grpc::StatusCode> allowed);
 // Whether the verdict is a driver's way to say that it does not support what was asked.
 bool IsRefusal(const Verdict& verdict);
+bool RefusesTheSize(const Verdict& verdict);
 
 // Looks for the effect of a step that was answered with OK.
 Verdict Confirm(Trial& trial, Rpc step, const Subject& subject);

@@ -1,8 +1,11 @@
 #include "conformance/trial.h"
 
+#include <algorithm>
 #include <latch>
 #include <thread>
+#include <utility>
 
+#include "base/log.h"
 #include "base/units.h"
 #include "csi/channel.h"
 #include "os/system_clock.h"
@@ -16,11 +19,11 @@ std::string DescribeStatus(const Reply& reply) {
 }
 
 // A process that is dying closes its connections before its listening socket.
-bool HasGoneAway(const AbsolutePath& socket) {
+bool HasGoneAway(const Endpoint& endpoint) {
   constexpr Duration kTimeToDie{100};
-  if (!AcceptsConnections(socket)) return true;
+  if (!endpoint.IsListening()) return true;
   std::this_thread::sleep_for(kTimeToDie);
-  return !AcceptsConnections(socket);
+  return !endpoint.IsListening();
 }
 
 }  // namespace
@@ -33,6 +36,7 @@ Trial::Trial(Session& session, std::string_view check)
     : session_(session),
       check_(check),
       directory_(session.work_directory / check),
+      kind_(session.kind),
       output_start_(session.OutputSize()) {}
 
 std::optional<Call> Trial::CallFor(std::string_view what) {
@@ -77,12 +81,12 @@ void Trial::Record(const Subject& subject, Reply& reply, std::string_view manner
     if (name) bait->first_in_error = {*name, session_.Show(DescribeReply(reply)), check_};
   }
   reply.message = session_.Show(reply.message);
-  if (!cleaning_up_) {
-    deeds_.push_back(
-        {fmt::format("{}{} -> {}", DescribeCall(reply.rpc, subject), manner, DescribeStatus(reply)),
-         reply.rpc, subject});
-  }
+  const std::string text =
+      fmt::format("{}{} -> {}", DescribeCall(reply.rpc, subject), manner, DescribeStatus(reply));
+  if (IsLogged(LogLevel::kDebug)) Log(LogLevel::kDebug, "{}: {}", check_, session_.Clean(text));
+  if (!cleaning_up_) deeds_.push_back({text, reply.rpc, subject});
   footprint_.Note(subject, reply);
+  model_.Note(subject, reply);
 }
 
 void Trial::LookForMishap(const DriverSocket& socket, const Reply& reply, const Call& call) {
@@ -95,18 +99,23 @@ void Trial::LookForMishap(const DriverSocket& socket, const Reply& reply, const 
     mishap_ = Retry("interrupted");
   } else if (out_of_time) {
     NoteHang(method, call.timeout);
-  } else if (reply.code == grpc::UNAVAILABLE && HasGoneAway(socket.path())) {
+  } else if (reply.code == grpc::UNAVAILABLE && HasGoneAway(socket.endpoint())) {
     session_.driver_lost = fmt::format("the driver died in {}", check_);
     mishap_ = Verdict::Fail("an answer",
                             fmt::format("the driver died at {}{}", method, session_.LastWords()))
-                  .SameFaultAs(InfoOf(reply.rpc).owner);
+                  .SameFaultAs(InfoOf(reply.rpc).owner)
+                  .Grave();
   } else {
-    session_.patience.NoteAnswer(reply.took);
+    session_.patience.NoteAnswer(std::chrono::ceil<Duration>(reply.took));
   }
 }
 
 Reply Trial::Send(Rpc rpc, const Subject& subject) {
-  return SendOn(session_.SocketFor(rpc), rpc, subject);
+  if (!interference_) return SendOn(session_.SocketFor(rpc), rpc, subject);
+  Interference interference = std::exchange(interference_, nullptr);
+  Reply reply = interference(rpc, subject);
+  interference_ = std::move(interference);
+  return reply;
 }
 
 Reply Trial::SendOn(DriverSocket& socket, Rpc rpc, const Subject& subject) {
@@ -115,6 +124,7 @@ Reply Trial::SendOn(DriverSocket& socket, Rpc rpc, const Subject& subject) {
   const TimePoint start = std::chrono::steady_clock::now();
   Call all_tries = *call;
   all_tries.deadline = DeadlineOf(*call, start);
+  if (turn_ != nullptr) turn_->unlock();
   Reply reply = socket.Send(rpc, subject, all_tries);
   constexpr Duration kLongestPause{500};
   // To a listing it means a bad token.
@@ -124,44 +134,57 @@ Reply Trial::SendOn(DriverSocket& socket, Rpc rpc, const Subject& subject) {
     SystemClock().Sleep(pause, call->stop);
     reply = socket.Send(rpc, subject, all_tries);
   }
-  reply.took = std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - start);
+  reply.took =
+      std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - start);
+  if (turn_ != nullptr) {
+    turn_->lock();
+    if (session_.load) session_.load->latencies[std::string(MethodOf(rpc))].push_back(reply.took);
+  }
   Record(subject, reply);
   LookForMishap(socket, reply, *call);
   return reply;
 }
 
-std::vector<Reply> Trial::SendTogether(Rpc rpc, const Subject& subject, int copies) {
-  std::vector<Reply> replies(copies, Reply{.rpc = rpc});
-  const auto call = Prepare(rpc, subject);
+std::vector<Reply> Trial::SendTogether(const std::vector<Rpc>& calls, const Subject& subject,
+                                       std::chrono::microseconds stagger) {
+  std::vector<Reply> replies;
+  std::optional<Call> call;
+  for (const Rpc rpc : calls) {
+    replies.push_back({.rpc = rpc});
+    call = Prepare(rpc, subject);
+  }
   if (!call) return replies;
-  DriverSocket& socket = session_.SocketFor(rpc);
   {
-    std::latch ready(copies);
+    std::latch ready(std::ssize(calls));
     std::vector<std::jthread> callers;
-    callers.reserve(replies.size());
+    callers.reserve(calls.size());
     for (Reply& reply : replies) {
-      callers.emplace_back([&] {
+      callers.emplace_back([&, delay = stagger * callers.size()] {
         ready.arrive_and_wait();
-        reply = socket.Send(rpc, subject, *call);
+        std::this_thread::sleep_for(delay);
+        reply = session_.SocketFor(reply.rpc).Send(reply.rpc, subject, *call);
       });
     }
   }
+  // Whichever came last, the footprint must end with what is left to undo.
+  std::ranges::stable_partition(replies, IsReverse, &Reply::rpc);
   for (Reply& reply : replies) {
-    Record(subject, reply, fmt::format(", one of {} at once", copies));
-    if (mishap_) LookForMishap(socket, reply, *call);
+    Record(subject, reply, fmt::format(", one of {} at once", calls.size()));
+    if (mishap_) LookForMishap(session_.SocketFor(reply.rpc), reply, *call);
   }
   return replies;
 }
 
-Reply Trial::SendAndAbandon(Rpc rpc, const Subject& subject, Duration deadline) {
+Reply Trial::SendOnce(Rpc rpc, const Subject& subject, Duration deadline, std::string_view manner) {
   const auto call = Prepare(rpc, subject);
   if (!call) return {.rpc = rpc};
   Reply reply = session_.SocketFor(rpc).Send(rpc, subject, AtMost(*call, deadline));
-  Record(subject, reply, fmt::format(", with a deadline of {}", FormatDuration(deadline)));
+  Record(subject, reply, manner);
   return reply;
 }
 
 void Trial::Note(std::string action) {
+  if (IsLogged(LogLevel::kDebug)) Log(LogLevel::kDebug, "{}: {}", check_, session_.Clean(action));
   if (!cleaning_up_) deeds_.push_back({std::move(action)});
 }
 
@@ -177,10 +200,19 @@ bool Trial::AvoidsFaultOf(const std::string& check) {
   return true;
 }
 
+bool Trial::Enforces(std::string_view owner) {
+  return owner == check_ ||
+         (!session_.to_come.contains(owner) && !AvoidsFaultOf(std::string(owner)));
+}
+
 void Trial::Pause(Duration duration) const {
   if (mishap_) SystemClock().Sleep(duration, session_.stop);
 }
 
-void Trial::BeginCleanUp() { cleaning_up_ = true; }
+void Trial::BeginCleanUp() {
+  cleaning_up_ = true;
+  interference_ = nullptr;
+  turn_ = nullptr;
+}
 
 }  // namespace csi_shim::conformance

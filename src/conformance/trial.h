@@ -1,12 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "conformance/footprint.h"
+#include "conformance/model.h"
 #include "conformance/session.h"
 #include "conformance/verdict.h"
 
@@ -33,6 +35,10 @@ class Trial {
   const std::string& check() const { return check_; }
   const AbsolutePath& directory() const { return directory_; }
   Footprint& footprint() { return footprint_; }
+  Model& model() { return model_; }
+  VolumeKind& kind() { return kind_; }
+  const VolumeKind& kind() const { return kind_; }
+  bool is_cleaning_up() const { return cleaning_up_; }
   const std::vector<Deed>& deeds() const { return deeds_; }
   // What the driver has printed meanwhile, secrets and all.
   std::string Output() const {
@@ -43,10 +49,20 @@ class Trial {
   // Makes the directories that are the caller's to make, and waits out ABORTED.
   Reply Send(Rpc rpc, const Subject& subject = {});
   Reply SendOn(DriverSocket& socket, Rpc rpc, const Subject& subject = {});
-  // The same request on several threads at once. Nothing is waited out.
-  std::vector<Reply> SendTogether(Rpc rpc, const Subject& subject, int copies);
-  // Gives up on the call after `deadline`.
-  Reply SendAndAbandon(Rpc rpc, const Subject& subject, Duration deadline);
+  // Each on a thread of its own, and `stagger` after the one before. Nothing is waited out.
+  std::vector<Reply> SendTogether(const std::vector<Rpc>& calls, const Subject& subject,
+                                  std::chrono::microseconds stagger = {});
+  // One try, which may end in any way: without an answer by `deadline`, or by our killing the
+  // driver. `manner` says so in the list of calls.
+  Reply SendOnce(Rpc rpc, const Subject& subject, Duration deadline, std::string_view manner);
+
+  // Stands in for Send until it is replaced. Its own calls are sent as usual.
+  using Interference = std::function<Reply(Rpc, const Subject&)>;
+  void Interfere(Interference interference) { interference_ = std::move(interference); }
+
+  // For trials on several threads. They share the session, so only the one with the lock runs, and
+  // it lets go while it waits for the driver. Their calls go into the load report.
+  void TakeTurns(std::unique_lock<std::mutex>* turn) { turn_ = turn; }
 
   // Adds what the check itself did to the list of calls.
   void Note(std::string action);
@@ -54,6 +70,9 @@ class Trial {
   void Adopt(const Trial& other);
   // Whether that check has failed. If so, this one goes the same way again only together with it.
   bool AvoidsFaultOf(const std::string& check);
+  // Whether the model applies a rule that `owner` is about. That check names a breach best, and
+  // every other would only find it again.
+  bool Enforces(std::string_view owner);
   std::set<std::string>& companions() { return companions_; }
   void Pause(Duration duration) const;
 
@@ -72,7 +91,11 @@ class Trial {
   Session& session_;
   std::string check_;
   AbsolutePath directory_;
+  VolumeKind kind_;
   Footprint footprint_;
+  Model model_;
+  Interference interference_;
+  std::unique_lock<std::mutex>* turn_ = nullptr;
   std::vector<Deed> deeds_;
   std::uint64_t output_start_;
   std::optional<std::string> adopted_output_;

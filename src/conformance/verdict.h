@@ -17,12 +17,15 @@ class [[nodiscard]] Verdict {
     kFail,
     kSkip,
     kUnfinished,  // No fault of the driver's in this check, yet the check could not be made.
+    kTroubled,    // The same, by a trouble of our own, which costs only this check.
   };
 
   Verdict() = default;
-  // An Error is the runner's own.
+  // An Error is the runner's own. kRetry tells of the driver or the user, and any other of us.
   // NOLINTNEXTLINE(google-explicit-constructor)
-  Verdict(const Error& error) : kind_(Kind::kUnfinished), seen_(Describe(error)) {}
+  Verdict(const Error& error)
+      : kind_(error.code == ErrorCode::kRetry ? Kind::kUnfinished : Kind::kTroubled),
+        seen_(Describe(error)) {}
 
   // The two read as "expected <expected>, but <seen>". `code` is the driver's status, if that is
   // what was wrong.
@@ -46,6 +49,20 @@ class [[nodiscard]] Verdict {
     return verdict;
   }
 
+  // Lost data and a crash break a `must`, whichever check has met them.
+  Verdict Grave() const {
+    Verdict verdict = *this;
+    verdict.is_grave_ = true;
+    return verdict;
+  }
+
+  // The failure is what that check is about, and this one has only come across it.
+  Verdict BelongsTo(std::string_view check) const {
+    Verdict verdict = *this;
+    verdict.owner_ = check;
+    return verdict;
+  }
+
   // Says at which point it happened, as in "after a restart".
   Verdict When(std::string_view circumstance) const {
     Verdict verdict = *this;
@@ -61,6 +78,8 @@ class [[nodiscard]] Verdict {
   const std::string& expected() const { return expected_; }
   const std::string& seen() const { return seen_; }  // Or the reason for a skip.
   int code() const { return code_; }
+  bool is_grave() const { return is_grave_; }
+  const std::string& owner() const { return owner_; }
   const std::string& obstacle() const { return obstacle_; }
   const std::vector<std::string>& suspects() const { return suspects_; }
 
@@ -72,6 +91,8 @@ class [[nodiscard]] Verdict {
   std::string expected_;
   std::string seen_;
   int code_ = 0;
+  bool is_grave_ = false;
+  std::string owner_;
   std::string obstacle_;
   std::vector<std::string> suspects_;
 };

@@ -6,10 +6,14 @@
 #include <sys/statvfs.h>
 
 #include <array>
+#include <charconv>
 #include <system_error>
+#include <tuple>
 #include <type_traits>
 
+#include "conformance/compare.h"
 #include "os/forked_task.h"
+#include "os/process.h"
 
 namespace csi_shim::conformance {
 namespace {
@@ -17,11 +21,6 @@ namespace {
 constexpr std::string_view kVolumeAccess = "access to the volume";
 
 using Sector = std::array<char, 512>;
-
-struct Reading {
-  int os_error = 0;
-  Sector sector{};
-};
 
 // `work` may make system calls only.
 template <typename Work, typename Answer = std::invoke_result_t<Work>>
@@ -53,23 +52,75 @@ AbsolutePath MarkerPathOf(Trial& trial, const Subject& subject) {
   return subject.request.block ? subject.target : ScratchOf(trial, subject) / trial.check();
 }
 
-Sector SectorFor(Trial& trial, std::string_view marker) {
+Sector SectorFor(Trial& trial, int write) {
   Sector sector{};
-  fmt::format_to_n(sector.data(), sector.size(), "{} {} {}\n", trial.session().scratch_name(),
-                   trial.check(), marker);
+  fmt::format_to_n(sector.data(), sector.size(), "{} {}\n", trial.session().scratch_name(), write);
   return sector;
 }
 
-Result<Reading> ReadMarker(Trial& trial, const Subject& subject) {
-  const AbsolutePath path = MarkerPathOf(trial, subject);
-  return InChild(trial, [&] {
-    Reading reading;
-    const UniqueFd fd(open(path.c_str(), O_RDONLY));
-    if (!fd || read(fd.get(), reading.sector.data(), reading.sector.size()) < 0) {
-      reading.os_error = errno;
-    }
-    return reading;
-  });
+// These run in the child, so they allocate nothing.
+
+int WriteIn(int fd, off_t offset, std::string_view run) {
+  Sector sector{};
+  if (pread(fd, sector.data(), sector.size(), offset) < 0 ||
+      !std::string_view(sector.data(), sector.size()).starts_with(run))
+    return 0;
+  int write = 0;
+  std::from_chars(sector.data() + run.size() + 1, sector.data() + sector.size(), write);
+  return write;
+}
+
+// Far enough to take in the superblock of any filesystem.
+std::size_t DigestOfStart(int fd) {
+  std::array<char, std::size_t{128} << 10U> start{};
+  std::ignore = pread(fd, start.data(), start.size(), 0);
+  return std::hash<std::string_view>()({start.data(), start.size()});
+}
+
+// A mount group may change the group's bits.
+FileAttributes AttributesOf(int fd) {
+  struct stat status = {};
+  fstat(fd, &status);
+  return {status.st_mtime, status.st_mode & (S_IRWXU | S_IRWXO), status.st_uid};
+}
+
+struct Written {
+  int os_error = 0;
+  Content content;
+};
+
+bool Flush(int fd, Durability durability) {
+  return durability == Durability::kCached || fsync(fd) == 0 || errno == EINVAL;
+}
+
+Written WriteToDevice(const char* path, const Sector& sector, Durability durability) {
+  const UniqueFd fd(open(path, O_RDWR));
+  if (!fd) return {errno};
+  constexpr off_t kSector = std::tuple_size_v<Sector>;
+  const off_t far = (lseek(fd.get(), 0, SEEK_END) / kSector - 1) * kSector;
+  if (pwrite(fd.get(), sector.data(), kSector, 0) < 0 ||
+      pwrite(fd.get(), sector.data(), kSector, far) < 0 || !Flush(fd.get(), durability))
+    return {errno};
+  return {.content = {.far_offset = far, .digest = DigestOfStart(fd.get())}};
+}
+
+Written WriteToFile(const char* directory, const char* path, const Sector& sector,
+                    Durability durability) {
+  umask(0);  // So that the volume alone decides the permissions.
+  if (mkdir(directory, 0775) != 0 && errno != EEXIST) return {errno};
+  const UniqueFd fd(open(path, O_WRONLY | O_CREAT | O_NOFOLLOW, 0664));
+  if (!fd || write(fd.get(), sector.data(), sector.size()) < 0) return {errno};
+  // No copy comes by these by chance. A filesystem may refuse them.
+  constexpr uid_t kSomeUser = 4243;
+  constexpr std::array<timespec, 2> kLongAgo = {
+      {{.tv_sec = 1'000'000'000}, {.tv_sec = 1'000'000'000}}};
+  std::ignore = fchown(fd.get(), kSomeUser, static_cast<gid_t>(-1));
+  futimens(fd.get(), kLongAgo.data());
+  if (!Flush(fd.get(), durability)) return {errno};
+  const FileAttributes attributes = AttributesOf(fd.get());
+  return {.content = {.attributes = attributes.modified == kLongAgo[1].tv_sec
+                                        ? std::optional(attributes)
+                                        : std::nullopt}};
 }
 
 std::string ReasonFor(int os_error) { return std::generic_category().message(os_error); }
@@ -98,43 +149,74 @@ Measurement MeasureFilesystem(const char* path, const char* marker_path) {
           .marker_mode = marker.st_mode};
 }
 
-}  // namespace
-
-Result<int> TryToWriteMarker(Trial& trial, const Subject& subject, std::string_view marker) {
+// Gives the errno of the attempt, or 0.
+Result<int> TryToWrite(Trial& trial, const Subject& subject, Durability durability) {
   const bool block = subject.request.block;
   const AbsolutePath scratch = ScratchOf(trial, subject);
   const AbsolutePath path = MarkerPathOf(trial, subject);
-  const Sector sector = SectorFor(trial, marker);
+  const int number = ++trial.session().writes;
+  const Sector sector = SectorFor(trial, number);
   if (trial.options().volume && !block) trial.session().scratch_files.insert(trial.check());
-  const int os_error = CSI_TRY(InChild(trial, [&] {
-    umask(0);  // So that the volume alone decides the permissions.
-    if (!block && mkdir(scratch.c_str(), 0775) != 0 && errno != EEXIST) return errno;
-    const UniqueFd fd(open(path.c_str(), O_WRONLY | (block ? 0 : O_CREAT | O_NOFOLLOW), 0664));
-    if (!fd || write(fd.get(), sector.data(), sector.size()) < 0) return errno;
-    return fsync(fd.get()) != 0 && errno != EINVAL ? errno : 0;
+  auto [os_error, content] = CSI_TRY(InChild(trial, [&] {
+    return block ? WriteToDevice(path.c_str(), sector, durability)
+                 : WriteToFile(scratch.c_str(), path.c_str(), sector, durability);
   }));
-  trial.Note(fmt::format("(write to {}: {})", path, os_error == 0 ? "done" : ReasonFor(os_error)));
-  return os_error;
+  trial.Note(fmt::format("(write {} to {}: {})", number, path,
+                         os_error == 0 ? "done" : ReasonFor(os_error)));
+  if (os_error != 0) return os_error;
+  content.write = number;
+  Model::Volume& volume = trial.model().volume(subject.id());
+  volume.content = content;
+  volume.copy_check = {};
+  return 0;
 }
 
-Verdict WriteMarker(Trial& trial, const Subject& subject, std::string_view marker) {
-  const int os_error = CSI_TRY(TryToWriteMarker(trial, subject, marker));
-  if (os_error == 0) return {};
+}  // namespace
+
+Verdict WriteMarker(Trial& trial, const Subject& subject, Durability durability) {
+  const int os_error = CSI_TRY(TryToWrite(trial, subject, durability));
+  if (os_error == 0) return CompareWithModel(trial);
   return Verdict::Fail("a target that can be written to", "a write gave: " + ReasonFor(os_error))
       .PreventedBy("publish.writable");
 }
 
 Verdict ExpectNoWrite(Trial& trial, const Subject& subject) {
-  if (CSI_TRY(TryToWriteMarker(trial, subject, "forbidden")) != 0) return {};
+  if (CSI_TRY(TryToWrite(trial, subject, Durability::kSynced)) != 0) return {};
   return Verdict::Fail("a target that rejects writes", "a write succeeded");
 }
 
-Verdict ExpectNoMarker(Trial& trial, const Subject& subject, std::string_view whose) {
-  const Reading found = CSI_TRY(ReadMarker(trial, subject));
-  const std::string_view text(found.sector.data(), found.sector.size());
-  if (!text.starts_with(trial.session().scratch_name())) return {};
-  return Verdict::Fail(fmt::format("none of {} data", whose),
-                       fmt::format("{} holds it", MarkerPathOf(trial, subject)));
+Result<Sighting> LookInto(Trial& trial, const Subject& subject, const Content& expected) {
+  const AbsolutePath path = MarkerPathOf(trial, subject);
+  const std::string run = trial.session().scratch_name();
+  return InChild(trial, [&] {
+    const char* target = subject.target.c_str();
+    const Measurement size =
+        subject.request.block ? MeasureDevice(target) : MeasureFilesystem(target, target);
+    Sighting seen = {.bytes = size.bytes.total};
+    const UniqueFd fd(open(path.c_str(), O_RDONLY));
+    if (char first = 0; !fd || read(fd.get(), &first, 1) < 0) {
+      seen.os_error = errno;
+      return seen;
+    }
+    seen.write = WriteIn(fd.get(), 0, run);
+    seen.attributes = AttributesOf(fd.get());
+    if (expected.far_offset != 0) {
+      seen.far_write = WriteIn(fd.get(), expected.far_offset, run);
+      seen.digest = DigestOfStart(fd.get());
+    }
+    return seen;
+  });
+}
+
+Verdict MakeOwnFilesystem(Trial& trial, const Subject& subject) {
+  const auto call = trial.CallFor(kVolumeAccess);
+  if (!call) return trial.mishap();
+  const auto made =
+      RunProgram({{"mkfs.ext4", "-q", "-F", "-E", "nodiscard", subject.target.str(), "4M"}}, *call);
+  if (!made || made->exit_code != 0)
+    return Verdict::Skip("it needs mkfs.ext4: " + (made ? made->err : made.error().message));
+  trial.Note(fmt::format("(make a small ext4 on {})", subject.target));
+  return WriteMarker(trial, subject);
 }
 
 Verdict AbortFilesystem(Trial& trial, const Subject& subject) {
@@ -146,17 +228,8 @@ Verdict AbortFilesystem(Trial& trial, const Subject& subject) {
   if (os_error != 0)
     return Verdict::Skip("its filesystem cannot be shut down: " + ReasonFor(os_error));
   trial.Note("(shut the filesystem down)");
+  trial.model().Mark(subject.id(), Model::State::kUnknown);
   return {};
-}
-
-Verdict ExpectMarker(Trial& trial, const Subject& subject, std::string_view marker) {
-  const AbsolutePath path = MarkerPathOf(trial, subject);
-  const Reading found = CSI_TRY(ReadMarker(trial, subject));
-  if (found.os_error == 0 && found.sector == SectorFor(trial, marker)) return {};
-  return Verdict::Fail("the data that was written",
-                       found.os_error == 0
-                           ? fmt::format("{} holds something else", path)
-                           : fmt::format("reading {} gave: {}", path, ReasonFor(found.os_error)));
 }
 
 Result<void> RemoveScratchDirectory(Trial& trial, const Subject& subject) {

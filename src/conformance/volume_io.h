@@ -13,15 +13,28 @@
 namespace csi_shim::conformance {
 
 // A marker is a text that tells one write from all others. On a filesystem it is a file in the
-// run's scratch directory, and on a raw block volume the first sector.
+// run's scratch directory, and on a raw block volume the first sector and the last.
 
-// Gives the errno of the attempt, or 0.
-Result<int> TryToWriteMarker(Trial& trial, const Subject& subject, std::string_view marker);
-Verdict WriteMarker(Trial& trial, const Subject& subject, std::string_view marker = "first");
-Verdict ExpectMarker(Trial& trial, const Subject& subject, std::string_view marker = "first");
-// Fails if the volume holds any marker of this check. `whose` is as in "the deleted volume's".
-Verdict ExpectNoMarker(Trial& trial, const Subject& subject, std::string_view whose);
+enum class Durability { kSynced, kCached };
+
+// Tells the model, and holds every target against it.
+Verdict WriteMarker(Trial& trial, const Subject& subject,
+                    Durability durability = Durability::kSynced);
 Verdict ExpectNoWrite(Trial& trial, const Subject& subject);
+
+// What a target shows, in the terms of a Content.
+struct Sighting {
+  int os_error = 0;
+  int write = 0;
+  int far_write = 0;
+  std::size_t digest = 0;
+  FileAttributes attributes;
+  std::int64_t bytes = 0;  // Of the device or the filesystem.
+};
+Result<Sighting> LookInto(Trial& trial, const Subject& subject, const Content& expected);
+
+// Makes a small ext4 on a raw block volume, as its user may, and writes a marker beside that.
+Verdict MakeOwnFilesystem(Trial& trial, const Subject& subject);
 
 // Has an ext4 or an xfs give up as after errors of its disk, with all that was written safe.
 Verdict AbortFilesystem(Trial& trial, const Subject& subject);

@@ -9,7 +9,9 @@
 
 namespace csi_shim {
 
-std::shared_ptr<grpc::Channel> Dial(const SocketFile& socket) {
+namespace {
+
+std::shared_ptr<grpc::Channel> DialTarget(const std::string& target) {
   grpc::ChannelArguments arguments;
   // Rust and C# servers reject the encoded path that gRPC would send as the authority.
   arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
@@ -21,8 +23,17 @@ std::shared_ptr<grpc::Channel> Dial(const SocketFile& socket) {
   // A status travels as metadata, and drivers put whole logs into theirs.
   arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);
   arguments.SetMaxReceiveMessageSize(256 << 20);
-  return grpc::CreateCustomChannel("unix:" + socket.Address(), grpc::InsecureChannelCredentials(),
-                                   arguments);
+  return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+}
+
+}  // namespace
+
+std::shared_ptr<grpc::Channel> Dial(const SocketFile& socket) {
+  return DialTarget("unix:" + socket.Address());
+}
+
+std::shared_ptr<grpc::Channel> DialTcp(const std::string& address) {
+  return DialTarget("dns:///" + address);
 }
 
 grpc::Status UndecodableReply() {

@@ -18,6 +18,9 @@ namespace csi_shim {
 // kept channel takes seconds to notice that its server is back.
 std::shared_ptr<grpc::Channel> Dial(const SocketFile& socket);
 
+// The same to HOST:PORT, in plain text. CSI knows only sockets, and some drivers' tests use this.
+std::shared_ptr<grpc::Channel> DialTcp(const std::string& address);
+
 // The server has acted, so this must not pass for a refusal.
 grpc::Status UndecodableReply();
 

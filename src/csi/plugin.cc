@@ -20,6 +20,10 @@ Result<CsiPlugin> CsiPlugin::Connect(const AbsolutePath& socket, OnAborted on_ab
   return CsiPlugin(std::move(connection));
 }
 
+Result<CsiPlugin> CsiPlugin::ConnectTcp(const std::string& address, const Call& call) {
+  return Adopt(DialTcp(address), "tcp://" + address, OnAborted::kWait, call);
+}
+
 Result<CsiPlugin> CsiPlugin::Adopt(std::shared_ptr<grpc::Channel> channel, std::string endpoint,
                                    OnAborted on_aborted, const Call& call) {
   auto connection = std::make_shared<Connection>(std::nullopt, std::move(channel),

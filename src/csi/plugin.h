@@ -26,6 +26,9 @@ class CsiPlugin {
   // Fails at once, with kRetry, when nobody listens.
   static Result<CsiPlugin> Connect(const AbsolutePath& socket, OnAborted on_aborted,
                                    const Call& call);
+  // For the raw calls of a test only: no record can name such a driver.
+  static Result<CsiPlugin> ConnectTcp(const std::string& address, const Call& call);
+
   // For a driver inside this process. `endpoint` is what records will call it.
   static Result<CsiPlugin> Adopt(std::shared_ptr<grpc::Channel> channel, std::string endpoint,
                                  OnAborted on_aborted, const Call& call);

@@ -18,6 +18,7 @@
 #include "base/time.h"
 #include "base/unique_fd.h"
 #include "kernel_view/holders.h"
+#include "loop_driver/spare_devices.h"
 #include "os/descriptor_io.h"
 #include "os/system_disk.h"
 
@@ -25,10 +26,6 @@ namespace csi_shim::loop {
 namespace {
 
 constexpr const char* kLoopControl = "/dev/loop-control";
-
-// Nothing but its removal makes a device take discards again. So those that take none have numbers
-// of their own, which others are given only once all lower ones are in use, and go at their detach.
-constexpr int kFirstReservedIndex = 4096;
 
 int IndexOf(const AbsolutePath& device) {
   return ParseInteger<int>(device.Name().substr(std::string_view("loop").size())).value_or(0);
@@ -232,10 +229,7 @@ Result<void> DetachLoopDevice(const LoopDevice& device, const AbsolutePath& file
   constexpr Duration kLongestPause{1024};
   for (Duration pause{1}; pause <= kLongestPause; pause *= 2) {
     if (!CSI_TRY(Hold(device.path, file))) {
-      // That is refused if another volume has taken the number already.
-      const UniqueFd control(open(kLoopControl, O_RDWR | O_CLOEXEC));
-      if (IndexOf(device.path) >= kFirstReservedIndex)
-        ioctl(control.get(), LOOP_CTL_REMOVE, IndexOf(device.path));
+      if (IndexOf(device.path) >= kFirstReservedIndex) RemoveSpareDevicesSoon();
       return {};
     }
     std::this_thread::sleep_for(pause);

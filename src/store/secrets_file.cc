@@ -1,5 +1,7 @@
 #include "store/secrets_file.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -210,6 +212,26 @@ Result<Secrets> ParseSecrets(std::string_view bytes) {
   }
   StringMap values = CSI_TRY(AssignedKey(*first) ? ParseAssignments(text) : ParseMap(text));
   return Secrets(std::move(values));
+}
+
+Result<std::map<std::string, Secrets>> ReadSecretsByMethod(const std::string& path) {
+  constexpr std::string_view kSuffix = "Secret";
+  std::map<std::string, Secrets> by_method;
+  // A pipe can be read only once, and ReadSecrets must get it.
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return by_method;
+  const auto bytes = ReadFile(path, kLargestSecretsFile);
+  const auto document = bytes ? ParseYamlOrJson(*bytes) : bytes.error();
+  if (!document) return by_method;
+  for (const DocumentNode& call : document->children) {
+    if (!call.key.ends_with(kSuffix) || call.kind == DocumentNode::Kind::kText) continue;
+    StringMap values;
+    if (const auto added = AddEntries(&call, /*is_base64=*/false, values); !added)
+      return added.error().While(fmt::format("reading the secrets in {}", path));
+    const std::string method = call.key.substr(0, call.key.size() - kSuffix.size());
+    by_method[ReplaceAll(method, "ControllerValidate", "Validate")] = Secrets(std::move(values));
+  }
+  return by_method;
 }
 
 Result<Secrets> ReadSecrets(const std::string& path) {

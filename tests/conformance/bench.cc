@@ -20,6 +20,7 @@ Bench::Bench(std::string_view quirk, bool own_process) {
       {"backing", found.needs == Quirk::Needs::kLoopDevices ? "loop" : "directory"}};
   options.mutable_parameters = {{"tier", "gold"}};
   options.late_mount_watch = Duration();
+  options.is_quick = true;
   options.command_line = "csi-shim conformance";
   if (own_process) {
     options.driver_command =
@@ -42,7 +43,7 @@ conformance::Report Bench::Run(const Call& call) const {
 Words Bench::Command(const Words& words) const {
   return ShimWords(sandbox / "root",
                    Words{"conformance", "--work-dir", options.work_parent.str(), "--endpoint",
-                         options.endpoint.str(), "--parameter", "backing=directory"} +
+                         options.endpoint.str(), "--parameter", "backing=directory", "--quick"} +
                        words);
 }
 
@@ -60,11 +61,9 @@ std::vector<std::string> Bench::Remains() const {
   std::vector<std::string> remains = MountsUnder(sandbox.path());
   std::erase(remains, sandbox.path().str());
   for (const auto& more : {sandbox.LoopDevices(), Must(SystemDisk().List(options.work_parent)),
-                           Must(SystemDisk().List(sandbox / "state/volumes"))}) {
+                           Must(SystemDisk().List(sandbox / "state/volumes")),
+                           Must(SystemDisk().List(sandbox / "state/snapshots"))}) {
     remains.insert(remains.end(), more.begin(), more.end());
-  }
-  if (Exists(sandbox / "snapshots")) {
-    std::ranges::move(Must(SystemDisk().List(sandbox / "snapshots")), std::back_inserter(remains));
   }
   return remains;
 }

@@ -59,6 +59,7 @@ INSTANTIATE_TEST_SUITE_P(Conformance, Variety, testing::ValuesIn(NamesOf(Varieti
 TEST_P(Fault, FailsItsCheckAndNoOther) {
   if (!IsThorough() && !ReachesFar(quirk)) {
     bench->options.only = {quirk.check, quirk.check.substr(0, quirk.check.find('.'))};
+    if (quirk.check == "leaks.files") bench->options.only.emplace_back("crash.reverse");
   }
   // The watch ends when the mount appears, so a long one only covers a slow machine.
   bench->options.on_start = [&](const conformance::CheckInfo& check) {
@@ -81,9 +82,27 @@ TEST_P(Variety, PassesAndLeavesNothing) {
   EXPECT_THAT(bench->Remains(), SizeIs(creates ? 0 : 1));
 }
 
+class PublicBug : public testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Conformance, PublicBug, testing::ValuesIn(NamesOf(PublicBugs())),
+                         [](const auto& one) { return one.param; });
+
+TEST_P(PublicBug, FailsTheRun) {
+  SKIP_WITHOUT_ROOT();
+  const std::string check = QuirkNamed(GetParam()).check;
+  Bench bench(GetParam(), /*own_process=*/true);
+  bench.options.is_quick = false;
+  if (!IsThorough()) bench.options.only = {check};
+  const conformance::Report report = bench.Run();
+  EXPECT_EQ(OutcomeOf(check, report).grade, Grade::kFail) << Summarize(report);
+  EXPECT_TRUE(OutcomeOf(check, report).fails_run);
+}
+
 TEST(Conformance, EveryCheckHasAFault) {
   std::set<std::string> covered;
-  for (const Quirk& fault : Faults()) covered.insert(fault.check);
+  for (const auto list : {Faults, PublicBugs}) {
+    for (const Quirk& fault : list()) covered.insert(fault.check);
+  }
   EXPECT_THAT(covered, testing::UnorderedElementsAreArray(AllIds()));
 }
 
@@ -107,22 +126,10 @@ TEST(Conformance, AHistoryIsShrunkToItsShortestSequence) {
     bench.options.seed = seed;
     EXPECT_THAT(OutcomeOf("history.calls", bench.Run()).seen,
                 testing::MatchesRegex(
-                    "after 7 actions .create v.; attach v.; stage v.; publish read-only v./t.; "
-                    "unpublish v./t.; publish v./t.; write to v./t.., a write gave: Read-only.*"));
+                    "after 6 actions .create v.; attach v.; stage v.; publish read-only v./t.; "
+                    "unpublish v./t.; publish v./t.., .* is read-only"));
     EXPECT_THAT(bench.Remains(), IsEmpty());
   }
-}
-
-// To rewrite the manual's table, run this with CSI_SHIM_TEST_UPDATE=1.
-TEST(Conformance, TheManualListsTheChecks) {
-  const AbsolutePath manual = Must(AbsolutePath::Parse(CONFORMANCE_MANUAL));
-  const std::string table = ToMarkdown(Must(conformance::ListChecks()));
-  const std::string text = ReadText(manual);
-  const std::size_t start = text.find(table.substr(0, table.find('\n')));
-  ASSERT_NE(start, std::string::npos);
-  if (std::getenv("CSI_SHIM_TEST_UPDATE") != nullptr)
-    WriteText(manual, text.substr(0, start) + table);
-  EXPECT_EQ(ReadText(manual).substr(start), table);
 }
 
 }  // namespace

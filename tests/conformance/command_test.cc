@@ -39,15 +39,17 @@ Words SkipsOfBuiltInDriver(const std::string& backing) {
 TEST(ConformanceCommand, TheBuiltInDriverPassesOnLoopDevices) {
   SKIP_WITHOUT_ROOT();
   EXPECT_THAT(SkipsOfBuiltInDriver("loop"),
-              testing::IsSubsetOf({"kubelet.inline", "kubelet.selinux-label", "attach.limit"}));
+              testing::IsSubsetOf({"kubelet.inline", "kubelet.selinux-label", "attach.limit",
+                                   "helper.teardown", "helper.repeat"}));
 }
 
 TEST(ConformanceCommand, TheBuiltInDriverPassesOnDirectories) {
   EXPECT_THAT(SkipsOfBuiltInDriver("directory"),
               testing::IsSubsetOf({"conflict.fs-type", "kubelet.inline", "kubelet.selinux-label",
-                                   "kubelet.aborted-filesystem", "expand.offline", "attach.limit",
-                                   "block.device", "block.data", "block.read-only",
-                                   "publish.mount-group", "expand.grows"}));
+                                   "kubelet.aborted-filesystem", "attach.limit", "block.device",
+                                   "block.data", "block.read-only", "block.own-filesystem",
+                                   "publish.mount-group", "data.held-filesystem",
+                                   "stage.mount-flags", "helper.teardown", "helper.repeat"}));
 }
 
 TEST(ConformanceCommand, OnlyAMustThatIsNotWaivedExitsWithOne) {

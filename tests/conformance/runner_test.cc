@@ -32,7 +32,7 @@ TEST(ConformanceRun, ACallThatHangsIsMadeOnce) {
   EXPECT_THAT(IdsWith(Grade::kFail, report), ElementsAre("stage.succeeds"));
   EXPECT_THAT(HungCalls(bench), ElementsAre("NodeStageVolume"));
   EXPECT_EQ(OutcomeOf("publish.mounts", report).reason, "NodeStageVolume hung in stage.succeeds");
-  EXPECT_EQ(OutcomeOf("repeat.attach", report).grade, Grade::kPass);
+  EXPECT_EQ(OutcomeOf("repeat.detach", report).grade, Grade::kPass);
   EXPECT_THAT(bench.Remains(), IsEmpty());
 }
 

@@ -13,6 +13,16 @@ namespace {
 constexpr Option kMethod = {"METHOD", "", "A CSI method, such as NodeGetInfo", kRequired};
 constexpr Option kRequestJson = {"JSON", "", "The request; - reads it from standard input"};
 
+Result<CsiPlugin> PluginToCall(Invocation& invocation) {
+  const std::string& endpoint = invocation.endpoints().node;
+  if (endpoint.starts_with(kTcpScheme))
+    return CsiPlugin::ConnectTcp(endpoint.substr(kTcpScheme.size()), invocation.call());
+  const auto name = CSI_TRY(invocation.NamedDriver());
+  if (!name) return Usage("no driver is named").WithHint("add --endpoint or --driver");
+  return invocation.engine().drivers().FindPlugin({*name, invocation.endpoints()},
+                                                  invocation.call());
+}
+
 Result<int> RunCall(Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   std::string request = arguments.Get(kRequestJson);
@@ -27,12 +37,10 @@ Result<int> RunCall(Invocation& invocation) {
   Secrets secrets;
   if (const auto path = arguments.Find(VolumeOptionNamed("secrets"))) {
     const std::string file = CSI_TRY(NormalizeSecretsPath(*path));
-    secrets = CSI_TRY(ReadSecrets(file));
+    auto by_method = CSI_TRY(ReadSecretsByMethod(file));
+    secrets = by_method.empty() ? CSI_TRY(ReadSecrets(file)) : by_method[arguments.Get(kMethod)];
   }
-  const auto name = CSI_TRY(invocation.NamedDriver());
-  if (!name) return Usage("no driver is named").WithHint("add --endpoint or --driver");
-  const CsiPlugin plugin = CSI_TRY(
-      invocation.engine().drivers().FindPlugin({*name, invocation.endpoints()}, invocation.call()));
+  const CsiPlugin plugin = CSI_TRY(PluginToCall(invocation));
   const std::string reply = CSI_TRY(plugin.CallMethod(arguments.Get(kMethod), request, secrets,
                                                       invocation.call(), arguments.Has(kReveal)));
   return invocation.Print(reply, reply);
@@ -47,7 +55,8 @@ Command CallCommand() {
           {kMethod, kRequestJson, VolumeOptionNamed("secrets")},
           {"call NodeGetInfo --endpoint /run/ebs/csi.sock",
            R"(call ListVolumes '{"maxEntries": 10}' --driver loop)"},
-          RunCall};
+          RunCall,
+          /*takes_tcp=*/true};
 }
 
 }  // namespace csi_shim::cli

@@ -29,7 +29,8 @@ Check ConflictCheck(Rpc step, std::string rule, const std::vector<Need>& more) {
           .run = [step](Trial& trial) { return RefusesOtherSettings(trial, step); },
           .same_fault_as = {fmt::format("repeat.{}", InfoOf(step).step),
                             step == Rpc::kStage ? "block.device" : "publish.read-only",
-                            "publish.writable"}};
+                            "publish.writable"},
+          .is_for_each_kind = true};
 }
 
 // Stages and publishes again, in place. Either may be refused. An OK from both must be true.

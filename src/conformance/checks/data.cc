@@ -1,9 +1,11 @@
 // Nobody's data is lost or mixed up.
 #include <fcntl.h>
+#include <sys/mount.h>
 
 #include <tuple>
 
 #include "conformance/check.h"
+#include "conformance/compare.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
 #include "os/system_disk.h"
@@ -11,69 +13,48 @@
 namespace csi_shim::conformance {
 namespace {
 
-Check DataSurvives(Rpc step, std::vector<std::string> same_fault_as) {
-  const auto run = [step](Trial& trial) {
-    Subject subject = NewSubject(trial);
-    CSI_TRY(BringUp(trial, subject));
-    CSI_TRY(WriteMarker(trial, subject));
-    CSI_TRY(DoSteps(trial, Rpc::kUnpublish, step, subject));
-    // At the old paths, data that had gone to the host's own disk would be found again.
-    Subject later =
-        step == Rpc::kUnpublish ? AtAnotherTarget(trial, subject) : AtOtherPaths(trial, subject);
-    CSI_TRY(DoSteps(trial, OppositeOf(step), Rpc::kPublish, later));
-    return ExpectMarker(trial, later);
+// Any of these may fail, and none may then take anything from the volume's user.
+Verdict FailedCallsChangeNothing(Trial& trial) {
+  Subject subject = NewSubject(trial);
+  CSI_TRY(BringUp(trial, subject));
+  CSI_TRY(WriteMarker(trial, subject));
+  const auto with_bad_flag = [](Subject changed) {
+    changed.request.mount_flags.emplace_back("no-such-flag");
+    return changed;
   };
-  return {.id = fmt::format("data.survives-{}", InfoOf(step).step),
-          .section = "Volume Lifecycle",
-          .rule = fmt::format("Data is still there after {} and the way back.", MethodOf(step)),
-          .needs = NeedsOfStep(step, {needs::kWrites}),
-          .run = run,
-          .same_fault_as = std::move(same_fault_as)};
-}
-
-Verdict KeepsVolumesApart(Trial& trial) {
-  Subject one = NewSubject(trial, "a");
-  Subject other = NewSubject(trial, "b");
-  CSI_TRY(BringUp(trial, one));
-  CSI_TRY(WriteMarker(trial, one, "first"));
-  CSI_TRY(BringUp(trial, other));
-  CSI_TRY(WriteMarker(trial, other, "second"));
-  return ExpectMarker(trial, one, "first").When("after a write to another volume");
-}
-
-// Publishes `first`, writes to it, and publishes `second` beside it.
-Verdict ShareVolume(Trial& trial, Subject& first, Subject& second, bool read_only) {
-  CSI_TRY(BringUp(trial, first));
-  CSI_TRY(WriteMarker(trial, first));
-  second = AtAnotherTarget(trial, first);
-  second.request.read_only = read_only;
-  const Verdict published = Do(trial, Rpc::kPublish, second);
-  const AccessMode mode = first.request.access_mode;
-  if (published.code() == grpc::FAILED_PRECONDITION &&
-      (mode == AccessMode::kSingleNodeWriter || mode == AccessMode::kSingleNodeSingleWriter)) {
-    return Verdict::Skip("the access mode allows one target: try --access-mode ReadWriteMany");
+  const std::vector<std::pair<Rpc, Subject>> calls = {
+      {Rpc::kPublish, with_bad_flag(AtAnotherTarget(trial, subject))},
+      {Rpc::kStage, with_bad_flag(subject)},
+      {Rpc::kStage, with_bad_flag(AtOtherPaths(trial, subject))}};
+  for (const auto& [rpc, changed] : calls) {
+    if (!Takes(trial, rpc)) continue;
+    const bool is_done = trial.Send(rpc, changed).ok();
+    if (rpc == Rpc::kPublish) std::ignore = trial.Send(Rpc::kUnpublish, changed);
+    if (!is_done) CSI_TRY(ExpectContent(trial, subject).When("after a call that failed,"));
   }
-  if (read_only && IsRefusal(published)) return Verdict::Skip(published.seen());
-  CSI_TRY(published);
-  return ExpectMarker(trial, second).When("at a second target");
+  return {};
 }
 
-Verdict KeepsTargetsIndependent(Trial& trial) {
-  Subject first = NewSubject(trial);
-  Subject second;
-  CSI_TRY(ShareVolume(trial, first, second, false));
-  CSI_TRY(Do(trial, Rpc::kUnpublish, first));
-  constexpr std::string_view kWhen = "after the other target was unpublished";
-  CSI_TRY(Confirm(trial, Rpc::kPublish, second).When(kWhen));
-  CSI_TRY(ExpectMarker(trial, second).When(kWhen));
-  return WriteMarker(trial, second, "second").When(kWhen);
-}
-
-Verdict KeepsReadOnlyApart(Trial& trial) {
-  Subject writer = NewSubject(trial);
-  Subject reader;
-  CSI_TRY(ShareVolume(trial, writer, reader, true));
-  return WriteMarker(trial, writer, "second").When("once another target was published read-only");
+// A container's copy of the mount keeps the filesystem alive, so no unmount of the driver's flushes
+// it.
+Verdict KeepsWritesOfAHeldFilesystem(Trial& trial) {
+  Subject subject = NewSubject(trial);
+  CSI_TRY(BringUp(trial, subject));
+  if (!CSI_TRY(DiskFilesystemAt(trial, subject)))
+    return Verdict::Skip("the volume has no filesystem of its own");
+  UniqueFd copy(open_tree(AT_FDCWD, subject.target.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+  if (!copy) return OsError("copying the mount at", subject.target.str());
+  trial.Note("(keep a copy of the mount, as a container does)");
+  CSI_TRY(WriteMarker(trial, subject, Durability::kCached));
+  CSI_TRY(Do(trial, Rpc::kUnpublish, subject));
+  constexpr Duration kLongestWait = std::chrono::seconds(20);
+  for (const Rpc step : {Rpc::kUnstage, Rpc::kDetach}) {
+    if (Takes(trial, step) && !trial.SendOnce(step, subject, kLongestWait, "").ok()) break;
+  }
+  copy.Reset();
+  trial.Note("(let go of the copy)");
+  CSI_TRY(DoSteps(trial, Rpc::kUnstage, Rpc::kDetach, subject));
+  return DoSteps(trial, Rpc::kAttach, Rpc::kPublish, subject);
 }
 
 Verdict SurvivesBusyTarget(Trial& trial) {
@@ -88,8 +69,7 @@ Verdict SurvivesBusyTarget(Trial& trial) {
   trial.Note("(let go of it)");
   CSI_TRY(unpublished ? Confirm(trial, Rpc::kUnpublish, subject)
                       : Do(trial, Rpc::kUnpublish, subject));
-  CSI_TRY(Do(trial, Rpc::kPublish, subject));
-  return ExpectMarker(trial, subject);
+  return Do(trial, Rpc::kPublish, subject);
 }
 
 // The driver may refuse any of it.
@@ -104,8 +84,7 @@ Verdict NeverFormatsForAnotherType(Trial& trial) {
   std::ignore = DoSteps(trial, Rpc::kStage, Rpc::kPublish, other);
   CSI_TRY(DoSteps(trial, Rpc::kUnpublish, Rpc::kUnstage, subject));
   const std::string when = fmt::format("after it was asked for as {},", other.request.fs_type);
-  CSI_TRY(DoSteps(trial, Rpc::kStage, Rpc::kPublish, subject).When(when));
-  return ExpectMarker(trial, subject).When(when);
+  return DoSteps(trial, Rpc::kStage, Rpc::kPublish, subject).When(when);
 }
 
 constexpr std::string_view kCallersContent = "This file is the caller's.\n";
@@ -145,44 +124,36 @@ Verdict LeavesFilesInTheTarget(Trial& trial) {
 
 Checks DataChecks() {
   return {
-      DataSurvives(Rpc::kUnpublish, {}),
-      DataSurvives(Rpc::kUnstage, {"data.survives-unpublish"}),
-      DataSurvives(Rpc::kDetach, {"data.survives-unpublish", "data.survives-unstage"}),
-      {.id = "data.volumes-distinct",
-       .section = "CreateVolume",
-       .rule = "Two volumes do not share their data.",
-       .needs = {needs::kOwnVolume, needs::kTwoVolumes, needs::kWrites},
-       .run = KeepsVolumesApart},
-      {.id = "data.targets-independent",
-       .section = "NodePublishVolume",
-       .rule = "Two targets of a volume show the same data, and one outlives the other.",
-       .needs = {needs::kVolume, needs::kWrites},
-       .run = KeepsTargetsIndependent,
-       .same_fault_as = {"data.survives-unpublish"}},
-      {.id = "data.read-only-apart",
-       .level = Level::kShould,
-       .section = "NodePublishVolume",
-       .rule = "Publishing one target read-only leaves another writable.",
-       .needs = {needs::kVolume, needs::kFilesystem, needs::kWrites},
-       .run = KeepsReadOnlyApart,
-       .same_fault_as = {"data.survives-unpublish", "data.targets-independent"}},
+      {.id = "data.failed-calls",
+       .section = "Error Scheme",
+       .rule = "A stage or a publish that fails takes nothing from those that had worked.",
+       .needs = {needs::kVolume, needs::kWrites, needs::kRisk},
+       .run = FailedCallsChangeNothing,
+       .same_fault_as = {"data.targets-independent"},
+       .is_for_each_kind = true},
+      {.id = "data.held-filesystem",
+       .section = "NodeUnstageVolume",
+       .rule = "While a container still has the filesystem, the unstage or the detach fails, or "
+               "loses no write.",
+       .needs = {needs::kVolume, needs::kFilesystem, needs::kWrites, needs::kRisk},
+       .run = KeepsWritesOfAHeldFilesystem},
       {.id = "data.busy-target",
        .section = "NodeUnpublishVolume",
        .rule = "An unpublish of a busy target unmounts it or fails, and deletes no data.",
        .needs = {needs::kVolume, needs::kFilesystem, needs::kWrites, needs::kRisk},
-       .run = SurvivesBusyTarget,
-       .same_fault_as = {"data.survives-unpublish"}},
+       .run = SurvivesBusyTarget},
       {.id = "data.other-fs-type",
        .section = "NodeStageVolume",
        .rule = "A volume that is asked for with another filesystem type is not formatted again.",
        .needs = {needs::kVolume, needs::kFilesystem, needs::kWrites, needs::kRisk},
        .run = NeverFormatsForAnotherType,
-       .same_fault_as = {"data.survives-unpublish", "data.survives-unstage"}},
+       .is_for_each_kind = true},
       {.id = "data.files-beside-paths",
        .section = "NodeUnpublishVolume, NodeUnstageVolume",
        .rule = "The caller's files beside the target and the staging path are left alone.",
        .needs = {needs::kVolume},
-       .run = LeavesFilesBesideItsPaths},
+       .run = LeavesFilesBesideItsPaths,
+       .is_for_each_kind = true},
       {.id = "data.files-in-target",
        .section = "NodeUnpublishVolume",
        .rule = "Files that were in the target directory before the publish are not deleted.",

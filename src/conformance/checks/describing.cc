@@ -40,7 +40,9 @@ Verdict ConfirmsOnlyWhatWorks(Trial& trial) {
       .When("with the other access type, which it confirmed,");
 }
 
-Verdict ExpectDescribed(Trial& trial, const Subject& subject, bool as_attached) {
+Verdict DescribesAVolume(Trial& trial) {
+  Subject subject = NewSubject(trial);
+  CSI_TRY(DoSteps(trial, Rpc::kCreate, Rpc::kAttach, subject));
   const Reply reply = trial.Send(Rpc::kGetVolume, subject);
   CSI_TRY(ExpectOk(reply));
   const auto& answer = reply.As<csi::v1::ControllerGetVolumeResponse>();
@@ -51,21 +53,11 @@ Verdict ExpectDescribed(Trial& trial, const Subject& subject, bool as_attached) 
       !answer.status().has_volume_condition()) {
     return Verdict::Fail("a condition", "the reply has none");
   }
-  const bool is_listed =
-      std::ranges::count(answer.status().published_node_ids(), subject.node_id) > 0;
-  if (is_listed == as_attached || !trial.abilities().Has("LIST_VOLUMES_PUBLISHED_NODES")) return {};
-  return Verdict::Fail(
-      as_attached ? "this node among the published ones" : "this node not among the published ones",
-      "it is not so");
-}
-
-Verdict DescribesAVolume(Trial& trial) {
-  Subject subject = NewSubject(trial);
-  CSI_TRY(DoSteps(trial, Rpc::kCreate, Rpc::kAttach, subject));
-  if (!Takes(trial, Rpc::kAttach)) return ExpectDescribed(trial, subject, false);
-  CSI_TRY(ExpectDescribed(trial, subject, true));
-  CSI_TRY(Do(trial, Rpc::kDetach, subject));
-  return ExpectDescribed(trial, subject, false).When("after the detach");
+  // It may name a node too many, and none too few.
+  if (!Takes(trial, Rpc::kAttach) || !trial.abilities().Has("LIST_VOLUMES_PUBLISHED_NODES") ||
+      std::ranges::count(answer.status().published_node_ids(), subject.node_id) > 0)
+    return {};
+  return Verdict::Fail("this node among the published ones", "it is missing");
 }
 
 Verdict ReportsCapacity(Trial& trial) {

@@ -32,15 +32,6 @@ Verdict PublishesADevice(Trial& trial) {
   return DoSteps(trial, Rpc::kUnpublish, Rpc::kDetach, subject);
 }
 
-Verdict KeepsRawData(Trial& trial) {
-  Subject subject = NewBlockSubject(trial);
-  CSI_TRY(BringUpIfSupported(trial, subject));
-  CSI_TRY(WriteMarker(trial, subject));
-  CSI_TRY(DoSteps(trial, Rpc::kUnpublish, Rpc::kDetach, subject));
-  CSI_TRY(DoSteps(trial, Rpc::kAttach, Rpc::kPublish, subject));
-  return ExpectMarker(trial, subject);
-}
-
 Verdict HonoursReadOnlyBlock(Trial& trial) {
   Subject subject = NewBlockSubject(trial);
   subject.request.read_only = true;
@@ -62,6 +53,21 @@ Verdict AppliesMountFlags(Trial& trial) {
     }
   }
   return {};
+}
+
+// No bind mount can set this one, so it shows whether the filesystem's own mount got the flags.
+Verdict AppliesFilesystemFlags(Trial& trial) {
+  Subject subject = NewSubject(trial);
+  subject.request.mount_flags.emplace_back("sync");
+  CSI_TRY(BringUpIfSupported(trial, subject));
+  const auto mount = CSI_TRY(DiskFilesystemAt(trial, subject));
+  if (!mount || !mount->root.IsRoot())
+    return Verdict::Skip("the volume has no filesystem of its own");
+  Measurement measured;
+  CSI_TRY(Measure(trial, subject, measured));
+  return (measured.mount_flags & ST_SYNCHRONOUS) != 0
+             ? Verdict()
+             : Verdict::Fail("a filesystem mounted sync", "it is not");
 }
 
 // A user namespace has only the groups that it maps.
@@ -118,14 +124,24 @@ Checks EffectChecks() {
        .section = "NodePublishVolume",
        .rule = "A target that was published read-only rejects writes.",
        .needs = {needs::kVolume, needs::kFilesystem},
-       .run = HonoursReadOnly},
+       .run = HonoursReadOnly,
+       .is_for_each_kind = true},
       {.id = "publish.mount-flags",
        .level = Level::kShould,
        .section = "CreateVolume (VolumeCapability)",
        .rule = "Mount flags take effect at the target, or are refused.",
        .needs = {needs::kVolume, needs::kFilesystem, needs::kMounts},
        .run = AppliesMountFlags},
+      {.id = "stage.mount-flags",
+       .section = "NodeStageVolume",
+       .rule = "A volume's own filesystem is mounted with the flags that were asked for, or they "
+               "are refused.",
+       .needs = {needs::kVolume, needs::kFilesystem, needs::kMounts},
+       .run = AppliesFilesystemFlags,
+       .same_fault_as = {"publish.mount-flags"},
+       .is_for_each_kind = true},
       {.id = "publish.mount-group",
+       .level = Level::kShould,
        .section = "CreateVolume (VolumeCapability)",
        .rule = "With a mount group, new files belong to that group.",
        .needs = {needs::kVolume, needs::Capability("VOLUME_MOUNT_GROUP"), needs::kFilesystem,
@@ -147,13 +163,6 @@ Checks EffectChecks() {
        .rule = "A raw block volume appears at the target as a block device, or is refused.",
        .needs = {needs::kVolume, needs::kBlock},
        .run = PublishesADevice},
-      {.id = "block.data",
-       .section = "Volume Lifecycle",
-       .rule = "What is written to a raw block volume survives a detach and the way back.",
-       .needs = {needs::kVolume, needs::kBlock, needs::kWrites, needs::kRisk},
-       .run = KeepsRawData,
-       .same_fault_as = {"block.device", "data.survives-unpublish", "data.survives-unstage",
-                         "data.survives-detach"}},
       {.id = "block.read-only",
        .section = "NodePublishVolume",
        .rule = "A read-only raw block target rejects writes. A read-only bind mount does not "

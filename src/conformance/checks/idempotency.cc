@@ -1,34 +1,9 @@
-// Calls that are repeated, or that have nothing to do.
+// Reverse calls that have nothing to do.
 #include "conformance/check.h"
 #include "conformance/steps.h"
 
 namespace csi_shim::conformance {
 namespace {
-
-Verdict Repeats(Trial& trial, Rpc step) {
-  Subject subject = NewSubject(trial);
-  CSI_TRY(DoStepsBefore(trial, step, subject));
-  CSI_TRY(Do(trial, step, subject));
-  const std::string id = subject.id();
-  const std::size_t before = CSI_TRY(MountsOf(trial)).size();
-  CSI_TRY(Do(trial, step, subject).When("the second time"));
-  if (subject.id() != id) {
-    return Verdict::Fail("the same volume id", fmt::format("{} became {}", id, subject.id()));
-  }
-  const std::size_t after = CSI_TRY(MountsOf(trial)).size();
-  if (after == before) return {};
-  return Verdict::Fail(fmt::format("as many mounts as after the first call, {}", before),
-                       fmt::format("there are {}", after));
-}
-
-Check RepeatCheck(Rpc step) {
-  return {
-      .id = fmt::format("repeat.{}", InfoOf(step).step),
-      .section = std::string(MethodOf(step)),
-      .rule = fmt::format("A second, identical {} answers OK and changes nothing.", MethodOf(step)),
-      .needs = NeedsOfStep(step),
-      .run = [step](Trial& trial) { return Repeats(trial, step); }};
-}
 
 Check NothingToUndoCheck(Rpc step) {
   const auto run = [step](Trial& trial) {
@@ -47,15 +22,14 @@ Check NothingToUndoCheck(Rpc step) {
                               MethodOf(OppositeOf(step))),
           .needs = NeedsOfStep(step),
           .run = run,
-          .same_fault_as = {fmt::format("repeat.{}", InfoOf(step).step)}};
+          .same_fault_as = {fmt::format("repeat.{}", InfoOf(step).step)},
+          .is_for_each_kind = true};
 }
 
 }  // namespace
 
 Checks IdempotencyChecks() {
-  Checks checks = {RepeatCheck(Rpc::kCreate)};
-  for (const Rpc step : kNodeSteps) checks.push_back(RepeatCheck(step));
-  checks.push_back(RepeatCheck(Rpc::kDelete));
+  Checks checks;
   for (const Rpc step : kNodeSteps) {
     if (IsReverse(step)) checks.push_back(NothingToUndoCheck(step));
   }

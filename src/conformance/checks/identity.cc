@@ -111,11 +111,6 @@ Verdict DescribesTheNode(Trial& trial) {
     return Verdict::Fail("a max_volumes_per_node of 0 or more",
                          fmt::format("it is {}", info.max_volumes_per_node()));
   }
-  if (!info.has_accessible_topology() &&
-      ListsService(trial, csi::v1::PluginCapability::Service::VOLUME_ACCESSIBILITY_CONSTRAINTS)) {
-    return Verdict::Fail("a topology, as the driver has accessibility constraints",
-                         "there is none");
-  }
   return {};
 }
 
@@ -148,9 +143,7 @@ Checks IdentityChecks() {
        .run = ListsNodeCapabilities},
       {.id = "node.info",
        .section = "NodeGetInfo",
-       .rule =
-           "NodeGetInfo gives a node id, a volume limit that is not negative, and a topology if "
-           "the driver has constraints.",
+       .rule = "NodeGetInfo gives a node id, and a volume limit that is not negative.",
        .run = DescribesTheNode},
       {.id = "node.info-offered",
        .level = Level::kShould,

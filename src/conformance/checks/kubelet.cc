@@ -36,7 +36,6 @@ Verdict PublishesInline(Trial& trial) {
     return Verdict::Skip("the driver refuses an inline volume: " + DescribeReply(reply));
   CSI_TRY(Confirm(trial, Rpc::kPublish, subject));
   CSI_TRY(Do(trial, Rpc::kPublish, subject).When("the second time"));
-  CSI_TRY(ExpectNoStack(trial));
   CSI_TRY(Do(trial, Rpc::kUnpublish, subject));
   const Verdict again = Do(trial, Rpc::kUnpublish, subject);
   if (again.code() != grpc::NOT_FOUND) return again.When("the second time");
@@ -63,9 +62,7 @@ Verdict RepublishesWithANewToken(Trial& trial) {
   }
   CSI_TRY(WriteMarker(trial, subject));
   constexpr std::string_view kWhen = "with a new token";
-  CSI_TRY(publish("second").When(kWhen));
-  CSI_TRY(ExpectNoStack(trial).When(kWhen));
-  return ExpectMarker(trial, subject).When(kWhen);
+  return publish("second").When(kWhen);
 }
 
 Verdict TakesAQuotedFlag(Trial& trial) {
@@ -108,15 +105,14 @@ Verdict RestagesAnAbortedFilesystem(Trial& trial) {
   CSI_TRY(ExpectOwnFilesystem(trial, subject));
   CSI_TRY(WriteMarker(trial, subject));
   CSI_TRY(AbortFilesystem(trial, subject));
-  if (DoSteps(trial, Rpc::kStage, Rpc::kPublish, subject) &&
-      CSI_TRY(TryToWriteMarker(trial, subject, "first")) != 0) {
+  const Verdict repeated = DoSteps(trial, Rpc::kStage, Rpc::kPublish, subject);
+  if (repeated.code() == grpc::OK && !(repeated && WriteMarker(trial, subject))) {
     return Verdict::Fail("an error, or a volume that works",
                          "the driver answered OK, and the filesystem is still dead");
   }
   constexpr std::string_view kWhen = "after the filesystem was shut down";
   CSI_TRY(DoSteps(trial, Rpc::kUnpublish, Rpc::kUnstage, subject).When(kWhen));
-  CSI_TRY(DoSteps(trial, Rpc::kStage, Rpc::kPublish, subject).When(kWhen));
-  return ExpectMarker(trial, subject).When(kWhen);
+  return DoSteps(trial, Rpc::kStage, Rpc::kPublish, subject).When(kWhen);
 }
 
 }  // namespace
@@ -150,8 +146,7 @@ Checks KubeletChecks() {
        .rule = "A stage and a publish over a filesystem that has shut down fail or mend it, and a "
                "teardown brings it back.",
        .needs = {needs::kOwnVolume, needs::kTwoVolumes, needs::kFilesystem, needs::kWrites},
-       .run = RestagesAnAbortedFilesystem,
-       .same_fault_as = {"data.survives-unpublish", "data.survives-unstage"}},
+       .run = RestagesAnAbortedFilesystem},
   };
 }
 

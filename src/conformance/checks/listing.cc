@@ -146,18 +146,13 @@ Verdict FiltersSnapshots(Trial& trial) {
 
 Verdict ListsAttachments(Trial& trial) {
   Subject subject = NewSubject(trial);
-  CSI_TRY(Do(trial, Rpc::kCreate, subject));
-  for (const Rpc step : {Rpc::kAttach, Rpc::kDetach}) {
-    CSI_TRY(Do(trial, step, subject));
-    Listing listing;
-    CSI_TRY(ReadListing(trial, Rpc::kList, EverythingFilter(trial), listing));
-    if (listing.Count(subject) == 0) return Verdict::Skip("ListVolumes did not show the volume");
-    if (listing.attached_here.contains(subject.id()) == (step == Rpc::kAttach)) continue;
-    return step == Rpc::kAttach
-               ? Verdict::Fail("this node among the published ones", "it is missing")
-               : Verdict::Fail("this node gone from the published ones", "it is listed");
-  }
-  return {};
+  CSI_TRY(DoSteps(trial, Rpc::kCreate, Rpc::kAttach, subject));
+  Listing listing;
+  CSI_TRY(ReadListing(trial, Rpc::kList, EverythingFilter(trial), listing));
+  if (listing.Count(subject) == 0) return Verdict::Skip("ListVolumes did not show the volume");
+  // It may name a node too many, so the detach need not show.
+  if (listing.attached_here.contains(subject.id())) return {};
+  return Verdict::Fail("this node among the published ones", "it is missing");
 }
 
 void AddListingChecks(Rpc rpc, std::string_view noun, Checks& checks) {
@@ -201,7 +196,7 @@ Checks ListingChecks() {
       {.id = "attach.listed",
        .level = Level::kShould,
        .section = "ListVolumes",
-       .rule = "ListVolumes names this node after an attach, and no longer after the detach.",
+       .rule = "ListVolumes names this node after an attach.",
        .needs = NeedsOfStep(
            Rpc::kAttach,
            NeedsOfCall(Rpc::kList, {needs::Capability("LIST_VOLUMES_PUBLISHED_NODES")})),

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "conformance/check.h"
+#include "conformance/compare.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
 
@@ -14,11 +15,10 @@ Verdict ExpectDataAfterUnpublish(Trial& trial, Subject& odd, Subject plain) {
   // Lost data is the worse news. A target that is still mounted can tell it at once.
   if (!unpublished) {
     if (Confirm(trial, Rpc::kPublish, odd))
-      CSI_TRY(ExpectMarker(trial, odd).When("after the unpublish"));
+      CSI_TRY(ExpectContent(trial, odd).When("after the unpublish"));
     return unpublished;
   }
-  CSI_TRY(Do(trial, Rpc::kPublish, plain));
-  CSI_TRY(ExpectMarker(trial, plain).When("after the unpublish"));
+  CSI_TRY(Do(trial, Rpc::kPublish, plain).When("after the unpublish"));
   return Do(trial, Rpc::kUnpublish, plain);
 }
 
@@ -87,7 +87,7 @@ Check PathCheck(std::string id, Level level, std::string rule, std::function<Ver
           .rule = std::move(rule),
           .needs = {needs::kVolume, needs::kWrites, needs::kRisk},
           .run = std::move(run),
-          .same_fault_as = {"data.survives-unpublish", "paths.128-bytes", std::string(similar)}};
+          .same_fault_as = {"paths.128-bytes", std::string(similar)}};
 }
 
 }  // namespace

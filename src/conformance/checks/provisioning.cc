@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/units.h"
 #include "conformance/check.h"
 #include "conformance/steps.h"
 #include "conformance/volume_io.h"
@@ -29,45 +28,38 @@ Verdict CreateAndDescribe(Trial& trial, Subject& subject, csi::v1::Volume& volum
       .SameFaultAs("create.size");
 }
 
-bool RefusesTheSize(const Verdict& verdict) {
-  return verdict.code() == grpc::OUT_OF_RANGE || verdict.code() == grpc::INVALID_ARGUMENT;
-}
-
 Verdict ChoosesASize(Trial& trial) {
   Subject subject = NewSubject(trial);
   subject.omitted_field = "capacity_range";
   return Do(trial, Rpc::kCreate, subject);
 }
 
+// What the workload sees is a rule of the model.
 Verdict IsLargeEnough(Trial& trial) {
-  Subject subject = NewSubject(trial);
-  Subject odd = NewSubject(trial, "odd");
-  ++odd.bytes;  // So that rounding down shows.
-  csi::v1::Volume volume;
-  if (Verdict made = CreateAndDescribe(trial, odd, volume);
-      !made && made.code() != grpc::OUT_OF_RANGE)
-    return made;
-  CSI_TRY(CreateAndDescribe(trial, subject, volume));
-  CSI_TRY(DoSteps(trial, Rpc::kAttach, Rpc::kPublish, subject));
-  if (!subject.request.block && !CSI_TRY(DiskFilesystemAt(trial, subject))) return {};
-  Measurement measured;
-  CSI_TRY(Measure(trial, subject, measured));
-  // A small filesystem keeps much of its device for itself.
-  if (measured.bytes.total >= subject.bytes / (subject.request.block ? 1 : 2)) return {};
-  return Verdict::Fail("a size of about " + FormatSize(subject.bytes),
-                       "the workload sees " + FormatSize(measured.bytes.total));
+  // A size that is not round shows any rounding down.
+  for (const int odd : {0, 12345}) {
+    Subject subject = NewSubject(trial, std::to_string(odd));
+    subject.bytes += odd;
+    csi::v1::Volume volume;
+    const Verdict made = CreateAndDescribe(trial, subject, volume);
+    if (odd != 0 && RefusesTheSize(made)) break;
+    CSI_TRY(made);
+    CSI_TRY(DoSteps(trial, Rpc::kAttach, Rpc::kDetach, subject));
+  }
+  return {};
 }
 
 Verdict KeepsToTheLimit(Trial& trial) {
-  for (const bool is_possible : {true, false}) {
-    Subject subject = NewSubject(trial, is_possible ? "exact" : "impossible");
-    subject.limit_bytes = ++subject.bytes;
-    if (!is_possible) subject.bytes *= 2;
-    csi::v1::Volume volume;
-    if (Verdict made = CreateAndDescribe(trial, subject, volume); !made && !RefusesTheSize(made))
-      return made;
-  }
-  return {};
+  Subject exact = NewSubject(trial, "exact");
+  exact.limit_bytes = ++exact.bytes;
+  csi::v1::Volume volume;
+  if (Verdict made = CreateAndDescribe(trial, exact, volume); !made && !RefusesTheSize(made))
+    return made;
+  Subject impossible = NewSubject(trial, "impossible");
+  impossible.limit_bytes = impossible.bytes / 2;
+  return ExpectCode(trial.Send(Rpc::kCreate, impossible),
+                    {grpc::OUT_OF_RANGE, grpc::INVALID_ARGUMENT})
+      .When("for a limit below the required size,");
 }
 
 Verdict RefusesAnotherSize(Trial& trial) {
@@ -155,16 +147,12 @@ Verdict DeletesTheData(Trial& trial) {
   CSI_TRY(WriteMarker(trial, subject));
   CSI_TRY(DoSteps(trial, Rpc::kUnpublish, Rpc::kDelete, subject));
   Subject ghost = AtOtherPaths(trial, subject, "deleted");
-  if (DoSteps(trial, Rpc::kAttach, Rpc::kPublish, ghost)) {
-    CSI_TRY(ExpectNoMarker(trial, ghost, "the deleted volume's").When("with its old id"));
-    CSI_TRY(TakeDown(trial, ghost));
-  } else {
-    for (const Rpc step : {Rpc::kUnstage, Rpc::kDetach}) std::ignore = Do(trial, step, ghost);
-  }
+  const Verdict revived = DoSteps(trial, Rpc::kAttach, Rpc::kPublish, ghost);
+  if (revived.is_grave()) return revived.When("with its old id,");
+  for (const Rpc step : {Rpc::kUnpublish, Rpc::kUnstage, Rpc::kDetach})
+    std::ignore = Do(trial, step, ghost);
   Subject successor = AtOtherPaths(trial, NewSubject(trial), "new");
-  CSI_TRY(BringUp(trial, successor));
-  return ExpectNoMarker(trial, successor, "the deleted volume's")
-      .When("in a new volume of the same name");
+  return BringUp(trial, successor).When("in a new volume of the same name,");
 }
 
 Verdict DeletesNoOther(Trial& trial) {
@@ -176,8 +164,7 @@ Verdict DeletesNoOther(Trial& trial) {
   CSI_TRY(TakeDown(trial, kept));
   CSI_TRY(Do(trial, Rpc::kDelete, doomed));
   constexpr std::string_view kWhen = "after another volume was deleted";
-  CSI_TRY(DoSteps(trial, Rpc::kAttach, Rpc::kPublish, kept).When(kWhen));
-  return ExpectMarker(trial, kept).When(kWhen);
+  return DoSteps(trial, Rpc::kAttach, Rpc::kPublish, kept).When(kWhen);
 }
 
 Verdict TakesMutableParameters(Trial& trial) {
@@ -208,6 +195,7 @@ Checks ProvisioningChecks() {
   const std::vector<Need> with_data = {needs::kOwnVolume, needs::kWrites};
   return {
       {.id = "create.no-size",
+       .level = Level::kShould,
        .section = "CreateVolume",
        .rule = "A volume can be created with no capacity range.",
        .needs = own,
@@ -216,12 +204,14 @@ Checks ProvisioningChecks() {
        .section = "CreateVolume (CapacityRange)",
        .rule = "A volume is as large as was required: in the reply, and to its workload.",
        .needs = own,
-       .run = IsLargeEnough},
+       .run = IsLargeEnough,
+       .is_for_each_kind = true},
       {.id = "create.limit",
        .section = "CreateVolume (CapacityRange)",
        .rule = "A volume is no larger than its limit, or is refused.",
        .needs = own,
-       .run = KeepsToTheLimit},
+       .run = KeepsToTheLimit,
+       .same_fault_as = {"create.size"}},
       {.id = "conflict.create",
        .section = "CreateVolume Errors",
        .rule = "The same name with a size that the volume does not have answers ALREADY_EXISTS.",
@@ -256,14 +246,13 @@ Checks ProvisioningChecks() {
        .rule = "A deleted volume's data comes back neither by its id nor by its name.",
        .needs = with_data,
        .run = DeletesTheData,
-       .same_fault_as = {"data.volumes-distinct"}},
+       .same_fault_as = {"data.volumes-distinct"},
+       .is_for_each_kind = true},
       {.id = "delete.spares-others",
        .section = "DeleteVolume",
        .rule = "Deleting a volume leaves one whose name starts the same.",
        .needs = with_data,
-       .run = DeletesNoOther,
-       .same_fault_as = {"data.survives-unpublish", "data.survives-unstage",
-                         "data.survives-detach"}},
+       .run = DeletesNoOther},
       {.id = "modify.succeeds",
        .section = "ControllerModifyVolume",
        .rule = "Mutable parameters can be given at creation, later, and again.",

@@ -1,4 +1,4 @@
-// Sensitive values do not come back. These run last, so they also cover all the earlier calls.
+// Sensitive values do not come back. These run late, so they also cover the earlier calls.
 #include <algorithm>
 #include <tuple>
 

@@ -1,4 +1,4 @@
-// The calls about snapshots and groups of them. What they hold is for copies.cc.
+// The calls about snapshots and groups of them. What they hold is for scripts.cc.
 #include <algorithm>
 
 #include "conformance/check.h"
@@ -129,8 +129,8 @@ void AddSnapshotChecks(Rpc rpc, Rpc get, std::string_view noun, Checks& checks) 
       [get](Trial& trial, Rpc making) { return DescribesASnapshot(trial, making, get); });
   add(InfoOf(remove).owner, remove, "A {} can be deleted, twice, and is then not found.",
       DeletesTwice);
-  add(fmt::format("repeat.{}", InfoOf(rpc).step), rpc, "The same request gives the same {}.",
-      GivesTheSameSnapshot);
+  if (rpc == Rpc::kGroupSnapshot)
+    add("repeat.group-snapshot", rpc, "The same request gives the same {}.", GivesTheSameSnapshot);
   add(fmt::format("conflict.{}", InfoOf(rpc).step), rpc,
       "The name of a {} with other sources answers ALREADY_EXISTS.", RefusesAnotherSource);
   checks.back().same_fault_as = {fmt::format("repeat.{}", InfoOf(rpc).step)};

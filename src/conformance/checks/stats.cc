@@ -46,7 +46,14 @@ Verdict ReportsTrueUsage(Trial& trial) {
   CSI_TRY(Measure(trial, subject, after));
   const auto& usages = reply.As<csi::v1::NodeGetVolumeStatsResponse>().usage();
   if (usages.empty()) return Verdict::Skip("the driver reports no usage, which is optional");
+  // A quota within a shared filesystem is the right total, although statfs gives the pool's.
+  const bool is_shared = !subject.request.block && !trial.model().volume(subject.id()).shows_size;
   for (const csi::v1::VolumeUsage& usage : usages) {
+    const Amounts& pool =
+        usage.unit() == csi::v1::VolumeUsage::BYTES ? before.bytes : before.inodes;
+    if (is_shared && usage.total() < pool.total - pool.total / 100 &&
+        usage.used() <= usage.total() && usage.available() <= usage.total())
+      continue;
     if (usage.unit() == csi::v1::VolumeUsage::BYTES) {
       CSI_TRY(ExpectUsage(usage, before.bytes, after.bytes, subject.request.block));
     } else if (usage.unit() == csi::v1::VolumeUsage::INODES) {
@@ -131,13 +138,16 @@ Checks StatsChecks() {
        .section = "NodeGetVolumeStats",
        .rule = "A driver that lists stats answers OK for a published volume.",
        .needs = NeedsOfStep(Rpc::kStats),
-       .run = [](Trial& trial) { return AnswersWhenPublished(trial, Rpc::kStats); }},
+       .run = [](Trial& trial) { return AnswersWhenPublished(trial, Rpc::kStats); },
+       .is_for_each_kind = true},
       {.id = "stats.agree",
        .level = Level::kShould,
        .section = "NodeGetVolumeStats",
-       .rule = "The usage that the driver reports is the filesystem's, within 1%.",
+       .rule = "The usage that the driver reports is the filesystem's, within 1%, or that of a "
+               "quota in it.",
        .needs = NeedsOfStep(Rpc::kStats),
-       .run = ReportsTrueUsage},
+       .run = ReportsTrueUsage,
+       .is_for_each_kind = true},
       {.id = "stats.condition",
        .level = Level::kShould,
        .section = "NodeGetVolumeStats",

@@ -1,22 +1,31 @@
 // Calls that overlap, as they do after a caller has crashed or timed out.
+#include "base/units.h"
 #include "conformance/check.h"
 #include "conformance/steps.h"
+#include "conformance/volume_io.h"
 
 namespace csi_shim::conformance {
 namespace {
 
 Verdict TakesStepTogether(Trial& trial, Rpc step, Subject& subject) {
   constexpr int kCopies = 4;
-  for (const Reply& reply : trial.SendTogether(step, subject, kCopies)) {
+  std::set<std::string> ids;
+  for (const Reply& reply : trial.SendTogether(std::vector(kCopies, step), subject)) {
     CSI_TRY(ExpectCode(reply, {grpc::OK, grpc::ABORTED}));
+    Subject made = subject;
+    if (reply.ok()) Absorb(reply, made);
+    if (reply.ok()) ids.insert(made.id());
   }
+  if (ids.size() > 1)
+    return Verdict::Fail("one volume for one name", fmt::format("it made {}", ids.size())).Grave();
   CSI_TRY(ExpectNoStack(trial));
   return Do(trial, step, subject);
 }
 
 Verdict CopesWithDuplicates(Trial& trial) {
   Subject subject = NewSubject(trial);
-  CSI_TRY(Do(trial, Rpc::kCreate, subject));
+  if (Takes(trial, Rpc::kCreate))
+    CSI_TRY(TakesStepTogether(trial, Rpc::kCreate, subject).SameFaultAs("repeat.create"));
   // A race is not lost every time.
   constexpr int kRounds = 3;
   for (int round = 0; round < kRounds; ++round) {
@@ -25,6 +34,27 @@ Verdict CopesWithDuplicates(Trial& trial) {
       CSI_TRY(TakesStepTogether(trial, step, subject)
                   .When(fmt::format("with several {} calls at once,", MethodOf(step)))
                   .SameFaultAs(fmt::format("repeat.{}", InfoOf(step).step)));
+    }
+  }
+  return {};
+}
+
+// Either may come first, or fail. The calls that follow must work, and the data must be there.
+Verdict CopesWithOpposites(Trial& trial) {
+  Subject subject = NewSubject(trial);
+  CSI_TRY(BringUp(trial, subject));
+  CSI_TRY(WriteMarker(trial, subject));
+  for (const Rpc reverse : {Rpc::kUnpublish, Rpc::kUnstage}) {
+    if (!Takes(trial, reverse)) continue;
+    const Rpc forward = OppositeOf(reverse);
+    for (const int microseconds : {0, 500, 2000, 8000}) {
+      if (reverse == Rpc::kUnstage) CSI_TRY(Do(trial, Rpc::kUnpublish, subject));
+      trial.SendTogether({reverse, forward}, subject, std::chrono::microseconds(microseconds));
+      trial.model().Mark(subject.id(), Model::State::kUnknown);
+      const std::string when =
+          fmt::format("after a {} and a {} at once,", MethodOf(reverse), MethodOf(forward));
+      CSI_TRY(Do(trial, reverse, subject).When(when));
+      CSI_TRY(DoSteps(trial, forward, Rpc::kPublish, subject).When(when));
     }
   }
   return {};
@@ -52,7 +82,8 @@ Verdict UndoesAbandonedCall(Trial& trial, Rpc step) {
   constexpr Duration kHeadStart{10};
   constexpr Duration kShortest{2};
   for (const int fraction : {8, 2}) {
-    trial.SendAndAbandon(step, subject, std::max(usual / fraction, kShortest));
+    const Duration deadline = std::max(usual / fraction, kShortest);
+    trial.SendOnce(step, subject, deadline, ", with a deadline of " + FormatDuration(deadline));
     trial.Pause(kHeadStart);
     CSI_TRY(ExpectOk(trial.Send(OppositeOf(step), subject)));
     const Duration least = fraction == 2 ? trial.options().late_mount_watch : Duration();
@@ -85,6 +116,14 @@ Checks TimingChecks() {
        .rule = "Identical calls at once, at every step, each answer OK or ABORTED, and mount once.",
        .needs = {needs::kVolume, needs::kRisk},
        .run = CopesWithDuplicates},
+      {.id = "timing.opposites",
+       .level = Level::kShould,
+       .section = "Concurrency",
+       .rule = "A stage or a publish that overlaps its reverse loses no data, and can be undone.",
+       .needs = {needs::kVolume, needs::kWrites, needs::kRisk},
+       .run = CopesWithOpposites,
+       .same_fault_as = {"timing.duplicates", "repeat.publish", "repeat.stage", "repeat.unpublish",
+                         "repeat.unstage"}},
       AbandonedCheck(Rpc::kStage),
       AbandonedCheck(Rpc::kPublish),
   };

@@ -1,45 +1,54 @@
 #include "conformance/history/shrink.h"
 
 #include <set>
+#include <utility>
 
 namespace csi_shim::conformance::history {
 namespace {
 
 class Shrinker {
  public:
-  Shrinker(const Repertoire& repertoire, History failing, const Replay& replay)
-      : repertoire_(repertoire), best_(std::move(failing)), replay_(replay) {}
+  Shrinker(History failing, const Replay& replay) : best_(std::move(failing)), replay_(replay) {}
 
   // The largest cuts first, since each try costs a replay on real volumes.
   History Run() {
-    for (std::size_t volume = 0; volume < repertoire_.volumes; ++volume) {
+    for (std::size_t volume = 0; volume < kVolumes; ++volume) {
       TryWithout([&](std::size_t i) {
         return best_[i].volume == volume && best_[i].move < Move::kRestart;
       });
     }
-    for (const Move move : repertoire_.moves)
-      TryWithout([&](std::size_t i) { return best_[i].move == move; });
-    while (CutRuns() || CutPair()) {
+    for (int move = static_cast<int>(Move::kReboot); move >= 0; --move)
+      TryWithout([&](std::size_t i) { return static_cast<int>(best_[i].move) == move; });
+    while (CutCircumstance() || CutRuns() || CutPair()) {
     }
     return best_;
   }
 
  private:
+  bool Try(const History& shorter) {
+    std::string key;
+    for (const Action& action : shorter) key += Describe(action);
+    auto failing = tried_.insert(key).second ? replay_(shorter) : std::nullopt;
+    if (failing) best_ = *failing;
+    return failing.has_value();
+  }
+
   // What the cut makes illegal goes too.
   bool TryWithout(const std::function<bool(std::size_t)>& is_cut) {
-    Model model(repertoire_);
+    Lifecycle lifecycle;
     History rest;
-    std::string key;
     for (std::size_t i = 0; i < best_.size(); ++i) {
-      if (is_cut(i) || !model.Allows(best_[i])) continue;
-      model.Apply(rest.emplace_back(best_[i]));
-      key += Describe(best_[i]);
+      if (!is_cut(i) && lifecycle.Allows(best_[i])) lifecycle.Apply(rest.emplace_back(best_[i]));
     }
-    if (rest.empty() || rest.size() == best_.size() || !tried_.insert(key).second) return false;
-    auto failing = replay_(rest);
-    if (!failing) return false;
-    best_ = *std::move(failing);
-    return true;
+    return !rest.empty() && rest.size() < best_.size() && Try(rest);
+  }
+
+  bool CutCircumstance() {
+    for (std::size_t i = 0; i < best_.size(); ++i) {
+      History calmer = best_;
+      if (std::exchange(calmer[i].circumstance, {}) && Try(calmer)) return true;
+    }
+    return false;
   }
 
   bool CutRuns() {
@@ -63,7 +72,6 @@ class Shrinker {
     return false;
   }
 
-  const Repertoire& repertoire_;
   History best_;
   const Replay& replay_;
   std::set<std::string> tried_;
@@ -71,8 +79,8 @@ class Shrinker {
 
 }  // namespace
 
-History Shrink(const Repertoire& repertoire, History failing, const Replay& replay) {
-  return Shrinker(repertoire, std::move(failing), replay).Run();
+History Shrink(History failing, const Replay& replay) {
+  return Shrinker(std::move(failing), replay).Run();
 }
 
 }  // namespace csi_shim::conformance::history

@@ -1,5 +1,5 @@
 add_library(faulty_driver STATIC
-  controller_faults.cc effect_faults.cc every_capability.cc exchange.cc faults.cc faulty_driver.cc
+  controller_faults.cc effect_faults.cc every_capability.cc exchange.cc faults.cc faulty_driver.cc endurance_faults.cc fuse_driver.cc public_bugs.cc
   protocol_faults.cc snapshot_faults.cc varieties.cc)
 target_include_directories(faulty_driver PUBLIC ${csi_shim_SOURCE_DIR}/tests)
 target_link_libraries(faulty_driver PUBLIC csi_shim_loop_driver)

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "loop_driver/loop_device.h"
 #include "os/kernel_mounts.h"
 
 namespace csi_shim::test {
@@ -61,6 +62,11 @@ v1::VolumeCapability* Exchange::capability() const {
   if (field == nullptr || !request.GetReflection()->HasField(request, field)) return nullptr;
   return dynamic_cast<v1::VolumeCapability*>(
       request.GetReflection()->MutableMessage(&request, field));
+}
+
+std::string Exchange::device() const {
+  const auto devices = loop::LoopTable().BackedBy(image());
+  return !devices || devices->empty() ? "" : devices->front().path.str();
 }
 
 bool Exchange::IsMounted() const {

@@ -81,10 +81,13 @@ class Exchange {
   AbsolutePath DataOf(const std::string& volume) const {
     return directory / "state/volumes" / volume / "data";
   }
-  // Where WithEveryCapability keeps a snapshot's `data` and `source`.
+
   AbsolutePath SnapshotPath(const std::string& snapshot) const {
-    return directory / "snapshots" / snapshot;
+    return directory / "state/snapshots" / snapshot;
   }
+  // Of a loop volume.
+  AbsolutePath image() const { return directory / "state/volumes" / id() / "image"; }
+  std::string device() const;
   bool IsMounted() const;
   void BindDataAtPath() const;
 
@@ -93,7 +96,9 @@ class Exchange {
   google::protobuf::Message& request;
   google::protobuf::Message& reply;
   std::function<Status()> forward;
-  v1::Node::Service& node;  // The correct driver's.
+  // The correct driver's.
+  v1::Node::Service& node;
+  v1::Controller::Service& controller;
   const AbsolutePath& directory;
   Memory& memory;
 };
@@ -112,7 +117,7 @@ Behaviour Miscodes(
     const Condition& when = [](Exchange&) { return true; });
 
 // Puts, between `behaviour` and the built-in driver, a correct form of all that the latter lacks:
-// snapshots and clones of directory volumes, groups, capacity, the mutable parameter "tier",
+// groups of snapshots, capacity, the mutable parameter "tier",
 // topology, the health call and inline volumes.
 Behaviour WithEveryCapability(Behaviour behaviour);
 

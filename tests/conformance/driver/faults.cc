@@ -55,14 +55,15 @@ bool AwaitUnlessCancelled(const Exchange& call, const std::function<bool()>& con
 
 std::vector<Quirk> Faults() {
   std::vector<Quirk> all = FaultsOfProtocol();
-  for (const auto list : {FaultsOfEffect, FaultsOfController, FaultsOfSnapshots}) {
+  for (const auto list :
+       {FaultsOfEffect, FaultsOfController, FaultsOfSnapshots, FaultsOfEndurance}) {
     std::ranges::move(list(), std::back_inserter(all));
   }
   return all;
 }
 
 Quirk QuirkNamed(std::string_view name) {
-  for (const auto list : {Faults, Varieties, Mishaps}) {
+  for (const auto list : {Faults, Varieties, Mishaps, PublicBugs}) {
     for (Quirk& quirk : list()) {
       if (quirk.name == name) return std::move(quirk);
     }

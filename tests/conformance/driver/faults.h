@@ -10,6 +10,9 @@ std::vector<Quirk> FaultsOfProtocol();
 std::vector<Quirk> FaultsOfEffect();
 std::vector<Quirk> FaultsOfController();
 std::vector<Quirk> FaultsOfSnapshots();
+std::vector<Quirk> FaultsOfEndurance();
+
+grpc::Status ServesThroughFuse(Exchange& call);
 
 // Waits until `condition` holds or the caller hangs up, and says which.
 bool AwaitUnlessCancelled(const Exchange& call, const std::function<bool()>& condition);

@@ -40,6 +40,7 @@ class Intercepted : public Service {
                   *reply,
                   [&] { return (shared_.Correct<Service>().*method)(context, &request, reply); },
                   shared_.Correct<v1::Node::Service>(),
+                  shared_.Correct<v1::Controller::Service>(),
                   shared_.directory,
                   shared_.memory};
     return shared_.behaviour(call);

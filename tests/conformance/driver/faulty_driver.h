@@ -33,6 +33,9 @@ inline constexpr std::string_view kTripsOverOldSocket = "TripsOverOldSocket";
 
 std::vector<Quirk> Faults();
 std::vector<Quirk> Varieties();
+// Mistakes that public drivers have made and fixed. All are on loop devices, in a process of their
+// own.
+std::vector<Quirk> PublicBugs();
 // Also finds those that hang or crash, which are in neither list.
 Quirk QuirkNamed(std::string_view name);
 

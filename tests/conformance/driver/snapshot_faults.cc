@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/text.h"
 #include "conformance/driver/faults.h"
 
 namespace csi_shim::test {
@@ -36,6 +37,35 @@ Behaviour DependsOnItsOrigin(bool is_clone) {
   };
 }
 
+// A copy cannot be attached while anything else is.
+Behaviour CannotShareANode(bool is_clone) {
+  return [=](Exchange& call) {
+    if (!OriginOf(call, is_clone).empty()) call.memory.Add("copy " + call.Get("name"));
+    if (call.Is(kDetach)) call.memory.Forget("attached " + call.id());
+    if (!call.Is(kAttach)) return call.forward();
+    call.memory.Add("attached " + call.id());
+    return call.memory.Count("copy " + call.id()) > 0 && call.memory.After("attached ").size() > 1
+               ? Broken()
+               : call.forward();
+  };
+}
+
+Behaviour EmptiesCopiesOfLiveVolumes(bool is_clone) {
+  return [=](Exchange& call) {
+    Status status = call.forward();
+    if (call.Is(kAttach)) call.memory.Add(call.id());
+    if (call.Is(kDetach)) call.memory.Forget(call.id());
+    const std::string source = is_clone             ? OriginOf(call, true)
+                               : call.Is(kSnapshot) ? call.Get("source_volume_id")
+                                                    : "";
+    if (status.ok() && !source.empty() && call.memory.Count(source) > 0)
+      ReplaceContent(
+          is_clone ? call.DataOf(call.Get("name")) : call.SnapshotPath(call.Get("name")) / "data",
+          std::nullopt);
+    return status;
+  };
+}
+
 void AddFaultsOfCopying(bool is_clone, std::vector<Quirk>& faults) {
   const std::string name = is_clone ? "Clone" : "Restore";
   const std::string group = is_clone ? "clone" : "snapshot";
@@ -52,6 +82,23 @@ void AddFaultsOfCopying(bool is_clone, std::vector<Quirk>& faults) {
   faults.push_back(
       {name + "IsEmpty", is_clone ? "clone.copies" : "snapshot.restores", refills(false)});
   faults.push_back({name + "IsHardLinks", group + ".independent", refills(true)});
+  faults.push_back(
+      {name + "BreaksWhenBigger", group + ".bigger", On(kCreate, [=](Exchange& call) {
+         constexpr std::int64_t kSourceBytes = 32 << 20;
+         return copies(call) &&
+                        call.In<v1::CreateVolumeRequest>().capacity_range().required_bytes() >
+                            kSourceBytes
+                    ? Broken()
+                    : call.forward();
+       })});
+  faults.push_back({name + "CannotShareANode", group + ".beside", CannotShareANode(is_clone)});
+  faults.push_back(
+      {name + "OfALiveVolumeIsEmpty", group + ".live", EmptiesCopiesOfLiveVolumes(is_clone)});
+  faults.push_back(
+      {name + "IsMadeAgain", "repeat." + ToLower(name), After(kCreate, [=](Exchange& call) {
+         if (copies(call) && call.memory.Add(call.Get("name")) > 2)
+           ReplaceContent(call.DataOf(call.Get("name")), std::nullopt);
+       })});
   faults.push_back(
       {name + "DependsOnItsOrigin", group + ".outlives-source", DependsOnItsOrigin(is_clone)});
   faults.push_back({name + "MiscodesNoSource", group + ".unknown-source",
@@ -70,10 +117,14 @@ void AddFaultsOfSnapshotCalls(std::string_view method, const std::string& step,
                     Miscodes(method, grpc::ALREADY_EXISTS, grpc::OK)});
 }
 
-// It is gone from the lists, and its data stays.
+// It is gone from the lists, and can still be restored.
 Status OnlyForgetsSnapshots(Exchange& call) {
-  fs::remove((call.SnapshotPath(call.Get("snapshot_id")) / "source").str());
-  return Status::OK;
+  if (call.Is(kDeleteSnapshot) && !call.Get("snapshot_id").empty())
+    call.memory.Add(call.Get("snapshot_id"));
+  const std::string origin = OriginOf(call, /*is_clone=*/false);
+  if (!origin.empty() && call.memory.Count(origin) > 0)
+    call.In<v1::CreateVolumeRequest>().clear_volume_content_source();
+  return call.forward();
 }
 
 void SwapMembers(Exchange& call) {
@@ -96,7 +147,7 @@ std::vector<Quirk> FaultsOfSnapshots() {
       {"GetsAnEmptySnapshot", "snapshot.get",
        After(kGetSnapshot, [](Exchange& call) { call.reply.Clear(); })},
       {"DeleteSnapshotBreaks", "snapshot.deletes", Fails(kDeleteSnapshot)},
-      {"OnlyForgetsSnapshots", "snapshot.removes", On(kDeleteSnapshot, OnlyForgetsSnapshots)},
+      {"OnlyForgetsSnapshots", "snapshot.removes", OnlyForgetsSnapshots},
       {"CutsSnapshotNames", "snapshot.long-names",
        Before(kSnapshot,
               [](Exchange& call) { call.Set("name", call.Get("name").substr(0, 100)); })},

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "conformance/driver/faults.h"
+#include "loop_driver/attaching.h"
 
 namespace csi_shim::test {
 namespace {
@@ -126,6 +127,14 @@ Status IsLikeRealDrivers(Exchange& call) {
   return status;
 }
 
+void ReportQuota(Exchange& call) {
+  v1::VolumeUsage& bytes = *call.Out<v1::NodeGetVolumeStatsResponse>().mutable_usage(0);
+  bytes.set_total(32 << 20);
+  bytes.set_used(4096);
+  bytes.set_available(bytes.total() - bytes.used());
+}
+
+// It lists neither ONLINE nor OFFLINE.
 Status ExpandsOfflineOnly(Exchange& call) {
   if (call.Is(kDetach)) call.memory.Forget(call.id());
   if (call.Is("ControllerExpandVolume") && call.memory.Count(call.id()) > 0) {
@@ -133,12 +142,8 @@ Status ExpandsOfflineOnly(Exchange& call) {
   }
   Status status = call.forward();
   if (status.ok() && call.Is(kAttach)) call.memory.Add(call.id());
-  if (call.Is("GetPluginCapabilities")) {
-    for (auto& one : *call.Out<v1::GetPluginCapabilitiesResponse>().mutable_capabilities()) {
-      if (!one.has_volume_expansion()) continue;
-      one.mutable_volume_expansion()->set_type(v1::PluginCapability::VolumeExpansion::OFFLINE);
-    }
-  }
+  if (call.Is("GetPluginCapabilities"))
+    call.Out<v1::GetPluginCapabilitiesResponse>().mutable_capabilities()->RemoveLast();
   return status;
 }
 
@@ -150,6 +155,22 @@ std::vector<Quirk> Varieties() {
       {"Plain", "", plain},
       {"HasEveryCapability", "", WithEveryCapability(plain)},
       {"IsLikeRealDrivers", "", WithEveryCapability(IsLikeRealDrivers)},
+      {"ServesThroughFuse", "", ServesThroughFuse, Quirk::Needs::kOwnProcess},
+      {"HasQuotas", "", After(kStats, ReportQuota)},
+      {"NamesNodesTooMany", "",
+       After(kGetVolume,
+             [](Exchange& call) {
+               call.Out<v1::ControllerGetVolumeResponse>().mutable_status()->add_published_node_ids(
+                   loop::ThisNodeId());
+             })},
+      {"RefusesClaimNames", "",
+       On(kCreate,
+          [](Exchange& call) {
+            return call.In<v1::CreateVolumeRequest>().parameters().count(
+                       "csi.storage.k8s.io/pvc/name") > 0
+                       ? Status(grpc::INVALID_ARGUMENT, "unknown parameter")
+                       : call.forward();
+          })},
       {"MountsNothingAtStaging", "", MountsNothingAtStaging},
       {"MountsBelowStaging", "", MountsBelowStaging},
       {"RemovesStagingDirectory", "",
