@@ -89,7 +89,34 @@ class __attribute__((visibility("default"))) Node {
                                std::optional<std::int64_t> bytes = std::nullopt,
                                const StringMap& parameters = {}, const VolumeOptions& options = {},
                                const Call& call = {}) const;
-  // Deletes the volume's data. Refused while it is in use, or attached to any node.
+  // Both are as Create, for a copy. Its size, parameters and options are the source's unless given.
+  // `snapshot` is a name or a handle.
+  Result<CreatedVolume> Clone(const VolumeId& source, const std::string& name,
+                              std::optional<std::int64_t> bytes = std::nullopt,
+                              const StringMap& parameters = {}, const VolumeOptions& options = {},
+                              const Call& call = {}) const;
+  Result<CreatedVolume> Restore(const std::string& driver, const std::string& snapshot,
+                                const std::string& name,
+                                std::optional<std::int64_t> bytes = std::nullopt,
+                                const StringMap& parameters = {}, const VolumeOptions& options = {},
+                                const Call& call = {}) const;
+
+  // Syncs the volume if it is mounted, and waits until the snapshot is ready, which only the
+  // deadline or the stop token of `call` cuts short. Repeating a name takes nothing new.
+  Result<SnapshotInfo> CreateSnapshot(const VolumeId& volume, const std::string& name,
+                                      const StringMap& parameters = {},
+                                      const VolumeOptions& options = {},
+                                      const Call& call = {}) const;
+  Result<void> DeleteSnapshot(const std::string& driver, const std::string& snapshot,
+                              const VolumeOptions& options = {}, const Call& call = {}) const;
+  // Those that were taken on this root, oldest first.
+  Result<std::vector<SnapshotInfo>> ListSnapshots() const;
+
+  // Makes Delete refuse, or takes that back.
+  Result<void> Protect(const VolumeId& volume, bool is_protected = true,
+                       const Call& call = {}) const;
+
+  // Deletes the volume's data. Refused while it is in use, attached to any node, or protected.
   Result<void> Delete(const VolumeId& volume, const VolumeOptions& options = {},
                       const Call& call = {}) const;
   // Grows the storage, then the filesystem.

@@ -45,6 +45,16 @@ struct CreatedVolume {
   std::int64_t bytes = 0;  // Zero if the driver does not say.
 };
 
+struct SnapshotInfo {
+  std::string driver;
+  std::string name;
+  std::string handle;           // The driver's id for it. Empty until the driver has answered.
+  std::string volume;           // The handle of the volume that it was taken of.
+  std::int64_t bytes = 0;       // The least size of a restore. Zero if it is unknown.
+  std::int64_t created_at = 0;  // In seconds since 1970. Zero if it is unknown.
+  bool is_ready = false;        // Otherwise repeat CreateSnapshot, or delete it.
+};
+
 struct ExpandOutcome {
   std::int64_t bytes = 0;
   bool waits_for_stage = false;  // The filesystem grows at the next stage.

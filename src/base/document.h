@@ -30,4 +30,7 @@ struct DocumentNode {
 Result<DocumentNode> ParseJson(std::string_view bytes);
 Result<DocumentNode> ParseYamlOrJson(std::string_view bytes);
 
+// The same for a file with "---" between its documents. Empty ones are left out.
+Result<std::vector<DocumentNode>> ParseDocuments(std::string_view bytes);
+
 }  // namespace csi_shim

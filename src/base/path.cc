@@ -10,6 +10,8 @@ namespace csi_shim {
 Result<AbsolutePath> AbsolutePath::Parse(std::string_view text) {
   if (!text.starts_with('/')) return Usage("{} is not an absolute path", Quoted(text));
   if (text.find('\0') != std::string_view::npos) return Usage("a path cannot hold a NUL byte");
+  // The kernel too counts a path as it is spelled.
+  if (text.size() >= PATH_MAX) return Usage("a path is over {} bytes", PATH_MAX - 1);
   AbsolutePath path;
   for (const std::string_view name : Split(text, '/')) {
     if (name.size() > NAME_MAX) return Usage("a name in a path is over {} bytes", NAME_MAX);
@@ -19,7 +21,6 @@ Result<AbsolutePath> AbsolutePath::Parse(std::string_view text) {
       path = path / name;
     }
   }
-  if (path.text_.size() >= PATH_MAX) return Usage("a path is over {} bytes", PATH_MAX - 1);
   return path;
 }
 

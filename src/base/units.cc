@@ -24,8 +24,6 @@ std::optional<long double> TakeNumber(std::string_view& text) {
 }
 
 std::optional<long double> BytesPer(std::string_view unit) {
-  // To Kubernetes "100m" is a tenth of a byte, and to most people 100 MB. Don't guess.
-  if (unit == "m") return std::nullopt;
   std::string name = ToLower(unit);
   if (name.ends_with('b')) name.pop_back();
   if (name.empty()) return 1;
@@ -46,16 +44,47 @@ std::optional<long double> MillisecondsPer(std::string_view unit) {
 
 Result<std::int64_t> ParseSize(std::string_view text) {
   std::string_view rest = Trim(text);
+  if (rest.starts_with('+')) rest.remove_prefix(1);
   const auto number = TakeNumber(rest);
   const auto scale = BytesPer(Trim(rest));
   if (!number || !scale) {
+    if (const auto quantity = ParseQuantity(Trim(text))) return quantity;
     return Usage("{} is not a size", Quoted(text)).WithHint("write it like 512Mi, 1Gi or 10G");
   }
+  // To Docker and most people "500m" is megabytes, and to Kubernetes thousandths of a byte.
+  constexpr long double kLeastMillibytes = 1e9;
+  if (rest == "m" && *number >= kLeastMillibytes)
+    return Usage("the size {} could be in megabytes or in Kubernetes' millibytes", Quoted(text))
+        .WithHint("write it like 1.2Gi");
   const long double bytes = std::round(*number * *scale);
   if (bytes < 1) return Usage("the size {} is less than a byte", Quoted(text));
   if (bytes > static_cast<long double>(INT64_MAX)) {
     return Usage("the size {} is too large", Quoted(text));
   }
+  return static_cast<std::int64_t>(bytes);
+}
+
+Result<std::int64_t> ParseQuantity(std::string_view text) {
+  const Error error = Usage("{} is not a Kubernetes quantity of a byte or more", Quoted(text));
+  std::string_view unit = text.substr(text.starts_with('+') ? 1 : 0);
+  const auto number = TakeNumber(unit);
+  if (!number) return error;
+  constexpr std::string_view kDecimal = "num kMGTPE";  // From 1e-9 on.
+  long double scale = 1;
+  if (const std::size_t power = std::string_view("KMGTPE").find(unit.substr(0, 1));
+      unit.size() == 2 && unit[1] == 'i' && power != unit.npos) {
+    scale = std::pow(1024.0L, power + 1);
+  } else if (unit.size() == 1 && unit != " " && kDecimal.find(unit) != unit.npos) {
+    scale = std::pow(1000.0L, static_cast<int>(kDecimal.find(unit)) - 3);
+  } else if (!unit.empty()) {
+    const auto exponent = ParseInteger<int>(unit.substr(unit.find('+') == 1 ? 2 : 1));
+    if (!exponent || ToLower(unit).front() != 'e') return error;
+    scale = std::pow(10.0L, *exponent);
+  }
+  // In binary, 1.1 times 1e9 is a hair above 1100000000.
+  constexpr long double kHair = 1e-4L;
+  const long double bytes = std::ceil(*number * scale - kHair);
+  if (!(bytes >= 1 && bytes <= static_cast<long double>(INT64_MAX))) return error;
   return static_cast<std::int64_t>(bytes);
 }
 

@@ -12,6 +12,9 @@ namespace csi_shim {
 
 // "1048576", "512Mi", "1.5GiB" (powers of 1024) or "10G", "10GB" (powers of 1000). Above zero.
 Result<std::int64_t> ParseSize(std::string_view text);
+// As Kubernetes reads one, rounded up to a whole byte: "1.2Gi", "3e9" or "1288490188800m".
+Result<std::int64_t> ParseQuantity(std::string_view text);
+
 // "512 B", "1.5 GiB".
 std::string FormatSize(std::int64_t bytes);
 

@@ -114,7 +114,9 @@ class YamlReader {
         lines_that_lost_tabs_(std::move(lines_that_lost_tabs)),
         last_line_(LineAt(text_.find_last_not_of(" \t\n") + 1)) {}
 
+  // As one list of all the documents.
   Result<DocumentNode> Read() && {
+    builder_.Open(DocumentNode::Kind::kList, 1);
     yaml_parser_t parser;
     if (yaml_parser_initialize(&parser) == 0) throw std::bad_alloc();
     const std::unique_ptr<yaml_parser_t, void (*)(yaml_parser_t*)> parsing(&parser,
@@ -135,6 +137,7 @@ class YamlReader {
                     fmt::format("it is not valid YAML or JSON: {} {}", parser.problem,
                                 parser.context == nullptr ? "here" : parser.context));
     }
+    builder_.Close();
     auto document = std::move(builder_).Finish();
     if (document) ExpandMergeKeys(*document);
     return document;
@@ -201,7 +204,7 @@ class YamlReader {
       node = {.line = node.line};
     }
     Remember(TextOf(scalar.anchor), node);
-    Add(std::move(node));
+    builder_.Add(std::move(node));
   }
 
   void AddAlias(const std::string& anchor, int line) {
@@ -215,24 +218,12 @@ class YamlReader {
     if (!MayCopy(found->second, line)) return;
     DocumentNode copy = found->second;
     copy.line = line;
-    Add(std::move(copy));
-  }
-
-  void Add(DocumentNode node) {
-    NoteContent(node.line);
-    builder_.Add(std::move(node));
+    builder_.Add(std::move(copy));
   }
 
   void Open(DocumentNode::Kind kind, int line, const yaml_char_t* anchor) {
-    NoteContent(line);
     open_anchors_.push_back(TextOf(anchor));
     builder_.Open(kind, line);
-  }
-
-  void NoteContent(int line) {
-    if (open_anchors_.empty() && std::exchange(has_content_, true)) {
-      builder_.Fail(line, "a second document starts here; there must be only one");
-    }
   }
 
   void Remember(const std::string& anchor, const DocumentNode& node) {
@@ -254,7 +245,7 @@ class YamlReader {
   std::vector<std::string> open_anchors_;
   std::map<std::string, DocumentNode> anchors_;
   std::size_t copied_bytes_ = 0;
-  bool has_content_ = false;
+
   bool looks_like_json_ = false;
 };
 
@@ -284,16 +275,28 @@ std::string LikelyCause(std::string_view text) {
 
 }  // namespace
 
-Result<DocumentNode> ParseYamlOrJson(std::string_view bytes) {
+Result<std::vector<DocumentNode>> ParseDocuments(std::string_view bytes) {
   std::string text = CSI_TRY(DecodeTextFile(bytes));
-  if (nlohmann::json::accept(text)) return ParseJson(text);
+  if (nlohmann::json::accept(text)) {
+    std::vector<DocumentNode> one;
+    one.push_back(CSI_TRY(ParseJson(text)));
+    return one;
+  }
   if (!text.ends_with('\n')) text += '\n';  // Or a block of text at the end would lose its own.
   auto document = YamlReader(text).Read();
-  if (document) return document;
+  if (document) return std::move(document->children);
   if (auto lines = ReplaceIdleTabs(text); !lines.empty())
     document = YamlReader(text, std::move(lines)).Read();
   if (!document) return document.error().WithHint(LikelyCause(text));
-  return document;
+  return std::move(document->children);
+}
+
+Result<DocumentNode> ParseYamlOrJson(std::string_view bytes) {
+  std::vector<DocumentNode> documents = CSI_TRY(ParseDocuments(bytes));
+  if (documents.size() > 1)
+    return Usage("line {}: a second document starts here; there must be only one",
+                 documents[1].line);
+  return documents.empty() ? DocumentNode() : std::move(documents.front());
 }
 
 }  // namespace csi_shim

@@ -27,6 +27,7 @@ Command ConformanceCommand();
 Command CreateCommand();
 Command DeleteCommand();
 Command DetachCommand();
+Command DfCommand();
 Command DoctorCommand();
 Command DriversCommand();
 Command ExpandCommand();
@@ -37,8 +38,10 @@ Command InUseCommand();
 Command ListCommand();
 Command LoopDriverCommand();
 Command MountCommand();
+Command ProtectCommand();
 Command PublishCommand();
 Command ServeCommand();
+Command SnapshotCommand();
 Command StageCommand();
 Command StatsCommand();
 Command UmountCommand();
@@ -52,8 +55,10 @@ inline std::vector<Command> AllCommands() {
   // clang-format off
   return {
       MountCommand(), UmountCommand(), CreateCommand(), DeleteCommand(), ExpandCommand(),
+      SnapshotCommand(), ProtectCommand(),
 
-      ListCommand(), InspectCommand(), InUseCommand(), StatsCommand(), DriversCommand(),
+      ListCommand(), InspectCommand(), InUseCommand(), StatsCommand(), DfCommand(),
+      DriversCommand(),
       DoctorCommand(), FixCommand(),
 
       ServeCommand(), ApplyCommand(), WithdrawCommand(), WatchCommand(),

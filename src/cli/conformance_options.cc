@@ -33,8 +33,6 @@ constexpr Option kDriverLog = {"--driver-log", "FILE",
                                "Where a driver that already runs writes its log"};
 constexpr Option kMutableParameter = {"--mutable-parameter", "K=V",
                                       "One that the driver can modify (repeats)", kRepeated};
-constexpr Option kSnapshotParameter = {
-    "--snapshot-parameter", "K=V", "For the driver, when it takes a snapshot (repeats)", kRepeated};
 constexpr Option kTestSize = {"--size", "SIZE", "Of the volumes that checks create [1Gi]"};
 constexpr Option kControllerCommand = {"--controller-command", "SHELL",
                                        "The same for a controller that is a process of its own"};
@@ -171,7 +169,7 @@ Result<std::uint64_t> ParseSeed(const std::string& text) {
 
 Options ConformanceOptions() {
   Options options =
-      Options{kOnly, kSkip, kWaive, kBaseline, kKeep, kJunit, kMarkdown, kListChecks} +
+      Options{kOnly, kSkip, kWaive, kBaseline, kKeep, kJunit, kMarkdown, kListChecks, kManifest} +
       CheckingOptions();
   for (const SanityOption& option : kSanityOptions) options.push_back(option.theirs);
   return options;

@@ -10,6 +10,7 @@
 #include "cli/options.h"
 #include "csi_shim/node.h"
 #include "library/user_input.h"
+#include "loop_driver/volume_store.h"
 #include "mounter/inventory.h"
 #include "os/kernel_mounts.h"
 #include "os/resolve_path.h"
@@ -26,6 +27,12 @@ Result<std::string> OptionOrEnvironment(const Arguments& arguments, const Option
   }
   const char* value = std::getenv(variable);
   return value == nullptr || *value == '\0' ? fallback : value;
+}
+
+// One whose directory was copied here has no record yet.
+bool IsBuiltInVolume(const Layout& layout, std::string_view name) {
+  const auto volume = loop::VolumeStore(layout.LoopDriverState()).Find(name);
+  return volume && *volume;
 }
 
 }  // namespace
@@ -68,6 +75,18 @@ Result<void> Invocation::OpenRoot(const std::string& root) {
   engine_ = CSI_TRY(std::move(engine));
   root_as_given_ = CSI_TRY(MakeAbsolute(root));
   return {};
+}
+
+Result<void> Invocation::FallBackOnKubeletsRoot() {
+  const bool is_asked = arguments_.Has(kOfKubelet);
+  if (is_root_given_ || (!is_asked && CSI_TRY(engine_->root().disk().KindOf(
+                                          engine_->layout().root())) != FileKind::kMissing))
+    return {};
+  const auto roots = RootsOfRunningKubelets();
+  if (roots.size() == 1) return OpenRoot(roots.front().str());
+  if (!is_asked) return {};
+  return Refused("{} kubelets are running here", roots.size())
+      .WithHint("name the root", {.option = "root"});
 }
 
 EngineOptions Invocation::DefaultEngineOptions() {
@@ -139,6 +158,7 @@ Result<VolumeId> Invocation::FindVolume(const std::string& text) {
   if (auto named = CSI_TRY(VolumeOfName(engine_->parts(), text, driver))) return *named;
   if (!driver) driver = CSI_TRY(DriverOfHandle(engine_->parts(), text));
   if (!driver) driver = CSI_TRY(NamedDriver());
+  if (!driver && IsBuiltInVolume(engine_->layout(), text)) driver = kLoopDriverName;
   if (driver) return VolumeId{*driver, text};
   return Usage("the driver of the volume {} is not known here", Quoted(text))
       .WithHint("name it with --driver or --endpoint; --driver loop is the built-in one");

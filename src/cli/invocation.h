@@ -22,6 +22,8 @@ class Invocation {
   Result<void> Start(bool takes_tcp = false);
   // In place of the one that Start opened.
   Result<void> OpenRoot(const std::string& root);
+  // On a cluster's node we have most likely never run, and kubelet's root is the one that is meant.
+  Result<void> FallBackOnKubeletsRoot();
   const AbsolutePath& root_as_given() const { return root_as_given_; }
   bool is_root_given() const { return is_root_given_; }
 

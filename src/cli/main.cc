@@ -9,6 +9,7 @@
 #include "cli/documents.h"
 #include "cli/interrupt.h"
 #include "cli/invocation.h"
+#include "cli/manifest_option.h"
 #include "cli/options.h"
 #include "cli/shortage.h"
 #include "os/process.h"
@@ -47,7 +48,9 @@ int Run(std::span<const char* const> words) {
 
   Result<void> ready = ApplyConfigFile(*line->command, line->arguments);
   if (ready && line->arguments.Has(kEnter)) ready = ReadOption(line->arguments, kEnter, Enter);
-  if (!ready) return PrintError(ready.error(), line->arguments.Has(kJson));
+  if (ready) ready = ApplyManifest(*line->command, line->arguments);
+  if (!ready)
+    return PrintError(WithAdvice(ready.error(), line->arguments), line->arguments.Has(kJson));
   Invocation invocation(std::move(line->arguments), StopOnInterrupt());
   const Result<void> started = invocation.Start(line->command->takes_tcp);
   const Result<int> exit_code = started ? line->command->run(invocation) : started.error();

@@ -43,6 +43,19 @@ inline constexpr Option kControllerEndpoint = {"--controller-endpoint", "SOCKET"
                                                "The controller's socket, when it differs"};
 inline constexpr Option kParameter = {
     "--parameter", "K=V", "For the driver, when it creates the volume (repeats)", kRepeated};
+inline constexpr Option kSnapshotParameter = {
+    "--snapshot-parameter", "K=V", "For the driver, when it takes a snapshot (repeats)", kRepeated};
+inline constexpr Option kNewName = {
+    "NAME", "", "A name of your choice; repeating it creates nothing new", kRequired};
+inline constexpr Option kFirstSize = {"--size", "SIZE", "At least this large, such as 1Gi"};
+inline constexpr Option kTopology = {
+    "--topology", "K=V", "Where it must be accessible (repeats) [this node]", kRepeated};
+inline constexpr Option kFrom = {"--from", "VOLUME", "Make it a clone of this one"};
+inline constexpr Option kFromSnapshot = {"--from-snapshot", "SNAPSHOT", "Restore this one into it"};
+inline constexpr Option kManifest = {"--manifest", "FILE",
+                                     "Kubernetes YAML that says what other options leave out"};
+inline constexpr Option kOfKubelet = {"--kubelet", "",
+                                      "Use the running kubelet's root, whatever others there are"};
 inline constexpr Option kObjects = {
     "--objects", "FILE",
     "What kubectl get pods,pvc,pv,volumeattachments,events -A -o json prints; - is standard input"};

@@ -2,16 +2,21 @@
 
 #include <fmt/chrono.h>
 
+#include <set>
+
+#include "base/table.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/json.h"
 #include "cli/options.h"
 #include "cli/report_json.h"
-#include "cli/table.h"
 #include "daemon/api_client.h"
 #include "doctor/wording.h"
+#include "loop_driver/volume_store.h"
 #include "model/options.h"
+#include "store/copy_records.h"
 #include "store/volume_names.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim::cli {
 namespace {
@@ -46,6 +51,7 @@ Json VolumeJson(const VolumeStatus& status, const PodNamer& pods) {
   document["nextAttempt"] = OrNull(NextAttemptOf(status));
   document["name"] = OrNull(status.name);
   document["bytes"] = OrNull(SizeOf(status));
+  document["protected"] = status.state.creation.body && status.state.creation.body->is_protected;
   document["pendingBytes"] = OrNull(status.state.pending_size);
   if (!status.HasStagingPath()) document["stagingPath"] = nullptr;
   for (std::size_t i = 0; i < status.targets.size(); ++i) {
@@ -135,6 +141,41 @@ Result<void> AddNames(const StateRoot& root, std::vector<VolumeStatus>& volumes)
   return {};
 }
 
+// Those that no creation's record names: a copy that was never confirmed, and a volume of the
+// built-in driver whose directory has come from another host.
+Result<void> AddUnrecorded(StateRoot& root, std::vector<VolumeStatus>& volumes) {
+  std::set<VolumeId> listed;
+  for (const VolumeStatus& status : volumes) {
+    if (status.volume) listed.insert(*status.volume);
+  }
+  const auto add = [&](const VolumeId& volume, std::optional<std::int64_t> bytes,
+                       std::string problem) {
+    const auto key = VolumeKey::Of(volume);
+    if (!key || !listed.insert(volume).second) return;
+    volumes.push_back({.state = EmptyState(root.layout(), *key),
+                       .volume = volume,
+                       .summary = problem.empty() ? ListedState::kCreated : ListedState::kUncertain,
+                       .problem = std::move(problem)});
+    volumes.back().state.creation.body = {.settings = {volume}, .bytes = bytes};
+  };
+  for (const auto& [settings, storage] : CSI_TRY(PendingCopies(root).ReadAll()))
+    add(settings.volume, storage.bytes,
+        "its copying is under way or was cut short; repeat the create, or delete it");
+  const loop::VolumeStore store(root.layout().LoopDriverState());
+  CSI_TRY(store.Exists());
+  for (const std::string& name : CSI_TRY(store.Names())) {
+    const auto volume = listed.contains({std::string(kLoopDriverName), name})
+                            ? std::nullopt
+                            : CSI_TRY(store.Find(name));
+    if (!volume) continue;
+    const auto description = volume->ReadDescription();
+    add({std::string(kLoopDriverName), name},
+        description ? std::optional(description->bytes) : std::nullopt,
+        description ? "" : description.error().message);
+  }
+  return {};
+}
+
 // What stands below the table, each on a new line.
 std::string RemarksOn(const VolumeStatus& status) {
   const std::string name = status.volume ? DisplayName(*status.volume) : status.Where().str();
@@ -156,12 +197,26 @@ std::string DescribePendingGrowth(std::int64_t bytes) {
   return "its filesystem has yet to grow to " + FormatSize(bytes);
 }
 
+Result<std::optional<VolumeStatus>> GatherOwnVolume(Invocation& invocation,
+                                                    const VolumeId& volume) {
+  const MounterParts& parts = invocation.engine().parts();
+  const VolumeKey key = CSI_TRY(VolumeKey::Of(volume));
+  std::vector volumes = {StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)))};
+  if (!volumes.front().state.stage.body || !volumes.front().IsPresent()) return std::nullopt;
+  CSI_TRY(AddAllDesired(parts.root, volumes));
+  std::erase_if(volumes, [&](const VolumeStatus& status) { return status.state.key != key; });
+  CSI_TRY(AddNames(parts.root, volumes));
+  AddDaemonRemarks(invocation, volumes);
+  return std::move(volumes.front());
+}
+
 Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation, bool all) {
   std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(invocation.engine().parts()));
   if (all)
     std::ranges::move(CSI_TRY(ListAbsentVolumes(invocation.engine().parts())),
                       std::back_inserter(volumes));
   CSI_TRY(AddAllDesired(invocation.engine().root(), volumes));
+  if (all) CSI_TRY(AddUnrecorded(invocation.engine().root(), volumes));
   CSI_TRY(AddNames(invocation.engine().root(), volumes));
   AddDaemonRemarks(invocation, volumes);
   if (const auto driver = invocation.arguments().Find(kDriver)) {
@@ -255,6 +310,7 @@ std::string InspectText(const VolumeStatus& volume, bool reveals) {
   add("State", volume.IsPresent() || !volume.targets.empty() ? NameOf(volume.summary) : "created");
   if (const auto bytes = SizeOf(volume)) add("Size", FormatSize(*bytes));
   if (state.pending_size) add("Growth", DescribePendingGrowth(*state.pending_size));
+  if (state.creation.body && state.creation.body->is_protected) add("Protected", "yes");
   add("Problem", volume.problem);
   add("Last error", volume.last_error);
   add("Next attempt", NextAttemptOf(volume));

@@ -14,6 +14,9 @@ namespace csi_shim::cli {
 // that are only created.
 Result<std::vector<VolumeStatus>> GatherVolumes(Invocation& invocation, bool all);
 
+// The same for one that we have staged, with no look at any other's mounts. Unset for all others.
+Result<std::optional<VolumeStatus>> GatherOwnVolume(Invocation& invocation, const VolumeId& volume);
+
 std::string ListDocument(const std::vector<VolumeStatus>& volumes, const PodNamer& pods);
 std::string ListTable(const std::vector<VolumeStatus>& volumes, const PodNamer& pods, bool all);
 

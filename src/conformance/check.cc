@@ -33,7 +33,7 @@ Checks AllChecks() {
         DescribingChecks, ExpansionChecks,   ExpansionScripts, BlockScripts,   SnapshotChecks,
         CopyScripts,      CopyChecks,        ListingChecks,    KubeletChecks,  PathChecks,
         ErrorCodeChecks,  TimingChecks,      LoadChecks,       RestartScripts, HistoryChecks,
-        SecretChecks,     CrashChecks,       LeakChecks}) {
+        SecretChecks,     LeakChecks,        CrashChecks,      CrashLeakChecks}) {
     std::ranges::move(group(), std::back_inserter(all));
   }
   return all;

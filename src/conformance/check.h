@@ -50,6 +50,7 @@ Checks LoadChecks();
 Checks CrashChecks();
 Check RandomCrashCheck();
 Checks LeakChecks();
+Checks CrashLeakChecks();
 Checks DataScripts();
 Checks RepeatScripts();
 Checks ExpansionScripts();

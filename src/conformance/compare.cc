@@ -112,6 +112,8 @@ Verdict ExpectContent(Trial& trial, const Subject& subject) {
 }
 
 Verdict CompareWithModel(Trial& trial) {
+  if (const std::string change = trial.model().TakeInconsistency(); !change.empty())
+    return Verdict::Fail("a repeat that gets the same reply", change);
   for (auto& [path, place] : trial.model().places()) {
     if (place.state != Model::State::kLive && place.state != Model::State::kGone) continue;
     CSI_TRY(CompareMounts(trial, path, place));

@@ -21,6 +21,7 @@ Verdict RestartDriver(Trial& trial, const std::function<Result<void>()>& while_d
   if (const auto started = session.RestartDriver(*call); !started) {
     session.driver_lost = fmt::format("the driver did not come back in {}", trial.check());
     if (call->stop.stop_requested()) return started.error();
+    session.broke_driver = trial.check();
     return Verdict::Fail("a driver that starts again, with whatever it left when it was killed",
                          started.error().message + session.LastWords())
         .PreventedBy("restart.comes-back");

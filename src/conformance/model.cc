@@ -1,13 +1,28 @@
 #include "conformance/model.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "base/encoding.h"
 #include "csi.pb.h"
 #include "model/grpc_status.h"
 
 namespace csi_shim::conformance {
+// For what a caller keeps from whichever reply it gets.
+void Model::NoteLasting(const std::string& what, const std::string& said) {
+  const std::string& first = first_said_.try_emplace(what, said).first->second;
+  if (first != said) inconsistency_ = fmt::format("the {} was {}, and is {}", what, first, said);
+}
+
 void Model::NoteCreated(const Subject& subject, const Reply& reply) {
   const csi::v1::Volume& made = reply.As<csi::v1::CreateVolumeResponse>().volume();
+  const std::string context = "context of " + made.volume_id();
+  if (!volumes_[made.volume_id()].exists) first_said_.erase(context);
+  // It can hold credentials.
+  const StringMap entries(made.volume_context().begin(), made.volume_context().end());
+  NoteLasting(context, fmt::format("{} entries with the hash {:.8}", entries.size(),
+                                   Sha256Hex(fmt::format("{}", entries))));
   if (volumes_[made.volume_id()].exists) return;
   const bool is_clone = !subject.source_volumes.empty();
   Volume volume = {.content = Content(), .size_check = "create.size"};
@@ -47,6 +62,9 @@ void Model::Note(const Subject& subject, const Reply& reply) {
   const auto note_snapshot = [&](const v1::Snapshot& snapshot, const std::string& source) {
     const auto [entry, is_new] = snapshots_.try_emplace(snapshot.snapshot_id(), volumes_[source]);
     entry->second.capacity = std::max(entry->second.capacity, snapshot.size_bytes());
+    const std::string size = "size of the ready snapshot " + snapshot.snapshot_id();
+    if (is_new) first_said_.erase(size);
+    if (snapshot.ready_to_use()) NoteLasting(size, std::to_string(snapshot.size_bytes()));
   };
   if (reply.rpc == Rpc::kCreate) NoteCreated(subject, reply);
   if (reply.rpc == Rpc::kDelete) volumes_[subject.id()] = {.content = Content()};

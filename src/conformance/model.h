@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "conformance/driver_socket.h"
 
@@ -63,6 +64,9 @@ class Model {
   // For the volume's places that are live. An empty id stands for every volume.
   void Mark(const std::string& id, State state);
 
+  // How a repeat's reply has differed from the first. Empty if none has. It is told once.
+  std::string TakeInconsistency() { return std::exchange(inconsistency_, ""); }
+
   Volume& volume(const std::string& id) { return volumes_[id]; }
   std::map<AbsolutePath, Place>& places() { return places_; }
 
@@ -70,6 +74,10 @@ class Model {
   void NoteCreated(const Subject& subject, const Reply& reply);
   void NoteMountCall(const Subject& subject, const Reply& reply);
 
+  void NoteLasting(const std::string& what, const std::string& said);
+
+  std::map<std::string, std::string> first_said_;
+  std::string inconsistency_;
   std::map<std::string, Volume> volumes_;
   std::map<std::string, Volume> snapshots_;
   std::map<AbsolutePath, Place> places_;

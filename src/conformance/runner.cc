@@ -139,6 +139,10 @@ class Runner {
   }
 
   Verdict Attempt(Trial& trial, const Check& check) {
+    if (const auto fault = session_.failed.find(session_.broke_driver);
+        fault != session_.failed.end() && !session_.driver_lost.empty())
+      return Verdict::Fail("a driver", session_.driver_lost, fault->second)
+          .PreventedBy(fault->first);
     if (!trial.CallFor(check.id)) return trial.mishap();
     if (!check.needs.empty()) CSI_TRY(Discover(trial));
     for (const Need& need : check.needs) {
@@ -188,7 +192,9 @@ class Runner {
 
   Outcome JudgeUnderKind(const Check& check, Trial& trial, const Verdict& verdict) {
     Outcome outcome = Judge(check, trial, verdict);
-    if (outcome.seen.empty() || kinds_.all().size() == 1) return outcome;
+    if (outcome.seen.empty() || kinds_.all().size() == 1 ||
+        (!check.is_for_each_kind && trial.model().places().empty()))
+      return outcome;
     const VolumeKind& kind = trial.kind();
     outcome.under = kinds_.NameOf(kind);
     if (!session_.is_first_kind)

@@ -113,6 +113,7 @@ struct Session {
   std::set<std::string> scratch_files;  // Written on the volume that the user named.
   std::string spare_volume;             // Why no more checks may use that volume.
   std::string cut_short;                // Why the first check that should have run did not.
+  std::string broke_driver;             // The check after which the driver has not started again.
   std::string driver_lost;              // Why no more calls can be made.
 
  private:

@@ -23,7 +23,10 @@ class ControllerClient final : public Attacher, public Provisioner {
       : controller_(std::move(controller)),
         node_(std::move(node)),
         has_(capabilities.calls),
-        traits_(capabilities.traits) {}
+        traits_(capabilities.traits) {
+    traits_.takes_snapshots = has_.contains(ControllerRpc::CREATE_DELETE_SNAPSHOT);
+    traits_.clones = has_.contains(ControllerRpc::CLONE_VOLUME);
+  }
 
   std::string endpoint() const override { return controller_->endpoint(); }
   ControllerTraits controller_traits() const override { return traits_; }
@@ -70,6 +73,12 @@ class ControllerClient final : public Attacher, public Provisioner {
     if (storage.bytes) message.mutable_capacity_range()->set_required_bytes(*storage.bytes);
     Fill(message.add_volume_capabilities(), request, ModeOf(request));
     Fill(message.mutable_parameters(), storage.parameters);
+    if (storage.source_volume)
+      message.mutable_volume_content_source()->mutable_volume()->set_volume_id(
+          *storage.source_volume);
+    if (storage.source_snapshot)
+      message.mutable_volume_content_source()->mutable_snapshot()->set_snapshot_id(
+          *storage.source_snapshot);
     if (!storage.topology.empty()) {
       auto& requirement = *message.mutable_accessibility_requirements();
       Fill(requirement.add_requisite()->mutable_segments(), storage.topology);
@@ -96,6 +105,33 @@ class ControllerClient final : public Attacher, public Provisioner {
     message.set_volume_id(volume.handle);
     Fill(message.mutable_secrets(), secrets.Reveal());
     CSI_TRY(controller_->Send(CSI_METHOD(Controller, DeleteVolume), message, call));
+    return {};
+  }
+
+  Result<SnapshotInfo> CreateSnapshot(const SnapshotInfo& snapshot, const StringMap& parameters,
+                                      const Secrets& secrets, const Call& call) override {
+    csi::v1::CreateSnapshotRequest message;
+    message.set_name(snapshot.name);
+    message.set_source_volume_id(snapshot.volume);
+    Fill(message.mutable_parameters(), parameters);
+    Fill(message.mutable_secrets(), secrets.Reveal());
+    const csi::v1::Snapshot reply =
+        CSI_TRY(controller_->Send(CSI_METHOD(Controller, CreateSnapshot), message, call))
+            .snapshot();
+    SnapshotInfo taken = snapshot;
+    taken.handle = reply.snapshot_id();
+    taken.bytes = std::max(taken.bytes, reply.size_bytes());
+    taken.created_at = reply.creation_time().seconds();
+    taken.is_ready = reply.ready_to_use();
+    return taken;
+  }
+
+  Result<void> DeleteSnapshot(const std::string& handle, const Secrets& secrets,
+                              const Call& call) override {
+    csi::v1::DeleteSnapshotRequest message;
+    message.set_snapshot_id(handle);
+    Fill(message.mutable_secrets(), secrets.Reveal());
+    CSI_TRY(controller_->Send(CSI_METHOD(Controller, DeleteSnapshot), message, call));
     return {};
   }
 

@@ -1,6 +1,8 @@
 #include "daemon/api_operations.h"
 
 #include "base/log.h"
+#include "mounter/inventory.h"
+#include "mounter/snapshots.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -14,16 +16,32 @@ api::MountSpec Naming(const std::string& driver, const std::string& volume,
   return spec;
 }
 
+std::optional<std::string> UnlessEmpty(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(text);
+}
+
+void FillSnapshot(const SnapshotInfo& snapshot, api::Snapshot& message) {
+  message.set_driver(snapshot.driver);
+  message.set_name(snapshot.name);
+  message.set_snapshot(snapshot.handle);
+  message.set_volume(snapshot.volume);
+  message.set_size_bytes(snapshot.bytes);
+  message.set_created_at_seconds(snapshot.created_at);
+  message.set_ready(snapshot.is_ready);
+}
+
 }  // namespace
 
 grpc::Status ApiOperations::Run(grpc::ServerContext& context, const api::MountSpec& spec,
-                                const Work& work) const {
+                                const Work& work, bool names_count) const {
   return ToStatus(context, [&]() -> Result<void> {
     if (!spec.target().empty() || !spec.target_context().empty() ||
         !spec.publish_secrets().empty() || spec.this_boot_only()) {
       return Usage("this call takes no target, and nothing that is for one").WithHint("use Mount");
     }
-    const DesiredMount asked = CSI_TRY(OptionsFrom(spec));
+    DesiredMount asked = CSI_TRY(OptionsFrom(spec));
+    if (names_count)
+      asked.request.volume = CSI_TRY(WithHandle(mounter().parts(), asked.request.volume));
     Call call = {.timeout = sources_.parts.call_timeout, .stop = sources_.stop};
     if (context.deadline() != std::chrono::system_clock::time_point::max()) {
       call.deadline = DeadlineOf(
@@ -89,10 +107,15 @@ grpc::Status ApiOperations::Create(grpc::ServerContext* context, const api::Crea
   const auto create = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
     StorageRequest storage = {
         .parameters = {request->parameters().begin(), request->parameters().end()},
-        .topology = {request->topology().begin(), request->topology().end()}};
+        .topology = {request->topology().begin(), request->topology().end()},
+        .protects = request->protect()};
+    const SourceNames source = {UnlessEmpty(asked.volume.driver),
+                                UnlessEmpty(request->from_volume()),
+                                UnlessEmpty(request->from_snapshot())};
+    response->set_driver(CSI_TRY(ResolveSource(mounter().parts(), source, storage)).value_or(""));
     if (request->size_bytes() != 0) storage.bytes = request->size_bytes();
-    const NewVolume made = CSI_TRY(mounter().Create({asked.volume.driver, request->name()}, storage,
-                                                    asked.options, operation));
+    const NewVolume made = CSI_TRY(
+        mounter().Create({response->driver(), request->name()}, storage, asked.options, operation));
     response->set_volume(made.handle);
     response->set_size_bytes(made.bytes);
     return {};
@@ -102,10 +125,59 @@ grpc::Status ApiOperations::Create(grpc::ServerContext* context, const api::Crea
 
 grpc::Status ApiOperations::Delete(grpc::ServerContext* context, const api::DeleteRequest* request,
                                    api::DeleteResponse* /*response*/) {
-  return Run(*context, Naming(request->driver(), request->volume(), request->spec()),
+  return Run(
+      *context, Naming(request->driver(), request->volume(), request->spec()),
+      [&](const MountRequest& asked, Operation operation) -> Result<void> {
+        operation.force = request->force();
+        const auto volume =
+            CSI_TRY(VolumeToDelete(mounter().parts(), asked.volume, /*is_dry_run=*/false));
+        return volume ? mounter().Delete(*volume, asked.options, operation) : Result<void>();
+      },
+      /*names_count=*/false);
+}
+
+grpc::Status ApiOperations::Protect(grpc::ServerContext* context,
+                                    const api::ProtectRequest* request,
+                                    api::ProtectResponse* /*response*/) {
+  return Run(*context, Naming(request->driver(), request->volume()),
              [&](const MountRequest& asked, const Operation& operation) {
-               return mounter().Delete(asked.volume, asked.options, operation);
+               return mounter().Protect(asked.volume, !request->off(), operation);
              });
+}
+
+grpc::Status ApiOperations::CreateSnapshot(grpc::ServerContext* context,
+                                           const api::CreateSnapshotRequest* request,
+                                           api::Snapshot* response) {
+  const auto take = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
+    const StringMap parameters(request->parameters().begin(), request->parameters().end());
+    FillSnapshot(CSI_TRY(TakeSnapshot(mounter().parts(), asked.volume, request->name(), parameters,
+                                      asked.options, operation)),
+                 *response);
+    return {};
+  };
+  return Run(*context, Naming(request->driver(), request->volume(), request->spec()), take);
+}
+
+grpc::Status ApiOperations::DeleteSnapshot(grpc::ServerContext* context,
+                                           const api::DeleteSnapshotRequest* request,
+                                           api::DeleteSnapshotResponse* /*response*/) {
+  const auto remove = [&](const MountRequest& asked, const Operation& operation) -> Result<void> {
+    CSI_TRY(csi_shim::DeleteSnapshot(mounter().parts(), UnlessEmpty(asked.volume.driver),
+                                     request->snapshot(), asked.options, operation));
+    return {};
+  };
+  return Run(*context, Naming(request->driver(), "", request->spec()), remove);
+}
+
+grpc::Status ApiOperations::ListSnapshots(grpc::ServerContext* context,
+                                          const api::ListSnapshotsRequest* request,
+                                          api::ListSnapshotsResponse* response) {
+  const auto snapshots = csi_shim::ListSnapshots(
+      mounter().parts(), UnlessEmpty(FullDriverName(request->driver())), request->volume());
+  if (!snapshots) return ToStatus(*context, snapshots.error());
+  for (const SnapshotInfo& snapshot : *snapshots)
+    FillSnapshot(snapshot, *response->add_snapshots());
+  return grpc::Status::OK;
 }
 
 grpc::Status ApiOperations::Expand(grpc::ServerContext* context, const api::ExpandRequest* request,

@@ -28,6 +28,16 @@ class ApiOperations : public api::Shim::Service {
                       api::ExpandResponse* response) override;
   grpc::Status Stats(grpc::ServerContext* context, const api::StatsRequest* request,
                      api::StatsResponse* response) override;
+  grpc::Status Protect(grpc::ServerContext* context, const api::ProtectRequest* request,
+                       api::ProtectResponse* response) override;
+  grpc::Status CreateSnapshot(grpc::ServerContext* context,
+                              const api::CreateSnapshotRequest* request,
+                              api::Snapshot* response) override;
+  grpc::Status DeleteSnapshot(grpc::ServerContext* context,
+                              const api::DeleteSnapshotRequest* request,
+                              api::DeleteSnapshotResponse* response) override;
+  grpc::Status ListSnapshots(grpc::ServerContext* context, const api::ListSnapshotsRequest* request,
+                             api::ListSnapshotsResponse* response) override;
 
  protected:
   const ApiSources& sources() const { return sources_; }
@@ -36,8 +46,9 @@ class ApiOperations : public api::Shim::Service {
   using Work = std::function<Result<void>(const MountRequest&, const Operation&)>;
 
   const Mounter& mounter() const { return sources_.engine.mounter(); }
-  grpc::Status Run(grpc::ServerContext& context, const api::MountSpec& spec,
-                   const Work& work) const;
+  // Unless `names_count`, `work` gets the spec's volume as it was spelled.
+  grpc::Status Run(grpc::ServerContext& context, const api::MountSpec& spec, const Work& work,
+                   bool names_count = true) const;
   // Has watchers told of what has changed.
   Result<void> Report(const VolumeId& volume, const Result<Outcome>& outcome) const;
 

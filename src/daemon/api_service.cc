@@ -156,6 +156,7 @@ class ShimService final : public ApiOperations {
     auto mount = FromMessage(spec);
     if (!mount) return mount.error().While("the mount at " + Quoted(spec.target()));
     mount->owner = owner;
+    mount->request.volume = CSI_TRY(WithHandle(node(), mount->request.volume));
     if (mount->only_in_boot) mount->only_in_boot = node().root.boot_id();
     mount->request.target = CSI_TRY(ResolveTarget(node().root, spec.target()));
     return mount;

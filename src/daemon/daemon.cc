@@ -14,6 +14,7 @@
 #include "flex/prober.h"
 #include "kernel_view/namespaces.h"
 #include "kube/cluster_member.h"
+#include "library/usage.h"
 #include "model/mount_index.h"
 #include "os/system_clock.h"
 #include "os/unix_socket.h"
@@ -63,6 +64,24 @@ void WarnOfOneWayPropagation(const MounterParts& parts) {
 VolumeKey KeyNamed(std::string_view name) {
   const std::size_t slash = name.find('/');
   return VolumeKey::FromDirectories(name.substr(0, slash), name.substr(slash + 1));
+}
+
+// One that is known to be sick is left out, or each scrape would leave a child stuck in it.
+std::vector<std::pair<VolumeId, VolumeStats>> MeasureUsage(const MountTable& mounts,
+                                                           const ChangeFeed& feed) {
+  std::vector<std::pair<VolumeId, VolumeStats>> usage;
+  std::vector<AbsolutePath> paths;
+  for (const auto& report : feed.All()) {
+    const auto path =
+        report->volume && report->problem.empty() ? WhereToMeasure(mounts, *report) : std::nullopt;
+    if (!path) continue;
+    usage.emplace_back(*report->volume, VolumeStats());
+    paths.push_back(*path);
+  }
+  const std::vector<VolumeStats> measured =
+      MeasureInKernel(paths, {.timeout = std::chrono::seconds(1)});
+  for (std::size_t i = 0; i < usage.size(); ++i) usage[i].second = measured[i];
+  return usage;
 }
 
 }  // namespace
@@ -189,12 +208,19 @@ Result<void> Daemon::StartServing() {
   UniqueFd plugin_listener;
   if (options_.plugin_socket) {
     plugin_listener = CSI_TRY(ListenAt(*options_.plugin_socket));
-    plugin_volumes_ =
-        std::make_shared<plugin::Volumes>(engine_->mounter(), *parts_, stopping_.get_token());
+    plugin_volumes_ = std::make_shared<plugin::Volumes>(
+        engine_->mounter(), *parts_, stopping_.get_token(),
+        [this](const std::string& endpoint, const Call& call) -> Result<std::string> {
+          return CSI_TRY(engine_->drivers().Connect(endpoint, call)).name();
+        });
     CSI_TRY(plugin_volumes_->Recover());
   }
   if (options_.metrics_address) {
-    metrics_ = CSI_TRY(Metrics::Serve(*options_.metrics_address, [this] { return ReadGauges(); }));
+    metrics_ = CSI_TRY(Metrics::Serve(*options_.metrics_address, [this] {
+      Gauges gauges = ReadGauges();
+      gauges.usage = MeasureUsage(engine_->parts().mounts, feed_);
+      return gauges;
+    }));
   }
   CSI_TRY(WithRoomForSocket(engine_->root(), [this] { return StartApi(); }));
   if (!plugin_listener) return {};

@@ -36,6 +36,20 @@ class GaugeCollector final : public prometheus::Collectable {
       set("csi_shim_cluster_up", "Whether the API server answers, and allows what the daemon asks.",
           {}, *gauges.reaches_cluster ? 1 : 0);
     }
+    for (const auto& [volume, stats] : gauges.usage) {
+      const prometheus::Labels labels = {{"driver", volume.driver}, {"volume", volume.handle}};
+      if (const auto& bytes = stats.bytes) {
+        set("csi_shim_volume_capacity_bytes", "The size of a mounted volume.", labels,
+            bytes->total);
+        set("csi_shim_volume_used_bytes", "What its files take.", labels, bytes->used);
+        set("csi_shim_volume_available_bytes", "What any user can still write to it.", labels,
+            bytes->available);
+      }
+      if (const auto& inodes = stats.inodes) {
+        set("csi_shim_volume_inodes", "The inodes of a mounted volume.", labels, inodes->total);
+        set("csi_shim_volume_inodes_used", "Those that are taken.", labels, inodes->used);
+      }
+    }
     return registry.Collect();
   }
 

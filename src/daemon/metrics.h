@@ -6,8 +6,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
+#include "csi_shim/status.h"
 
 namespace csi_shim {
 
@@ -19,6 +21,7 @@ struct Gauges {
   std::size_t troubled_volumes = 0;
   std::size_t registered_drivers = 0;
   std::optional<bool> reaches_cluster;  // Unset outside one.
+  std::vector<std::pair<VolumeId, VolumeStats>> usage;
 };
 
 // From HOST:PORT, where no host means every interface.

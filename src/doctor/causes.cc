@@ -190,6 +190,9 @@ Result<Topic> ParseTopic(const std::string& text) {
 }
 
 void NarrowTo(const Topic& topic, const ClusterObjects& objects, Diagnosis& diagnosis) {
+  // That explains no trouble yet.
+  std::erase_if(diagnosis.findings,
+                [](const Finding& one) { return one.kind == Kind::kVolumeNearlyFull; });
   const auto pod = std::ranges::find_if(
       objects.pods, [&](const auto& entry) { return entry.second.name == topic.pod; });
   const bool is_listed = pod != objects.pods.end();

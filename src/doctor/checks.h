@@ -43,7 +43,7 @@ void CheckAttachments(const Survey& survey, Findings& findings);
 // driver-unreachable, driver-unregistered, volume-abnormal and socket-stale.
 void CheckDrivers(const Survey& survey, const Call& call, Findings& findings);
 
-// volume-full and volume-frozen.
+// volume-full, volume-nearly-full and volume-frozen.
 void CheckWritability(const Survey& survey, const HealthMap& health, const Call& call,
                       Findings& findings);
 

@@ -14,7 +14,7 @@ std::string_view NameOf(Kind kind) {
        "volume-abnormal",    "driver-unreachable",  "socket-stale",       "driver-unregistered",
        "staging-lost",       "mount-pending",       "attachment-missing", "attachment-unused",
        "attached-elsewhere", "cluster-unreachable", "volume-frozen",      "volume-full",
-       "subpath-lost",       "mount-refused"});
+       "subpath-lost",       "mount-refused",       "volume-nearly-full"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

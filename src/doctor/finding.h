@@ -41,9 +41,10 @@ enum class Kind {
   kVolumeFull,
   kSubPathLost,
   kMountRefused,
+  kVolumeNearlyFull,
 };
 
-inline constexpr Kind kLastKind = Kind::kMountRefused;
+inline constexpr Kind kLastKind = Kind::kVolumeNearlyFull;
 
 enum class Severity { kError, kWarning, kInfo };
 

@@ -7,9 +7,11 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "kube/json.h"
 #include "model/identity.h"
+#include "os/descriptor_io.h"
 
 namespace csi_shim::doctor {
 namespace {
@@ -22,8 +24,13 @@ using kube::TextAt;
 constexpr std::size_t kLargestObject = std::size_t{8} << 20U;
 constexpr std::size_t kMostObjects = 500'000;
 constexpr int kDeepestObject = 100;
+// The parser looks through all of a map's siblings at its end.
+constexpr std::size_t kMostSiblingMaps = 10'000;
+constexpr std::size_t kLargestUtf16File = std::size_t{256} << 20U;
 
-// A file's bytes, for a parser of UTF-8. PowerShell saves what kubectl prints as UTF-16.
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+// A file's bytes, a block at a time.
 class JsonInput : public std::streambuf {
  public:
   explicit JsonInput(std::FILE* file) : file_(file) {}
@@ -39,30 +46,14 @@ class JsonInput : public std::streambuf {
     }
     block_.resize(std::size_t{64} << 10U);
     block_.resize(std::fread(block_.data(), 1, block_.size(), file_));
-    if (total_ == 0 && block_.starts_with("\xFF\xFE")) high_byte_ = 1;
-    if (total_ == 0 && block_.starts_with("\xFE\xFF")) high_byte_ = 0;
     total_ += block_.size();
-    if (high_byte_) block_ = FromUtf16(*high_byte_);
     has_ended_ = block_.empty();
     setg(block_.data(), block_.data(), block_.data() + block_.size());
     return has_ended_ ? traits_type::eof() : traits_type::to_int_type(block_.front());
   }
 
-  // Only JSON's strings can hold more than ASCII, and its escapes are UTF-16 already.
-  std::string FromUtf16(std::size_t high) const {
-    const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(block_[at]); };
-    std::string text;
-    for (std::size_t at = 0; at + 1 < block_.size(); at += 2) {
-      const int unit = byte(at + high) << 8U | byte(at + 1 - high);
-      if (unit < 0x80) text += static_cast<char>(unit);
-      if (unit >= 0x80 && unit != 0xFEFF) text += fmt::format("\\u{:04x}", unit);
-    }
-    return text;
-  }
-
   std::FILE* file_;
   std::string block_;
-  std::optional<std::size_t> high_byte_;
   std::size_t total_ = 0;
   std::size_t object_start_ = 0;
   bool has_ended_ = false;
@@ -182,11 +173,19 @@ Result<ClusterObjects> ParseObjects(std::FILE* file) {
   ClusterObjects objects;
   std::size_t count = 0;
   bool is_in_items = false;
+  std::array<std::size_t, kDeepestObject + 2> siblings = {};
   const auto keep = [&](int depth, Json::parse_event_t event, Json& parsed) {
     using Event = Json::parse_event_t;
     if (depth > kDeepestObject) throw std::length_error("it is nested too deeply");
     if (depth == 1 && event == Event::key) is_in_items = parsed == "items";
-    if (depth != 2 || event != Event::object_end || !is_in_items) return true;
+    const auto level = static_cast<std::size_t>(depth);
+    if (event == Event::object_start || event == Event::array_start) siblings.at(level + 1) = 0;
+    if (event != Event::object_end) return true;
+    if (depth != 2 || !is_in_items) {
+      if (++siblings.at(level) <= kMostSiblingMaps) return true;
+      throw std::length_error(
+          fmt::format("one of its objects has over {} maps in one place", kMostSiblingMaps));
+    }
     if (++count > kMostObjects)
       throw std::length_error(fmt::format("it has over {} objects", kMostObjects));
     AddObject(parsed, objects);
@@ -207,6 +206,17 @@ Result<ClusterObjects> ParseObjects(std::FILE* file) {
   }
 }
 
+// PowerShell saves what kubectl prints as UTF-16, whose mark starts with a byte that UTF-8 lacks.
+Result<ClusterObjects> ParseAnyEncoding(std::FILE* file) {
+  std::setbuf(file, nullptr);
+  const int first = std::ungetc(std::getc(file), file);
+  if (first < 0xFE) return ParseObjects(file);
+  std::string text = CSI_TRY(DecodeTextFile(
+      static_cast<char>(first) + CSI_TRY(ReadToEnd(fileno(file), kLargestUtf16File, "it"))));
+  const File decoded(fmemopen(text.data(), text.size(), "r"), std::fclose);
+  return decoded ? ParseObjects(decoded.get()) : OsError("reading", "it");
+}
+
 }  // namespace
 
 std::vector<std::string> ClusterObjects::VolumesOf(const PodObject& pod) const {
@@ -219,10 +229,9 @@ std::vector<std::string> ClusterObjects::VolumesOf(const PodObject& pod) const {
 }
 
 Result<ClusterObjects> ReadClusterObjects(const std::string& file) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> opened(
-      file == "-" ? nullptr : std::fopen(file.c_str(), "re"), std::fclose);
+  const File opened(file == "-" ? nullptr : std::fopen(file.c_str(), "re"), std::fclose);
   if (file != "-" && !opened) return OsError("opening", file).As(ErrorCode::kUsage);
-  auto objects = ParseObjects(opened ? opened.get() : stdin);
+  auto objects = ParseAnyEncoding(opened ? opened.get() : stdin);
   if (objects) return objects;
   return objects.error()
       .While(opened ? file : "standard input")

@@ -49,6 +49,20 @@ std::string ShortageOf(const FilesystemSpace& space) {
   return fmt::format("none of its {} inodes free", space.inodes);
 }
 
+// Empty below nine tenths, of both bytes and inodes. As df(1) has it, what only root may use is no
+// room.
+std::string NearShortageOf(const FilesystemSpace& space) {
+  const std::uint64_t usable = space.used_bytes + space.free_bytes;
+  if (space.free_bytes < usable / 10) {
+    return fmt::format("only {} free, of {}",
+                       FormatSize(static_cast<std::int64_t>(space.free_bytes)),
+                       FormatSize(static_cast<std::int64_t>(space.bytes)));
+  }
+  return space.free_inodes < space.inodes / 10
+             ? fmt::format("only {} of its {} inodes free", space.free_inodes, space.inodes)
+             : "";
+}
+
 void CheckSpace(const Survey& survey, const std::vector<const Site*>& targets, const Call& call,
                 Findings& findings) {
   std::vector<AbsolutePath> paths;
@@ -56,7 +70,9 @@ void CheckSpace(const Survey& survey, const std::vector<const Site*>& targets, c
   for (const Site* target : targets) paths.push_back(target->path);
   const auto spaces = MeasureSpace(paths, call);
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    const std::string shortage = ShortageOf(spaces[i].value_or(FilesystemSpace()));
+    const FilesystemSpace space = spaces[i].value_or(FilesystemSpace());
+    const bool is_full = !ShortageOf(space).empty();
+    const std::string shortage = is_full ? ShortageOf(space) : NearShortageOf(space);
     if (shortage.empty()) continue;
     const auto pv = survey.clues.objects.volumes.find(survey.PvAt(*targets[i]));
     const std::string grow = pv == survey.clues.objects.volumes.end()
@@ -64,9 +80,10 @@ void CheckSpace(const Survey& survey, const std::vector<const Site*>& targets, c
                                  : "ask for more in the claim " + pv->second.claim;
     findings.push_back(AboutVolume(
         survey, *targets[i],
-        {Kind::kVolumeFull, Severity::kError, paths[i],
+        {is_full ? Kind::kVolumeFull : Kind::kVolumeNearlyFull,
+         is_full ? Severity::kError : Severity::kWarning, paths[i],
          fmt::format("{} has {}", VolumeAt(*targets[i]), shortage),
-         "writes fail with \"No space left on device\"",
+         fmt::format("writes {}fail with \"No space left on device\"", is_full ? "" : "will soon "),
          LookWith(survey, grow + ", or delete files in it, then look again", "doctor")}));
   }
 }

@@ -22,7 +22,7 @@ VolumeId VolumeOf(const Json& persistent_volume) {
 
 // Zero if there is none.
 std::int64_t BytesAt(const Json& object, std::string_view path) {
-  const auto bytes = ParseSize(TextAt(object, path));
+  const auto bytes = ParseQuantity(TextAt(object, path));
   return bytes ? *bytes : 0;
 }
 
@@ -109,7 +109,7 @@ Result<void> ClaimExpander::GrowAndReport(const Json& pod, const Json& claim,
   const std::string state = TextAt(claim, kResizeState);
   std::string size = state.empty() ? "" : TextAt(claim, "status.allocatedResources.storage");
   if (size.empty()) size = TextAt(persistent_volume, "spec.capacity.storage");
-  const std::int64_t bytes = CSI_TRY(ParseSize(size));
+  const std::int64_t bytes = CSI_TRY(ParseQuantity(size));
   Json current = claim;
   if (state == "NodeResizePending") {
     current = CSI_TRY(PatchStatus(

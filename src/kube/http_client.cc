@@ -88,6 +88,9 @@ Result<void> SetDestination(Transfer& transfer, const ClusterConfig& config) {
           ? ProxyFromEnvironment(config.server.starts_with("https:"), host, port)
           : config.proxy_url;
   Curl().easy_setopt(easy, CURLOPT_PROXY, proxy.c_str());
+  // Where the URL names no port, libcurl would take 1080, and kubectl takes its scheme's.
+  if (proxy.find("://") == proxy.npos || ToLower(proxy).starts_with("http://"))
+    Curl().easy_setopt(easy, CURLOPT_PROXYPORT, 80L);
   Curl().easy_setopt(easy, CURLOPT_NOPROXY, "");
   if (!config.tls_server_name.empty()) {
     // libcurl verifies the name in the URL, so put that there and dial the real host.

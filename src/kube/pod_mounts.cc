@@ -71,22 +71,27 @@ Result<void> CheckUsable(const PodVolume& volume) {
 }
 
 Result<VolumeOptions> OptionsOf(const PodVolume& volume) {
-  const Json& spec = At(volume.persistent_volume, "spec");
+  VolumeOptions options = CSI_TRY(OptionsOfVolume(volume.persistent_volume, volume.csi_driver));
+  options.secrets_path = SecretsReferenceOf(At(volume.persistent_volume, "spec.csi"));
+  if (!*options.block && PolicyAllowsGroup(volume)) options.fs_group = GroupOf(volume.pod);
+  return options;
+}
+
+}  // namespace
+
+Result<VolumeOptions> OptionsOfVolume(const Json& persistent_volume, const Json& csi_driver) {
+  const Json& spec = At(persistent_volume, "spec");
   VolumeOptions options;
-  options.block = IsBlock(volume.persistent_volume);
+  options.block = IsBlock(persistent_volume);
   options.context = MapAt(spec, "csi.volumeAttributes");
-  options.attach = FlagAt(volume.csi_driver, "spec.attachRequired", /*fallback=*/true);
-  options.secrets_path = SecretsReferenceOf(At(spec, "csi"));
+  options.attach = FlagAt(csi_driver, "spec.attachRequired", /*fallback=*/true);
   const auto modes = TextsAt(spec, "accessModes");
   if (!modes.empty()) options.access_mode = CSI_TRY(ParseAccessMode(modes.front()));
   if (*options.block) return options;
   if (const std::string type = TextAt(spec, "csi.fsType"); !type.empty()) options.fs_type = type;
   options.mount_flags = TextsAt(spec, "mountOptions");
-  if (PolicyAllowsGroup(volume)) options.fs_group = GroupOf(volume.pod);
   return options;
 }
-
-}  // namespace
 
 Result<AbsolutePath> PodDirectory(const Layout& layout, std::string_view uid) {
   CSI_TRY(CheckPathElement("uid", uid));

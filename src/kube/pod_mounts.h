@@ -28,6 +28,9 @@ Result<AbsolutePath> TargetOf(const Layout& layout, const Json& pod, const Json&
 
 Result<PodClaim> NamesOf(const Json& pod, const Json& claim);
 
+// All that needs neither a pod nor a Secret. `csi_driver` may be null.
+Result<VolumeOptions> OptionsOfVolume(const Json& persistent_volume, const Json& csi_driver);
+
 struct PodVolume {
   const Json& pod;
   const Json& claim;

@@ -1,39 +1,20 @@
 // `doctor` on every node.
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <future>
 
+#include "base/table.h"
 #include "base/text.h"
+#include "kubectl_plugin/ask_nodes.h"
 #include "kubectl_plugin/hold.h"
 #include "kubectl_plugin/why.h"
 
 namespace csi_shim::kubectl_plugin {
 namespace {
 
-using Reports = std::map<std::string, Result<Json>>;  // By node.
-
-Result<Reports> AskNodes(const Settings& settings, const Words& nodes, const ClusterView& view) {
-  constexpr std::size_t kAtOnce = 8;
-  Reports reports;
-  for (const std::string& node : nodes) reports.emplace(node, Json());
-  std::atomic<std::size_t> next = 0;
-  std::atomic<std::size_t> done = 0;
-  const auto work = [&]() -> Result<void> {
-    for (std::size_t i = next++; i < nodes.size(); i = next++) {
-      NodeHelper helper(settings, nodes[i]);
-      const Result<void> started = helper.Start();
-      // Whatever refuses one helper refuses them all.
-      if (!started && started.error().code != ErrorCode::kRetry) return started;
-      reports.at(nodes[i]) = started ? helper.Diagnose(view.ObjectsFor(nodes[i])) : started.error();
-      fmt::print(stderr, "{} of {}: {}\n", ++done, nodes.size(), nodes[i]);
-    }
-    return {};
-  };
-  std::vector<std::future<Result<void>>> workers(std::min(kAtOnce, nodes.size()));
-  for (auto& worker : workers) worker = std::async(std::launch::async, work);
-  for (auto& worker : workers) CSI_TRY(worker.get());
-  return reports;
+Result<Reports> DiagnoseNodes(const Settings& settings, const Words& nodes,
+                              const ClusterView& view) {
+  return AskNodes(settings, nodes, [&](NodeHelper& helper, const std::string& node) {
+    return helper.Diagnose(view.ObjectsFor(node));
+  });
 }
 
 // The nodes of each PV that is for one node alone, and is mounted on several.
@@ -58,7 +39,7 @@ Result<Json> FindDoubleMounts(const Settings& settings, const Reports& reports,
   std::set<std::string> nodes;
   for (const auto& entry : suspects) nodes.insert(entry.second.begin(), entry.second.end());
   // The nodes answered at different times, between which a volume may have moved.
-  const Reports again = CSI_TRY(AskNodes(settings, {nodes.begin(), nodes.end()}, view));
+  const Reports again = CSI_TRY(DiagnoseNodes(settings, {nodes.begin(), nodes.end()}, view));
   Json findings = Json::array();
   for (const auto& [pv, its_nodes] : MountedTwice(again, view)) {
     if (!suspects.contains(pv)) continue;
@@ -75,7 +56,7 @@ Result<Json> FindDoubleMounts(const Settings& settings, const Reports& reports,
 }
 
 std::string TableOf(const Json& findings, const Json& unknown) {
-  std::vector<std::array<std::string, 5>> rows = {{"NODE", "VOLUME", "POD", "FINDING", "CAUSE"}};
+  std::vector<Row> rows = {{"NODE", "VOLUME", "POD", "FINDING", "CAUSE"}};
   std::set<std::pair<std::string, std::string>> shown;
   for (const Json& finding : findings) {
     const std::string node = TextAt(finding, "node");
@@ -90,31 +71,15 @@ std::string TableOf(const Json& findings, const Json& unknown) {
   }
   for (const Json& node : unknown)
     rows.push_back({TextAt(node, "node"), "-", "-", "unknown", TextAt(node, "reason")});
-  std::array<std::size_t, 5> widths{};
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i + 1 < row.size(); ++i)
-      widths.at(i) = std::max(widths.at(i), row.at(i).size() + 2);
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i)
-      text += fmt::format("{:<{}}", Printable(row.at(i)), widths.at(i));
-    text += '\n';
-  }
-  return rows.size() > 1 ? text : "";
+  return rows.size() > 1 ? FormatTable(rows) + "\n" : "";
 }
 
 }  // namespace
 
 Result<int> ExamineNodes(const Settings& settings) {
-  Words nodes = {settings.node};
-  if (settings.node.empty()) {
-    nodes.clear();
-    const Json list = CSI_TRY(settings.kubectl.Get({"nodes"}));
-    for (const Json& node : ListAt(list, "items")) nodes.push_back(NameOf(node));
-  }
+  const Words nodes = CSI_TRY(NodesOf(settings));
   const ClusterView view = CSI_TRY(ClusterView::Fetch(settings.kubectl));
-  const Reports reports = CSI_TRY(AskNodes(settings, nodes, view));
+  const Reports reports = CSI_TRY(DiagnoseNodes(settings, nodes, view));
   Json findings = CSI_TRY(FindDoubleMounts(settings, reports, view));
   Json unknown = Json::array();
   for (const auto& [node, report] : reports) {

@@ -28,6 +28,8 @@ struct Settings {
 Result<int> Why(const Settings& settings, const std::string& kind, const std::string& name);
 Result<int> Heal(const Settings& settings, const std::string& pod);
 Result<int> ExamineNodes(const Settings& settings);
+// Of the claims in that namespace, or of all if it is empty.
+Result<int> ShowUsage(const Settings& settings, const std::string& space);
 Result<int> RunOnNode(const Settings& settings, const std::string& node, const Words& arguments);
 
 }  // namespace csi_shim::kubectl_plugin

@@ -20,6 +20,7 @@ Usage: kubectl csi-shim COMMAND [OPTION...]
   why pod/NAME | pvc/NAME | pv/NAME   The one cause, and its fix. Exits 1 if there is one
   heal pod/NAME [--dry-run] [--yes]   Show the steps, ask, carry them out, and check the result
   doctor [--node NAME]                Every node, with a row for each sick volume
+  df [--node NAME]                    How full each claim is, in every namespace or that of -n
   run NODE -- WORD...                 csi-shim on that node, with the objects as its input
 
   -n, --namespace NAME, --context NAME, --kubeconfig FILE   As kubectl's
@@ -131,11 +132,12 @@ Result<int> Dispatch(const CommandLine& line) {
   const Words rest(line.operands.begin() + 1, line.operands.end());
   for (const auto& [option, its_command] :
        StringMap{{"dry-run", "heal"}, {"yes", "heal"}, {"node", "doctor"}}) {
-    if (line.Has(option) && command != its_command)
+    if (line.Has(option) && command != its_command && !(option == "node" && command == "df"))
       return Usage("--{} is only for {}", option, its_command);
   }
   const Settings settings = CSI_TRY(SettingsOf(line));
   if (command == "doctor" && rest.empty()) return ExamineNodes(settings);
+  if (command == "df" && rest.empty()) return ShowUsage(settings, line.Get("namespace"));
   if (command == "run" && rest.size() > 1)
     return RunOnNode(settings, rest.front(), {rest.begin() + 1, rest.end()});
   if (command != "why" && command != "heal")

@@ -10,6 +10,7 @@
 #include "mounter/admission.h"
 #include "mounter/inventory.h"
 #include "mounter/root_view.h"
+#include "mounter/snapshots.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -60,6 +61,18 @@ struct Node::Impl {
     request.target_options = CSI_TRY(Normalize(target_options));
     return Change(call, volume, [&](const Operation& operation) {
       return LogNotes((mounter().*add)(request, operation));
+    });
+  }
+
+  Result<CreatedVolume> Create(const SourceNames& source, const std::string& name,
+                               StorageRequest storage, const VolumeOptions& asked,
+                               const Call& call) const {
+    const VolumeOptions normalized = CSI_TRY(Normalize(asked));
+    const VolumeId named = {source.driver.value(), name};
+    return Change(call, named, [&](const Operation& operation) -> Result<CreatedVolume> {
+      CSI_TRY(ResolveSource(engine->parts(), source, storage));
+      const NewVolume made = CSI_TRY(mounter().Create(named, storage, normalized, operation));
+      return CreatedVolume{{named.driver, made.handle}, made.bytes};
     });
   }
 
@@ -160,12 +173,52 @@ Result<void> Node::Detach(const VolumeId& volume, const Call& call) const {
 Result<CreatedVolume> Node::Create(const std::string& driver, const std::string& name,
                                    std::optional<std::int64_t> bytes, const StringMap& parameters,
                                    const VolumeOptions& options, const Call& call) const {
+  return impl_->Create({FullDriverName(driver)}, name, {bytes, parameters}, options, call);
+}
+
+Result<CreatedVolume> Node::Clone(const VolumeId& source, const std::string& name,
+                                  std::optional<std::int64_t> bytes, const StringMap& parameters,
+                                  const VolumeOptions& options, const Call& call) const {
+  return impl_->Create({.driver = FullDriverName(source.driver), .volume = source.handle}, name,
+                       {bytes, parameters}, options, call);
+}
+
+Result<CreatedVolume> Node::Restore(const std::string& driver, const std::string& snapshot,
+                                    const std::string& name, std::optional<std::int64_t> bytes,
+                                    const StringMap& parameters, const VolumeOptions& options,
+                                    const Call& call) const {
+  return impl_->Create({.driver = FullDriverName(driver), .snapshot = snapshot}, name,
+                       {bytes, parameters}, options, call);
+}
+
+Result<SnapshotInfo> Node::CreateSnapshot(const VolumeId& volume, const std::string& name,
+                                          const StringMap& parameters, const VolumeOptions& options,
+                                          const Call& call) const {
   const VolumeOptions normalized = CSI_TRY(Normalize(options));
-  const VolumeId named = WithFullName({driver, name});
-  return impl_->Change(call, named, [&](const Operation& operation) -> Result<CreatedVolume> {
-    const NewVolume made =
-        CSI_TRY(impl_->mounter().Create(named, {bytes, parameters}, normalized, operation));
-    return CreatedVolume{{named.driver, made.handle}, made.bytes};
+  return impl_->Change(call, volume, [&](const Operation& operation) {
+    return TakeSnapshot(impl_->engine->parts(), WithFullName(volume), name, parameters, normalized,
+                        operation);
+  });
+}
+
+Result<void> Node::DeleteSnapshot(const std::string& driver, const std::string& snapshot,
+                                  const VolumeOptions& options, const Call& call) const {
+  const VolumeOptions normalized = CSI_TRY(Normalize(options));
+  return impl_->Change(call, {driver}, [&](const Operation& operation) -> Result<void> {
+    CSI_TRY(csi_shim::DeleteSnapshot(impl_->engine->parts(), FullDriverName(driver), snapshot,
+                                     normalized, operation));
+    return {};
+  });
+}
+
+Result<std::vector<SnapshotInfo>> Node::ListSnapshots() const {
+  const LogRedirection redirection(impl_->options.log);
+  return csi_shim::ListSnapshots(impl_->engine->parts(), std::nullopt, "");
+}
+
+Result<void> Node::Protect(const VolumeId& volume, bool is_protected, const Call& call) const {
+  return impl_->Change(call, volume, [&](const Operation& operation) {
+    return impl_->mounter().Protect(WithFullName(volume), is_protected, operation);
   });
 }
 

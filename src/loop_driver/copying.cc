@@ -49,11 +49,19 @@ Result<void> WhileWritersWait(const Volume& volume, const MountEntry& mount,
   return {};
 }
 
-Result<void> CopyLiveImage(const Presence& source, const Volume& draft, bool& is_reflink) {
+struct Copied {
+  bool is_reflink = false;
+  // The source's at that moment: on btrfs a reflink no longer tells reserved room from data.
+  std::vector<Extent> extents;
+};
+
+Result<void> CopyLiveImage(const Presence& source, const Volume& draft, Copied& copied) {
   const Volume& volume = source.volume();
   const auto copy = [&]() -> Result<void> {
-    is_reflink = CSI_TRY(ReflinkImage(volume.storage(), draft.storage()));
-    return is_reflink ? Result<void>() : CopyImage(volume.storage(), draft.storage());
+    copied.is_reflink = CSI_TRY(ReflinkImage(volume.storage(), draft.storage()));
+    copied.extents = CSI_TRY(WrittenExtents(volume.storage()));
+    return copied.is_reflink ? Result<void>()
+                             : CopyImage(volume.storage(), draft.storage(), copied.extents);
   };
   const auto mount = CSI_TRY(source.AnyMount());
   if (!mount) return source.devices().empty() ? copy() : CopyBetweenWrites(volume, draft, copy);
@@ -62,10 +70,10 @@ Result<void> CopyLiveImage(const Presence& source, const Volume& draft, bool& is
 
 // A block that two files share needs new room when either overwrites it, which would void the
 // reservation. So a reflink only keeps the writers' wait short, and a real copy takes its place.
-Result<void> Unshare(const Volume& draft) {
+Result<void> Unshare(const Volume& draft, const std::vector<Extent>& extents) {
   const AbsolutePath shared = draft.directory() / "reflink";
   CSI_TRY(SystemDisk().Rename(draft.storage(), shared));
-  CSI_TRY(CopyImage(shared, draft.storage()));
+  CSI_TRY(CopyImage(shared, draft.storage(), extents));
   return SystemDisk().Unlink(shared);
 }
 
@@ -80,9 +88,9 @@ Result<void> CopyStorage(const Presence& source, const Volume& draft, bool may_s
   CSI_TRY(UndoUnfinishedGrowth(source));
   const std::int64_t written = CSI_TRY(WrittenBytes(volume.storage()));
   if (!may_share) CSI_TRY(CheckRoom(draft.storage(), written));
-  bool is_reflink = false;
-  CSI_TRY(CopyLiveImage(source, draft, is_reflink));
-  if (is_reflink && !may_share) CSI_TRY(Unshare(draft));
+  Copied copied;
+  CSI_TRY(CopyLiveImage(source, draft, copied));
+  if (copied.is_reflink && !may_share) CSI_TRY(Unshare(draft, copied.extents));
   return SystemDisk().Sync(draft.storage());
 }
 

@@ -33,11 +33,6 @@ Result<OpenImage> Open(const AbsolutePath& path, int flags) {
   return image;
 }
 
-struct Extent {
-  off_t start;
-  off_t end;
-};
-
 // What is merely reserved counts as a hole.
 Result<std::vector<Extent>> WrittenExtentsOf(const OpenImage& image) {
   std::vector<Extent> extents;
@@ -76,11 +71,18 @@ void OverwriteInPlace(const OpenImage& image) {
 Result<void> CheckRoom(const AbsolutePath& file, std::int64_t bytes) {
   // For the records of a mount, and the file's own map of extents.
   constexpr std::int64_t kKeptFree = 1 << 20;
-  struct statvfs space = {};
-  if (statvfs(file.Parent().c_str(), &space) != 0) return OsError("measuring", file.Parent().str());
-  const auto free = static_cast<std::int64_t>(space.f_bavail * space.f_frsize);
-  const std::int64_t room = std::max<std::int64_t>(free - kKeptFree, 0);
-  if (bytes <= room || space.f_blocks == 0) return {};
+  const UniqueFd directory(open(file.Parent().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  std::int64_t room = 0;
+  // btrfs frees what was deleted only at its next commit.
+  for (const bool syncs : {false, true}) {
+    struct statvfs space = {};
+    if (syncs) syncfs(directory.get());
+    if (!directory || fstatvfs(directory.get(), &space) != 0)
+      return OsError("measuring", file.Parent().str());
+    room = std::max<std::int64_t>(
+        static_cast<std::int64_t>(space.f_bavail * space.f_frsize) - kKeptFree, 0);
+    if (bytes <= room || space.f_blocks == 0) return {};
+  }
   return Error{.message = fmt::format("it needs {} on the disk, which has room for {}",
                                       FormatSize(bytes), FormatSize(room)),
                .os_error = ENOSPC};
@@ -116,12 +118,17 @@ Result<std::int64_t> WrittenBytes(const AbsolutePath& image) {
   return bytes;
 }
 
-Result<void> CopyImage(const AbsolutePath& image, const AbsolutePath& copy) {
+Result<std::vector<Extent>> WrittenExtents(const AbsolutePath& image) {
+  return WrittenExtentsOf(CSI_TRY(Open(image, O_RDONLY)));
+}
+
+Result<void> CopyImage(const AbsolutePath& image, const AbsolutePath& copy,
+                       const std::vector<Extent>& extents) {
   const OpenImage from = CSI_TRY(Open(image, O_RDONLY));
   const OpenImage to = CSI_TRY(Open(copy, O_WRONLY | O_CREAT));
   OverwriteInPlace(to);
   if (ftruncate(to.fd.get(), from.status.st_size) != 0) return OsError("growing", copy.str());
-  return Copy(from, to, CSI_TRY(WrittenExtentsOf(from)));
+  return Copy(from, to, extents);
 }
 
 Result<bool> ReflinkImage(const AbsolutePath& image, const AbsolutePath& copy) {
@@ -138,7 +145,7 @@ Result<void> BackUpImage(const AbsolutePath& image, const AbsolutePath& backup) 
   CSI_TRY(SystemDisk().Unlink(temporary));
   CSI_TRY(CheckRoom(backup, CSI_TRY(WrittenBytes(image))));
   const auto write = [&]() -> Result<void> {
-    CSI_TRY(CopyImage(image, temporary));
+    CSI_TRY(CopyImage(image, temporary, CSI_TRY(WrittenExtents(image))));
     CSI_TRY(SystemDisk().Sync(temporary));
     return SystemDisk().Rename(temporary, backup);
   };

@@ -1,7 +1,10 @@
 // A loop volume's file, and its room on the disk.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
+#include <vector>
 
 #include "base/error.h"
 #include "base/path.h"
@@ -21,9 +24,16 @@ Result<void> CheckRoom(const AbsolutePath& file, std::int64_t bytes);
 // How much has been written to the file, which is what a copy takes.
 Result<std::int64_t> WrittenBytes(const AbsolutePath& image);
 
-// Both make `copy`, and leave syncing it to the caller. The first copies only what has been
-// written. The second gives false where the disk has no reflinks.
-Result<void> CopyImage(const AbsolutePath& image, const AbsolutePath& copy);
+struct Extent {
+  off_t start;
+  off_t end;
+};
+Result<std::vector<Extent>> WrittenExtents(const AbsolutePath& image);
+
+// Both make `copy`, and leave syncing it to the caller. The first leaves holes between `extents`.
+// The second gives false where the disk has no reflinks.
+Result<void> CopyImage(const AbsolutePath& image, const AbsolutePath& copy,
+                       const std::vector<Extent>& extents);
 Result<bool> ReflinkImage(const AbsolutePath& image, const AbsolutePath& copy);
 
 // Both are durable. The backup holds only what has been written, and appears whole or not at all.

@@ -113,6 +113,12 @@ struct StorageRequest {
   std::optional<std::int64_t> bytes;
   StringMap parameters;
   StringMap topology;  // Where the volume must be accessible. Empty stands for this node.
+  // What it is a copy of, by its handle. One at most is set.
+  std::optional<std::string> source_volume;
+  std::optional<std::string> source_snapshot;
+  bool protects = false;
+
+  bool IsCopy() const { return source_volume || source_snapshot; }
 };
 
 struct NewVolume {
@@ -125,6 +131,8 @@ struct NewVolume {
 struct ControllerTraits {
   bool has_topology = false;
   bool expands_only_offline = false;
+  bool takes_snapshots = false;
+  bool clones = false;
 };
 
 struct Growth {
@@ -132,7 +140,7 @@ struct Growth {
   bool needs_node_expansion = false;
 };
 
-// Makes, grows and deletes storage.
+// Makes, copies, grows and deletes storage.
 class Provisioner {
  public:
   virtual ~Provisioner() = default;
@@ -144,6 +152,18 @@ class Provisioner {
   virtual Result<NewVolume> Create(const VolumeRequest& request, const StorageRequest& storage,
                                    const Call& call) = 0;
   virtual Result<void> Delete(const VolumeId& volume, const Secrets& secrets, const Call& call) = 0;
+  // These two are only for a driver that takes snapshots. The first fills in what the driver says
+  // of the snapshot that has that name and volume, and takes it if there is none.
+  virtual Result<SnapshotInfo> CreateSnapshot(const SnapshotInfo& snapshot,
+                                              const StringMap& /*parameters*/,
+                                              const Secrets& /*secrets*/, const Call& /*call*/) {
+    return snapshot;
+  }
+  virtual Result<void> DeleteSnapshot(const std::string& /*handle*/, const Secrets& /*secrets*/,
+                                      const Call& /*call*/) {
+    return {};
+  }
+
   // The nodes that have the volume attached. None if the driver cannot tell.
   virtual Result<std::vector<std::string>> NodesOf(const VolumeId& /*volume*/,
                                                    const Call& /*call*/) {

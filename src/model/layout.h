@@ -62,6 +62,9 @@ class Layout {
   AbsolutePath VolumeDirectory(const VolumeKey& key) const { return Volumes() / key.str(); }
   AbsolutePath PluginVolumes() const { return Own() / "plugin-volumes"; }
   AbsolutePath DeletedNames() const { return Own() / "deleted"; }
+  AbsolutePath NameIndex() const { return Own() / "names"; }
+  AbsolutePath Snapshots() const { return Own() / "snapshots"; }
+  AbsolutePath PendingCopies() const { return Own() / "copying"; }
   AbsolutePath PluginUsers() const { return Own() / "plugin-users"; }
 
   // For workloads: the volume plugin's targets, and links to those of a cluster's claims.

@@ -1,6 +1,8 @@
 #include "model/options.h"
 
 #include <fmt/format.h>
+#include <grp.h>
+#include <pwd.h>
 
 #include <algorithm>
 
@@ -136,6 +138,21 @@ Result<void> InheritOne(const VolumeOption& option, const std::optional<T>& earl
   return {};
 }
 
+template <typename Entry>
+Result<std::uint32_t> ParseId(std::string_view text, std::string_view noun,
+                              int (*look_up)(const char*, Entry*, char*, std::size_t, Entry**),
+                              std::uint32_t Entry::* id) {
+  if (const auto number = ParseInteger<std::uint32_t>(text); number && *number != UINT32_MAX)
+    return *number;
+  Entry entry = {};
+  Entry* found = nullptr;
+  std::vector<char> buffer(std::size_t{1} << 20U);
+  if (text.find('\0') == text.npos)
+    look_up(std::string(text).c_str(), &entry, buffer.data(), buffer.size(), &found);
+  if (found != nullptr) return entry.*id;
+  return Usage("{0} is neither a numeric {1} id nor a {1} of this host", Quoted(text), noun);
+}
+
 }  // namespace
 
 Result<AccessMode> ParseAccessMode(std::string_view text) {
@@ -165,9 +182,11 @@ AccessMode ToCsiMode(std::optional<AccessMode> mode, bool driver_has_multi_write
 }
 
 Result<std::uint32_t> ParseGroupId(std::string_view text) {
-  const auto group = ParseInteger<std::uint32_t>(text);
-  if (!group || *group == UINT32_MAX) return Usage("{} is not a numeric group id", Quoted(text));
-  return *group;
+  return ParseId(text, "group", getgrnam_r, &group::gr_gid);
+}
+
+Result<std::uint32_t> ParseUserId(std::string_view text) {
+  return ParseId(text, "user", getpwnam_r, &passwd::pw_uid);
 }
 
 Result<void> ParseOption(std::string_view text, std::optional<std::string>& value) {

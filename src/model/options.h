@@ -55,7 +55,8 @@ inline constexpr auto kVolumeOptions = std::to_array<VolumeOption>({
      "In CSI's or Kubernetes' spelling [ReadWriteOnce]", "the access mode", Commitment::kAttached,
      Commitment::kStaged, "ReadWriteOnce ReadWriteOncePod ReadOnlyMany ReadWriteMany"},
     {&VolumeOptions::fs_group, "fsGroup", "--fs-group", "GID",
-     "Give the volume's files to this group", "the group", Commitment::kAttached},
+     "Give the volume's files to this group, by number or name", "the group",
+     Commitment::kAttached},
     {&VolumeOptions::attach, "attach", "--no-attach", "", "Leave attaching to someone else"},
     {&VolumeOptions::secrets_path, "secrets", "--secrets", "PATH",
      "For the driver: a JSON, YAML or KEY=VALUE file, or a directory", "the path of the secrets"},
@@ -121,7 +122,9 @@ std::string_view NameOf(AccessMode mode);
 // The CSI mode that kubelet would send to such a driver.
 AccessMode ToCsiMode(std::optional<AccessMode> mode, bool driver_has_multi_writer);
 
+// A number, or a name that this host knows.
 Result<std::uint32_t> ParseGroupId(std::string_view text);
+Result<std::uint32_t> ParseUserId(std::string_view text);
 
 // For the options that users give as one piece of text.
 Result<void> ParseOption(std::string_view text, std::optional<std::string>& value);

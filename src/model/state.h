@@ -30,6 +30,8 @@ struct CreationRecord {
   std::optional<std::int64_t> bytes;  // As the driver last gave it.
   // A node must match all the segments of one of these. Unset, any node will do.
   std::optional<std::vector<StringMap>> topology;
+  StringMap parameters;  // For its copies. Secrets in them are masked.
+  bool is_protected = false;
 
   friend bool operator==(const CreationRecord&, const CreationRecord&) = default;
 };

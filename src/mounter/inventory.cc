@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "mounter/observe.h"
+#include "store/copy_records.h"
 #include "store/staging_record.h"
 #include "store/volume_names.h"
 #include "store/volume_reader.h"
@@ -266,11 +267,30 @@ Result<std::vector<VolumeId>> VolumesCalled(const MounterParts& parts, std::stri
     }
   }
   if (handle_wins && !found.empty()) return found;
-  const auto names = CSI_TRY(ReadVolumeNames(parts.root));
-  for (const auto& [volume, name] : names) {
-    if (name == text) add(volume);
-  }
+  std::ranges::for_each(CSI_TRY(ReadVolumesNamed(parts.root, text)), add);
   return found;
+}
+
+Result<VolumeId> WithHandle(const MounterParts& parts, const VolumeId& volume) {
+  // Nearly always there is no such name, which one look tells.
+  if (!CheckHandle(volume.handle) || CSI_TRY(ReadVolumesNamed(parts.root, volume.handle)).empty())
+    return volume;
+  return CSI_TRY(VolumeOfName(parts, volume.handle, volume.driver)).value_or(volume);
+}
+
+Result<std::optional<VolumeId>> VolumeToDelete(const MounterParts& parts, const VolumeId& named,
+                                               bool is_dry_run) {
+  CSI_TRY(VolumeKey::Of(named));
+  const auto& [driver, text] = named;
+  const auto found = CSI_TRY(VolumesCalled(parts, text, driver, /*handle_wins=*/false));
+  if (found.size() > 1)
+    return Usage("{} is ambiguous: several volumes have that handle or name", Quoted(text));
+  const bool is_pending = CSI_TRY(PendingCopies(parts.root).Read(driver, text)).has_value();
+  if (found.empty() && !is_pending)
+    return CSI_TRY(IsRetiredName(parts.root, driver, text)) ? std::nullopt : std::optional(named);
+  const VolumeId volume = is_pending ? named : found.front();
+  if (!is_dry_run && (is_pending || volume != named)) CSI_TRY(RetireName(parts.root, driver, text));
+  return volume;
 }
 
 Result<std::optional<VolumeId>> VolumeOfName(const MounterParts& parts, std::string_view name,

@@ -85,6 +85,15 @@ Result<std::vector<VolumeId>> VolumesCalled(const MounterParts& parts, std::stri
                                             const std::optional<std::string>& driver,
                                             bool handle_wins);
 
+// With its handle in place of a name that this root knows it by.
+Result<VolumeId> WithHandle(const MounterParts& parts, const VolumeId& volume);
+
+// The same for a volume that is about to be deleted. A word that could mean two is kUsage. A name
+// is retired first, and gives nothing once its volume is gone, so that no repeat sends it as a
+// handle.
+Result<std::optional<VolumeId>> VolumeToDelete(const MounterParts& parts, const VolumeId& named,
+                                               bool is_dry_run);
+
 // The one volume that has this name, of `driver` if that is set. A handle that has records comes
 // first. Nothing if there is none or several drivers have that handle; kUsage if several have the
 // name.

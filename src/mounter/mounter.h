@@ -35,10 +35,13 @@ class Mounter {
   Result<Outcome> UnstagePath(const AbsolutePath& staging_path, const Operation& operation) const;
   Result<Outcome> Detach(const VolumeId& volume, const Operation& operation) const;
 
-  // The handle of `named` is the name to create.
+  // The handle of `named` is the name to create. A copy is like its source in all that is left out.
   Result<NewVolume> Create(const VolumeId& named, StorageRequest storage, VolumeOptions options,
                            const Operation& operation) const;
-  // Refused while a container engine has the volume, unless under `engines_name` alone.
+  // Makes Delete refuse, unless it is forced; or takes that back.
+  Result<void> Protect(const VolumeId& volume, bool is_protected, const Operation& operation) const;
+  // Refused while a container engine has the volume, unless under `engines_name` alone. For a copy
+  // that was never confirmed, the handle is its name.
   Result<void> Delete(const VolumeId& volume, const VolumeOptions& options,
                       const Operation& operation, std::string_view engines_name = "") const;
   Result<ExpandOutcome> Expand(const VolumeId& volume, std::int64_t bytes,
@@ -56,6 +59,13 @@ class Mounter {
   Result<Outcome> RunLocked(std::string_view action, const Request& request,
                             const Operation& operation,
                             const std::function<Result<void>(Job&)>& work) const;
+
+  Result<NewVolume> CreateAndRemember(const VolumeId& named, StorageRequest storage,
+                                      const VolumeOptions& options,
+                                      const Operation& operation) const;
+  // Gives the volume that a pending copy of that name stands for, or else `volume`.
+  Result<std::optional<VolumeId>> SettlePendingCopy(const VolumeId& volume,
+                                                    const Operation& operation) const;
 
   MounterParts parts_;
 };

@@ -1,121 +1,15 @@
-// Mounter's operations on the storage itself: create, delete, expand and stats.
+// Mounter's operations on storage that exists: expand and stats.
 #include <tuple>
 
-#include "base/text.h"
 #include "model/grpc_status.h"
 #include "model/options.h"
 #include "mounter/driver_health.h"
 #include "mounter/mounter.h"
 #include "mounter/steps.h"
 #include "planner/expansion.h"
-#include "store/desired_mounts.h"
-#include "store/volume_names.h"
 
 namespace csi_shim {
 namespace {
-
-Result<void> CheckSize(std::int64_t bytes) {
-  return bytes > 0 ? Result<void>() : Usage("a size must be above 0 bytes, and {} is not", bytes);
-}
-
-Result<std::shared_ptr<Provisioner>> RequireProvisioner(Job& job) {
-  auto provisioner = CSI_TRY(job.driver().FindProvisioner());
-  if (provisioner) return provisioner;
-  return Failed("the driver's socket has no controller service")
-      .WithHint("name the controller's socket", {.option = "controllerEndpoint"});
-}
-
-// The specification's limits. A volume that exists keeps its name, whatever that is.
-Result<void> CheckNewName(const Job& job) {
-  constexpr std::size_t kLongest = 128;
-  const std::string& name = job.volume().value().handle;
-  const std::string plain =
-      ReplaceAll(ReplaceAll(ReplaceAll(name, "\t", " "), "\n", " "), "\r", " ");
-  if (job.state().creation.Exists() || (name.size() <= kLongest && Printable(plain) == plain))
-    return {};
-  return Usage("CSI allows a new volume's name {} bytes, and no control characters", kLongest);
-}
-
-// Where the new volume must be accessible. Empty if the driver takes no such demand.
-Result<StringMap> TopologyToAsk(Job& job, const Provisioner& controller, const StringMap& asked) {
-  if (!controller.controller_traits().has_topology) {
-    if (asked.empty()) return asked;
-    return Usage("the driver knows no topology").WithHint("leave it out", {.option = "topology"});
-  }
-  if (!asked.empty()) return asked;
-  const auto driver = job.driver().FindDriver();
-  auto topology = driver ? (*driver)->Topology(job.call()) : driver.error();
-  if (topology) return topology;
-  if (topology.error().grpc_status == kUnimplemented) return StringMap();
-  return topology.error()
-      .While("learning this node's topology")
-      .WithHint("start the node plugin, or say where the volume is wanted", {.option = "topology"});
-}
-
-// A repeated create keeps what it leaves out. Where it differs, the driver has just agreed to that.
-Result<void> RememberCreation(Job& job, CreationRecord record) {
-  if (const auto& earlier = job.state().creation.body) {
-    const auto merged =
-        Inherit(earlier->settings.options, Commitment::kCreated, record.settings.options,
-                /*driver_has_multi_writer=*/false);
-    if (merged) record.settings.options = *merged;
-    record.bytes = std::max(record.bytes, earlier->bytes);
-  }
-  return job.records().SaveCreation(record);
-}
-
-// Kubernetes' provisioner acts on these parameters itself, so a driver would pass over them.
-Result<void> ObeyReservedParameters(StringMap& parameters, VolumeOptions& options) {
-  constexpr std::string_view kReserved = "csi.storage.k8s.io/";
-  if (auto type = parameters.extract(fmt::format("{}fstype", kReserved));
-      type && options.block != true) {
-    if (options.fs_type.value_or(type.mapped()) != type.mapped()) {
-      return Usage("the parameter {} and the filesystem type differ", type.key());
-    }
-    options.fs_type = std::move(type.mapped());
-  }
-  for (const auto& [key, value] : parameters) {
-    if (!key.starts_with(kReserved)) continue;
-    const std::string_view name = std::string_view(key).substr(kReserved.size());
-    if (name == "pv/name" || name == "pvc/name" || name == "pvc/namespace") continue;
-    const Error error =
-        Usage("the parameter {} is Kubernetes' own, and no driver acts on it", Quoted(key));
-    if (name.find("secret") == std::string_view::npos) return error.WithHint("leave it out");
-    return error.WithHint("leave it out, and name a file of secrets", {.option = "secrets"});
-  }
-  return {};
-}
-
-// Whoever would be left with a volume that has no storage.
-Result<void> CheckNotPromised(const StateRoot& root, const VolumeState& state,
-                              const VolumeId& volume, std::string_view engines_name) {
-  for (const StoredDesired& entry : CSI_TRY(ReadDesired(root))) {
-    if (!entry.body || entry.withdrawn || entry.body->request.volume != volume) continue;
-    return Refused("owner {} has asked the daemon to mount it at {}", Quoted(entry.body->owner),
-                   entry.body->request.target)
-        .WithHint("withdraw that first");
-  }
-  const std::string created_as = state.creation.body ? state.creation.body->name.value_or("") : "";
-  for (const auto& [name, stored] : CSI_TRY(ReadPluginVolumes(root))) {
-    const bool is_it =
-        stored.body ? stored.body->volume == volume : created_as.starts_with(name + "-");
-    if (!is_it || name == engines_name) continue;
-    return Refused("Docker or Podman has it as the volume {}", name)
-        .WithHint("remove it there, with docker volume rm or podman volume rm");
-  }
-  return {};
-}
-
-Result<void> CheckNoNodeHasIt(Job& job, Provisioner& controller) {
-  const auto nodes = job.driver().Send(
-      "list", [&](const Call& call) { return controller.NodesOf(job.driver().volume(), call); });
-  if (nodes && nodes->empty()) return {};
-  const Error error = nodes ? Refused("the driver says that it is attached to node {}",
-                                      job.driver().Redact(Join(*nodes, " and ")))
-                            : nodes.error().While("asking whether another node has it");
-  return error.WithHint("give it back there; or force this, if no node can be using it",
-                        {.option = "force"});
-}
 
 // Only `list` shows the size, so it may fail.
 void RememberSize(Job& job, std::int64_t bytes) {
@@ -195,67 +89,10 @@ Result<bool> GrowFilesystem(Job& job, std::int64_t bytes) {
   return true;
 }
 
-Result<NewVolume> Mounter::Create(const VolumeId& named, StorageRequest storage,
-                                  VolumeOptions options, const Operation& operation) const {
-  CSI_TRY(ObeyReservedParameters(storage.parameters, options));
-  CSI_TRY(CheckOptions(VolumeOptions{.context = storage.parameters}));
-  CSI_TRY(CheckOptions(VolumeOptions{.context = storage.topology}));
-  if (storage.bytes) CSI_TRY(CheckSize(*storage.bytes));
-  NewVolume created;
-  CreationRecord record = {.name = named.handle};
-  Settings& settings = record.settings;
-  // A name is no handle yet, though most often the same text, so its lock is as good as any.
-  CSI_TRY(RunLocked("creating", {named, options}, operation, [&](Job& job) -> Result<void> {
-    CSI_TRY(CheckNewName(job));
-    const auto controller = CSI_TRY(RequireProvisioner(job));
-    CSI_TRY(job.driver().ResolveOptionsFor(*controller, options));
-    const VolumeRequest request = CSI_TRY(job.driver().BuildRequest(SecretsUse::kController));
-    storage.topology = CSI_TRY(TopologyToAsk(job, *controller, storage.topology));
-    if (operation.dry_run) return {};
-    created = CSI_TRY(job.driver().Send(
-        "create", [&](const Call& call) { return controller->Create(request, storage, call); }));
-    settings = {{named.driver, created.handle}, options, job.driver().settings().endpoints};
-    created.context = MaskSecrets(created.context, request.secrets);
-    created.context.merge(options.context.value_or(StringMap()));
-    if (!created.context.empty()) settings.options.context = created.context;
-    return {};
-  }));
-  if (operation.dry_run) return created;
-  if (const auto valid = CheckHandle(created.handle); !valid) {
-    return Failed("creating {}: the driver's reply: {}", DisplayName(named), valid.error().message);
-  }
-  record.bytes = created.bytes > 0 ? created.bytes : storage.bytes;
-  if (!created.topology.empty()) record.topology = created.topology;
-  const auto saved = RunLocked("remembering the new volume", {settings.volume}, operation,
-                               [&](Job& job) { return RememberCreation(job, record); });
-  if (saved) return created;
-  return saved.error()
-      .As(ErrorCode::kRetry)
-      .WithHint("it exists; repeat this, or delete it",
-                {.operation = "delete", .volume = settings.volume});
-}
-
-Result<void> Mounter::Delete(const VolumeId& volume, const VolumeOptions& options,
-                             const Operation& operation, std::string_view engines_name) const {
-  CSI_TRY(RunLocked("deleting", {volume, options}, operation, [&](Job& job) -> Result<void> {
-    CSI_TRY(job.Run({Goal::Kind::kDelete}));
-    CSI_TRY(CheckNotPromised(parts_.root, job.state(), volume, engines_name));
-    job.driver().ResolveSecrets(options);
-    const auto provisioner = CSI_TRY(RequireProvisioner(job));
-    const Secrets secrets = CSI_TRY(job.driver().ReadSecrets(SecretsUse::kController));
-    if (!operation.force) CSI_TRY(CheckNoNodeHasIt(job, *provisioner));
-    if (operation.dry_run) return {};
-    CSI_TRY(job.driver().Send(
-        "delete", [&](const Call& call) { return provisioner->Delete(volume, secrets, call); }));
-    return job.records().ForgetCreation();
-  }));
-  return {};
-}
-
 Result<ExpandOutcome> Mounter::Expand(const VolumeId& volume, std::int64_t bytes,
                                       const VolumeOptions& options,
                                       const Operation& operation) const {
-  CSI_TRY(CheckSize(bytes));
+  if (bytes <= 0) return Usage("a size must be above 0 bytes, and {} is not", bytes);
   ExpandOutcome expansion = {.bytes = bytes};
   CSI_TRY(RunLocked("expanding", {volume, options}, operation, [&](Job& job) -> Result<void> {
     const auto controller = CSI_TRY(job.driver().FindProvisioner());

@@ -15,10 +15,11 @@ struct FilesystemSpace {
   std::uint64_t free_bytes = 0;
   std::uint64_t inodes = 0;
   std::uint64_t free_inodes = 0;
+  std::uint64_t used_bytes = 0;
 };
 
-// Asks from a child. A filesystem that fails, or takes over a tenth of a second, gets no answer:
-// some healthy ones add up all that they hold. So do those that `call` leaves no time for.
+// Asks from children, so that one that hangs delays no other. A filesystem that fails, or is silent
+// until `call` ends, gets no answer. Of a block device only `bytes` is known.
 std::vector<std::optional<FilesystemSpace>> MeasureSpace(const std::vector<AbsolutePath>& paths,
                                                          const Call& call);
 

@@ -16,6 +16,7 @@
 #include "store/record_file.h"
 #include "store/staging_record.h"
 #include "store/target_links.h"
+#include "store/volume_names.h"
 #include "store/volume_reader.h"
 
 namespace csi_shim {
@@ -362,6 +363,7 @@ Result<void> LockedVolume::WritePlain(std::string_view name, const std::string& 
 }
 
 Result<void> LockedVolume::SaveCreation(const CreationRecord& record) {
+  CSI_TRY(Recording(IndexName(*root_, record)));
   CSI_TRY(Recording(WritePlain(kCreationName, EncodeJson(record))));
   state_.creation = {.body = record};
   return {};
@@ -380,7 +382,8 @@ Result<void> LockedVolume::ForgetCreation() {
   CSI_TRY(SavePendingSize(std::nullopt));
   CSI_TRY(disk().Unlink(Directory() / kGrowthName));
   CSI_TRY(disk().Unlink(Directory() / kCreationName));
-  state_.creation = {};
+  if (const auto record = std::exchange(state_.creation, {}).body)
+    CSI_TRY(UnindexName(*root_, *record));
   return SyncIfPresent(disk(), {Directory()});
 }
 

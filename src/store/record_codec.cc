@@ -7,6 +7,7 @@
 
 #include "base/encoding.h"
 #include "base/text.h"
+#include "model/copies.h"
 #include "model/options.h"
 
 namespace csi_shim {
@@ -35,11 +36,43 @@ void Fields(auto& field, Settings& settings) {
   field("controllerEndpoint", settings.endpoints.controller);
 }
 
+// Absent while it has its default.
+template <typename T>
+void Sparse(auto& field, std::string_view key, T& value) {
+  std::optional<T> given = value == T() ? std::nullopt : std::optional(value);
+  field(key, given);
+  value = given.value_or(T());
+}
+
 void Fields(auto& field, CreationRecord& record) {
   Fields(field, record.settings);
   field("name", record.name);
   field("bytes", record.bytes);
   field("topology", record.topology);
+  Sparse(field, "parameters", record.parameters);
+  Sparse(field, "protected", record.is_protected);
+}
+
+void Fields(auto& field, SnapshotRecord& record) {
+  SnapshotInfo& snapshot = record.snapshot;
+  field("name", snapshot.name);
+  field("handle", snapshot.handle);
+  field("bytes", snapshot.bytes);
+  field("createdAt", snapshot.created_at);
+  field("ready", snapshot.is_ready);
+  field("parameters", record.parameters);
+  field("source", record.source);
+  snapshot.driver = record.source.settings.volume.driver;
+  snapshot.volume = record.source.settings.volume.handle;
+}
+
+void Fields(auto& field, PendingCopy& copy) {
+  Fields(field, copy.settings);
+  field("bytes", copy.storage.bytes);
+  field("parameters", copy.storage.parameters);
+  field("topology", copy.storage.topology);
+  field("sourceVolume", copy.storage.source_volume);
+  field("sourceSnapshot", copy.storage.source_snapshot);
 }
 
 void Fields(auto& field, Ownership& ownership) {
@@ -56,14 +89,6 @@ void Fields(auto& field, StagingMount& mount) {
   field("mount", mount.shape);
   field("readOnly", mount.read_only);
   field("device", mount.device);
-}
-
-// Absent while it has its default.
-template <typename T>
-void Sparse(auto& field, std::string_view key, T& value) {
-  std::optional<T> given = value == T() ? std::nullopt : std::optional(value);
-  field(key, given);
-  value = given.value_or(T());
 }
 
 void Fields(auto& field, Footprint& footprint) {
@@ -308,6 +333,10 @@ template std::string EncodeJson(const CreationRecord&);
 template Result<CreationRecord> DecodeJson(std::string_view);
 template std::string EncodeJson(const DesiredMount&);
 template Result<DesiredMount> DecodeJson(std::string_view);
+template std::string EncodeJson(const SnapshotRecord&);
+template Result<SnapshotRecord> DecodeJson(std::string_view);
+template std::string EncodeJson(const PendingCopy&);
+template Result<PendingCopy> DecodeJson(std::string_view);
 template std::string EncodeJson(const PluginVolume&);
 template Result<PluginVolume> DecodeJson(std::string_view);
 

@@ -21,8 +21,8 @@ struct PendingGrowth {
   std::int64_t bytes = 0;
 };
 
-// For those two, the three bodies, CreationRecord, DesiredMount and PluginVolume. It is one line,
-// with no line end.
+// For those two, the three bodies, CreationRecord, DesiredMount, PluginVolume and those of
+// copies.h. It is one line, with no line end.
 template <typename Value>
 std::string EncodeJson(const Value& value);
 template <typename Value>

@@ -13,6 +13,7 @@
 #include "os/reachable.h"
 #include "os/resolve_path.h"
 #include "os/system_disk.h"
+#include "store/manifest_file.h"
 
 namespace csi_shim {
 namespace {
@@ -159,19 +160,30 @@ bool IsSecretManifest(const DocumentNode& document) {
          std::ranges::count(document.children, DocumentNode::Kind::kMap, &DocumentNode::kind) > 0;
 }
 
+Result<StringMap> ValuesOfSecret(const DocumentNode& secret) {
+  StringMap values;
+  CSI_TRY(AddEntries(secret.Find("data"), /*is_base64=*/true, values));
+  CSI_TRY(AddEntries(secret.Find("stringData"), /*is_base64=*/false, values));
+  if (values.empty())
+    return Usage("line {}: the Secret has neither data nor stringData", secret.line);
+  return values;
+}
+
 Result<StringMap> ParseMap(std::string_view text) {
   const DocumentNode document = CSI_TRY(ParseYamlOrJson(text));
   if (document.kind == DocumentNode::Kind::kNull) return Usage("it is empty");
+  if (IsSecretManifest(document)) return ValuesOfSecret(document);
   StringMap values;
-  if (!IsSecretManifest(document)) {
-    CSI_TRY(AddEntries(&document, /*is_base64=*/false, values));
-    return values;
-  }
-  CSI_TRY(AddEntries(document.Find("data"), /*is_base64=*/true, values));
-  CSI_TRY(AddEntries(document.Find("stringData"), /*is_base64=*/false, values));
-  if (values.empty())
-    return Usage("line {}: the Secret has neither data nor stringData", document.line);
+  CSI_TRY(AddEntries(&document, /*is_base64=*/false, values));
   return values;
+}
+
+Result<Secrets> ReadSecretOfManifest(const std::string& file, std::string_view reference) {
+  const std::vector<DocumentNode> objects =
+      CSI_TRY(ParseManifest(CSI_TRY(ReadFile(file, kLargestManifest))));
+  const DocumentNode* secret = CSI_TRY(FindSecret(objects, reference));
+  if (secret == nullptr) return Usage("it has no such Secret");
+  return Secrets(CSI_TRY(ValuesOfSecret(*secret)));
 }
 
 Result<Secrets> ReadSecretsDirectory(const AbsolutePath& directory) {
@@ -195,6 +207,9 @@ Result<Secrets> ReadSecretsDirectory(const AbsolutePath& directory) {
 Result<Secrets> ReadSecretsAt(const std::string& path) {
   const auto bytes = ReadFile(path, kLargestSecretsFile);
   if (bytes) return ParseSecrets(*bytes);
+  if (const std::size_t mark = path.rfind('#');
+      bytes.error().os_error == ENOENT && mark != std::string::npos)
+    return ReadSecretOfManifest(path.substr(0, mark), path.substr(mark + 1));
   if (bytes.error().os_error != EISDIR) return bytes.error();
   return ReadSecretsDirectory(CSI_TRY(ResolvePath(path)));
 }

@@ -16,7 +16,7 @@ Result<Secrets> ParseSecrets(std::string_view bytes);
 Result<std::map<std::string, Secrets>> ReadSecretsByMethod(const std::string& path);
 
 // One of ParseSecrets' files, or a directory with a file per key, whose bytes are taken as they
-// are.
+// are. FILE#NAMESPACE/NAME is one Secret among a manifest's objects.
 Result<Secrets> ReadSecrets(const std::string& path);
 
 }  // namespace csi_shim

@@ -6,6 +6,7 @@
 #include "os/atomic_file.h"
 #include "os/lock_wait.h"
 #include "store/format_1.h"
+#include "store/volume_names.h"
 
 namespace csi_shim {
 
@@ -41,6 +42,7 @@ bool StateRoot::MayHavePodRecords() const {
 Result<void> StateRoot::RaiseFormat(const AbsolutePath& temporary) {
   if (!has_current_format_) CSI_TRY(CheckFormat());
   if (has_current_format_) return {};
+  CSI_TRY(IndexAllNames(*this));
   CSI_TRY(WriteDurably(disk_, layout_.FormatFile(), temporary, fmt::format("{}\n", kStateFormat),
                        0644));
   has_current_format_ = true;

@@ -25,6 +25,10 @@ class StateRoot {
 
   // Refuses a root that a later release has written.
   Result<void> CheckFormat() const;
+  bool HasCurrentFormat() const {
+    return has_current_format_ || (CheckFormat() && has_current_format_);
+  }
+
   // Comes before the first record that an earlier release would misread. The caller's lock covers
   // `temporary`.
   Result<void> RaiseFormat(const AbsolutePath& temporary);

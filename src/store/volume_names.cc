@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <tuple>
 
 #include "base/encoding.h"
 #include "base/text.h"
@@ -11,6 +12,31 @@
 
 namespace csi_shim {
 namespace {
+
+AbsolutePath IndexOfName(const StateRoot& root, std::string_view name) {
+  return root.layout().NameIndex() / Sha256Hex(name);
+}
+
+// Unset if the record needs none.
+std::optional<AbsolutePath> IndexEntryOf(const StateRoot& root, const CreationRecord& record) {
+  const auto key = VolumeKey::Of(record.settings.volume);
+  if (!key || !record.name || record.name == record.settings.volume.handle) return std::nullopt;
+  return IndexOfName(root, *record.name) / ReplaceAll(key->str(), "/", "^");
+}
+
+Result<std::vector<CreationRecord>> ReadAllCreations(const StateRoot& root) {
+  std::vector<CreationRecord> records;
+  for (const std::string& driver : CSI_TRY(root.disk().List(root.layout().Volumes()))) {
+    // One driver's damaged directory must not hide the names of the others.
+    const auto hashes = root.disk().List(root.layout().Volumes() / driver);
+    if (!hashes) continue;
+    for (const std::string& hash : *hashes) {
+      if (auto record = ReadCreation(root, VolumeKey::FromDirectories(driver, hash)).body)
+        records.push_back(*std::move(record));
+    }
+  }
+  return records;
+}
 
 AbsolutePath RetiredNameFile(const StateRoot& root, const std::string& driver,
                              std::string_view name) {
@@ -74,6 +100,47 @@ Result<bool> IsRetiredName(const StateRoot& root, const std::string& driver,
   return CSI_TRY(root.disk().KindOf(RetiredNameFile(root, driver, name))) != FileKind::kMissing;
 }
 
+Result<void> IndexName(StateRoot& root, const CreationRecord& record) {
+  const auto entry = IndexEntryOf(root, record);
+  if (!entry || CSI_TRY(root.disk().KindOf(*entry)) != FileKind::kMissing) return {};
+  CSI_TRY(root.MakeDirectory(entry->Parent()));
+  CSI_TRY(root.disk().Write(*entry, "", {0600}));
+  return root.disk().Sync(entry->Parent());
+}
+
+Result<void> UnindexName(StateRoot& root, const CreationRecord& record) {
+  const auto entry = IndexEntryOf(root, record);
+  if (!entry) return {};
+  CSI_TRY(root.disk().Unlink(*entry));
+  std::ignore = root.disk().RemoveEmptyDirectory(entry->Parent());
+  return {};
+}
+
+Result<void> IndexAllNames(StateRoot& root) {
+  for (const CreationRecord& record : CSI_TRY(ReadAllCreations(root)))
+    CSI_TRY(IndexName(root, record));
+  return {};
+}
+
+Result<std::vector<VolumeId>> ReadVolumesNamed(const StateRoot& root, std::string_view name) {
+  std::vector<VolumeId> volumes;
+  const auto of_engine =
+      CheckPluginVolumeName(name) ? ReadPluginVolume(root, name).body : std::nullopt;
+  if (of_engine && !of_engine->volume.handle.empty()) volumes.push_back(of_engine->volume);
+  std::vector<CreationRecord> records;
+  if (!root.HasCurrentFormat()) records = CSI_TRY(ReadAllCreations(root));
+  for (const std::string& entry : CSI_TRY(root.disk().List(IndexOfName(root, name)))) {
+    const auto parts = Split(entry, '^');
+    if (auto record =
+            ReadCreation(root, VolumeKey::FromDirectories(parts.front(), parts.back())).body)
+      records.push_back(*std::move(record));
+  }
+  for (const CreationRecord& record : records) {
+    if (record.name == name) volumes.push_back(record.settings.volume);
+  }
+  return volumes;
+}
+
 Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& root) {
   std::multimap<VolumeId, std::string> names;
   const auto of_engines = CSI_TRY(ReadPluginVolumes(root));
@@ -81,15 +148,8 @@ Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& ro
     if (stored.body && !stored.body->volume.handle.empty())
       names.emplace(stored.body->volume, name);
   }
-  const auto drivers = CSI_TRY(root.disk().List(root.layout().Volumes()));
-  for (const std::string& driver : drivers) {
-    // One driver's damaged directory must not hide the names of the others.
-    const auto hashes = root.disk().List(root.layout().Volumes() / driver);
-    if (!hashes) continue;
-    for (const std::string& hash : *hashes) {
-      const auto record = ReadCreation(root, VolumeKey::FromDirectories(driver, hash)).body;
-      if (record && record->name) names.emplace(record->settings.volume, *record->name);
-    }
+  for (const CreationRecord& record : CSI_TRY(ReadAllCreations(root))) {
+    if (record.name) names.emplace(record.settings.volume, *record.name);
   }
   return names;
 }

@@ -26,6 +26,16 @@ Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const Stat
 Result<void> RetireName(StateRoot& root, const std::string& driver, std::string_view name);
 Result<bool> IsRetiredName(const StateRoot& root, const std::string& driver, std::string_view name);
 
+// The index that spares a search by name from reading every record. An entry is only a hint, and
+// comes before its record. A name that is its volume's handle needs none.
+Result<void> IndexName(StateRoot& root, const CreationRecord& record);
+Result<void> UnindexName(StateRoot& root, const CreationRecord& record);
+// For a root of format 1, which has no index.
+Result<void> IndexAllNames(StateRoot& root);
+
+// The volumes that have this name beside their handle, with an engine's first.
+Result<std::vector<VolumeId>> ReadVolumesNamed(const StateRoot& root, std::string_view name);
+
 // Every name of either kind, with the engines' first. It reads a record of each volume.
 Result<std::multimap<VolumeId, std::string>> ReadVolumeNames(const StateRoot& root);
 

@@ -23,7 +23,7 @@ Result<VolumeTop> InChild(const AbsolutePath& target, const Call& call,
     VolumeTop top;
   } report;
   const ForkedTask task = CSI_TRY(Fork([&](int report_fd) {
-    const int directory = open(target.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int directory = open(target.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     report.problem = directory < 0 ? errno : work(directory, report.top);
     if (write(report_fd, &report, sizeof report) < 0) _exit(1);
   }));
@@ -70,6 +70,21 @@ Result<VolumeTop> LookAtTop(const AbsolutePath& target, const Call& call) {
     }
     return bytes < 0 ? errno : 0;
   });
+}
+
+Result<void> GiveDirectoryTo(const AbsolutePath& directory, const DirectoryOwner& owner,
+                             const Call& call) {
+  if (!owner.user && !owner.group) return {};
+  CSI_TRY(InChild(directory, call, [&](int fd, VolumeTop&) {
+    struct stat status = {};
+    const bool is_done =
+        fstat(fd, &status) == 0 &&
+        fchown(fd, owner.user.value_or(status.st_uid), owner.group.value_or(status.st_gid)) == 0 &&
+        // With no user named, it is the group that is meant to write.
+        (owner.user || fchmod(fd, (status.st_mode & ALLPERMS) | S_IRWXG) == 0);
+    return is_done ? 0 : errno;
+  }));
+  return {};
 }
 
 Result<void> MakeDataDirectory(const AbsolutePath& target, mode_t mode, const Call& call) {

@@ -22,6 +22,14 @@ struct VolumeTop {
 
 // Both work from a child process, since the filesystem may hang.
 Result<VolumeTop> LookAtTop(const AbsolutePath& target, const Call& call);
+struct DirectoryOwner {
+  std::optional<uid_t> user;
+  std::optional<gid_t> group;
+};
+// Of that directory alone, and not of what is in it.
+Result<void> GiveDirectoryTo(const AbsolutePath& directory, const DirectoryOwner& owner,
+                             const Call& call);
+
 // Makes it, and its marker beside it. One that exists is left as it is.
 Result<void> MakeDataDirectory(const AbsolutePath& target, mode_t mode, const Call& call);
 

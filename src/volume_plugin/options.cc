@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "library/mounts_file.h"
 #include "library/user_input.h"
+#include "model/options.h"
 
 namespace csi_shim::plugin {
 namespace {
@@ -30,7 +31,8 @@ std::vector<std::string_view> KnownKeys() {
   std::vector<std::string_view> keys = MountKeys();
   std::erase_if(
       keys, [](std::string_view key) { return IsOneOf(key, {"target", "block", "thisBootOnly"}); });
-  keys.insert(keys.begin() + 2, {"size", "parameter", "whole"});
+  keys.insert(keys.begin() + 2,
+              {"size", "parameter", "from", "fromSnapshot", "protect", "uid", "gid", "whole"});
   return keys;
 }
 
@@ -40,6 +42,25 @@ Error UnknownOption(std::string_view option) {
     known.push_back(fmt::format("{}{}", key, IsMap(key) ? ".KEY" : ""));
   return Usage("unknown option {}", Quoted(option))
       .WithHint("the options are " + Join(known, ", "));
+}
+
+// Podman takes the owner as -o o=uid=1,gid=2, and sends that along with UID=1 and GID=2.
+StringMap WithoutPodmansSpellings(const StringMap& options) {
+  StringMap plain;
+  for (const auto& [key, value] : options) {
+    if (key != "o") {
+      plain[IsOneOf(key, {"UID", "GID", "SIZE"}) ? ToLower(key) : key] = value;
+      continue;
+    }
+    for (const std::string_view pair : Split(value, ',')) {
+      const std::string_view inner = pair.substr(0, pair.find('='));
+      if (IsOneOf(inner, {"", "timeout"})) continue;  // That one is for Podman itself.
+      plain[IsOneOf(inner, {"uid", "gid", "size"}) ? std::string(inner)
+                                                   : fmt::format("o={}", inner)] =
+          pair.substr(std::min(inner.size() + 1, pair.size()));
+    }
+  }
+  return plain;
 }
 
 // "context.a=1" and "mountFlags=a,b" as a file of mounts would have them.
@@ -76,16 +97,27 @@ Result<std::map<std::string, DocumentNode>> AsFields(const StringMap& options) {
 
 Result<VolumeSpec> ParseVolumeOptions(const StringMap& options) {
   VolumeSpec spec;
-  spec.mount.request.volume.driver = kLoopDriverName;
-  const auto fields = CSI_TRY(AsFields(options));
+
+  const auto fields = CSI_TRY(AsFields(WithoutPodmansSpellings(options)));
   for (const auto& [key, field] : fields) {
     if (key == "size") {
       spec.storage.bytes = CSI_TRY(ParseSize(field.text));
     } else if (key == "whole") {
       spec.is_whole = ParseBoolean(field.text);
-      if (!spec.is_whole || !fields.contains("volume")) {
-        return Usage("whole is true or false, and is for a volume that is adopted");
+      if (!spec.is_whole || !(fields.contains("volume") || fields.contains("from") ||
+                              fields.contains("fromSnapshot"))) {
+        return Usage("whole is true or false, and is for a volume that is adopted or copied");
       }
+    } else if (key == "from" || key == "fromSnapshot") {
+      (key == "from" ? spec.from : spec.from_snapshot) = field.text;
+    } else if (key == "protect") {
+      const auto protects = ParseBoolean(field.text.empty() ? "true" : field.text);
+      if (!protects) return Usage("protect is true or false");
+      spec.storage.protects = *protects;
+    } else if (key == "uid") {
+      spec.owner.user = CSI_TRY(ParseUserId(field.text));
+    } else if (key == "gid") {
+      spec.owner.group = CSI_TRY(ParseGroupId(field.text));
     } else if (key == "parameter") {
       for (const DocumentNode& parameter : field.children)
         spec.storage.parameters[parameter.key] = parameter.text;
@@ -93,10 +125,12 @@ Result<VolumeSpec> ParseVolumeOptions(const StringMap& options) {
       CSI_TRY(ReadMountKey(field, AbsolutePath(), spec.mount));
     }
   }
-  if (spec.Adopts() && (fields.contains("size") || fields.contains("parameter"))) {
-    return Usage("size and parameter.KEY are for a new volume, and volume adopts one that exists");
+  if (spec.Adopts() && (fields.contains("size") || fields.contains("parameter") || spec.IsCopy())) {
+    return Usage(
+        "size, parameter.KEY, from and fromSnapshot are for a new volume, and volume adopts one "
+        "that exists");
   }
-  if (!spec.Adopts() && spec.mount.request.target_options.read_only) {
+  if (!spec.Adopts() && !spec.IsCopy() && spec.mount.request.target_options.read_only) {
     return Usage("a new volume that is readOnly would stay empty")
         .WithHint("add :ro where a container mounts it");
   }

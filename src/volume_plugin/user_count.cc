@@ -19,7 +19,12 @@ Result<std::vector<std::string>> UserCount::FilesStartingWith(const std::string&
   return files;
 }
 
-Result<std::size_t> UserCount::Read() const { return CSI_TRY(FilesStartingWith(prefix_)).size(); }
+Result<std::size_t> UserCount::Read() const { return In(CSI_TRY(root_.disk().List(directory_))); }
+
+std::size_t UserCount::In(const std::vector<std::string>& sorted_files) const {
+  const auto start = [&](std::string_view file) { return file.substr(0, prefix_.size()); };
+  return std::ranges::equal_range(sorted_files, std::string_view(prefix_), {}, start).size();
+}
 
 Result<void> UserCount::Add(std::string_view id) const {
   const std::vector<std::string> taken = CSI_TRY(FilesStartingWith(PrefixOf(id)));

@@ -15,6 +15,8 @@ class UserCount {
   UserCount(StateRoot& root, std::string_view name);
 
   Result<std::size_t> Read() const;
+  // The same from a listing of Layout::PluginUsers, which can serve many volumes.
+  std::size_t In(const std::vector<std::string>& sorted_files) const;
   // `id` is the engine's, which may use it for several Mounts.
   Result<void> Add(std::string_view id) const;
   // An id that is not counted changes nothing.

@@ -9,8 +9,11 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "mounter/inventory.h"
+#include "mounter/snapshots.h"
 #include "store/secrets_file.h"
 #include "store/volume_names.h"
+#include "store/volume_reader.h"
 #include "volume_plugin/in_volume.h"
 #include "volume_plugin/user_count.h"
 
@@ -53,8 +56,12 @@ Result<bool> ShowsData(const VolumeSpec& spec, const VolumeId& volume, const Vol
                        bool is_created_here) {
   if (spec.is_whole) return !*spec.is_whole;
   if (top.has_marker) return true;
+  // Its source was no engine's, or has never been mounted.
+  if (spec.IsCopy() && !top.has_data) return !top.has_more;
+  if (spec.IsCopy() && top.has_more) return false;
   // It has not been mounted since there were markers, or not at all.
-  if (is_created_here || (ShowsUnusedName(volume.handle) && (top.has_data || !top.has_more))) {
+  if (is_created_here ||
+      (!spec.IsCopy() && ShowsUnusedName(volume.handle) && (top.has_data || !top.has_more))) {
     return true;
   }
   if (!top.has_data || top.has_more) return false;
@@ -83,10 +90,12 @@ Result<void> CheckNotAdopted(const StateRoot& root, const VolumeId& volume) {
 
 }  // namespace
 
-Volumes::Volumes(const Mounter& mounter, const ReconcileParts& parts, std::stop_token stop)
+Volumes::Volumes(const Mounter& mounter, const ReconcileParts& parts, std::stop_token stop,
+                 NameOfDriverAt name_of_driver_at)
     : mounter_(mounter),
       parts_(parts),
       stop_(std::move(stop)),
+      name_of_driver_at_(std::move(name_of_driver_at)),
       releases_(
           [this](const std::string& name, const std::stop_token&) {
             const auto is_done = ReleaseIfUnused(name);
@@ -117,10 +126,15 @@ AbsolutePath Volumes::MountpointOf(const std::string& name, const PluginVolume& 
 
 // Even a damaged record is an answer: told that there is no such volume, Docker makes a local one.
 std::optional<VolumeListing> Volumes::Get(const std::string& name) const {
+  return ListingOf(name, root().disk().List(root().layout().PluginUsers()));
+}
+
+std::optional<VolumeListing> Volumes::ListingOf(
+    const std::string& name, const Result<std::vector<std::string>>& user_files) const {
   if (!CheckPluginVolumeName(name)) return std::nullopt;
   VolumeListing listing = {name, ReadPluginVolume(root(), name)};
   if (!listing.stored.Exists() || IsUnfinished(listing.stored)) return std::nullopt;
-  if (const auto users = UserCount(root(), name).Read()) listing.users = *users;
+  if (user_files) listing.users = UserCount(root(), name).In(*user_files);
   if (listing.users > 0 && listing.stored.body)
     listing.mountpoint = MountpointOf(name, *listing.stored.body);
   return listing;
@@ -129,8 +143,9 @@ std::optional<VolumeListing> Volumes::Get(const std::string& name) const {
 Result<std::vector<VolumeListing>> Volumes::List() const {
   std::vector<VolumeListing> listings;
   const auto names = CSI_TRY(root().disk().List(root().layout().PluginVolumes()));
+  const auto user_files = root().disk().List(root().layout().PluginUsers());
   for (const std::string& name : names) {
-    if (auto listing = Get(name)) listings.push_back(std::move(*listing));
+    if (auto listing = ListingOf(name, user_files)) listings.push_back(std::move(*listing));
   }
   return listings;
 }
@@ -175,12 +190,32 @@ Result<void> Volumes::Create(const std::string& name, const StringMap& options) 
   return InTurn(name, /*is_alone=*/true, [&] { return CreateInTurn(name, options, spec); });
 }
 
+Result<void> Volumes::Resolve(VolumeSpec& spec) const {
+  VolumeId& volume = spec.mount.request.volume;
+  const Endpoints& endpoints = spec.mount.endpoints;
+  std::optional<std::string> driver;
+  if (!volume.driver.empty()) {
+    driver = volume.driver;
+  } else if (endpoints != Endpoints()) {
+    driver =
+        CSI_TRY(name_of_driver_at_(endpoints.node.empty() ? endpoints.controller : endpoints.node,
+                                   AtMost(NewCall(), kLongestRelease)));
+  }
+  driver =
+      CSI_TRY(ResolveSource(parts_.mounter, {driver, spec.from, spec.from_snapshot}, spec.storage));
+  const auto adopted =
+      spec.Adopts() ? CSI_TRY(VolumeOfName(parts_.mounter, volume.handle, driver)) : std::nullopt;
+  volume = adopted.value_or(VolumeId{driver.value_or(std::string(kLoopDriverName)), volume.handle});
+  return {};
+}
+
 Result<void> Volumes::CreateInTurn(const std::string& name, const StringMap& options,
-                                   const VolumeSpec& spec) {
+                                   VolumeSpec spec) {
   if (Get(name)) {
     if (options.empty() || CSI_TRY(Require(name)).options == options) return {};
     return Refused("it exists, with other options");
   }
+  CSI_TRY(Resolve(spec));
   PluginVolume record = {.options = options,
                          .volume = spec.mount.request.volume,
                          .created_at = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)))};
@@ -192,8 +227,10 @@ Result<void> Volumes::CreateInTurn(const std::string& name, const StringMap& opt
   }
   if (!spec.Adopts()) {
     record.created_as = resumes ? unfinished->created_as : UnusedName(name);
-    record.shows_data = true;
+    if (!spec.IsCopy()) record.shows_data = true;
   }
+  if (spec.Adopts() && spec.storage.protects)
+    CSI_TRY(mounter_.Protect(record.volume, true, {NewCall(), spec.mount.endpoints}));
   CSI_TRY(SavePluginVolume(root(), name, record));
   if (!record.created_as) return {};
 
@@ -218,6 +255,10 @@ Result<void> Volumes::RemoveInTurn(const std::string& name, const HasLeft& has_l
   if (!Get(name)) return {};
   const PluginVolume record = CSI_TRY(Require(name));
   if (record.created_as) CSI_TRY(CheckNotAdopted(root(), record.volume));
+  const auto creation = ReadCreation(root(), CSI_TRY(VolumeKey::Of(record.volume))).body;
+  if (creation && creation->is_protected &&
+      (record.created_as || record.options.contains("protect")))
+    return Refused("it is protected").WithHint("first run: csi-shim protect --off " + name);
   const AbsolutePath target = TargetOf(name);
   const HolderNames holders = CSI_TRY(ContainersOf(parts_.mounter, record.volume, target));
   if (!holders.empty()) return Refused("it is in use: {}", ListHolders(holders));
@@ -268,14 +309,22 @@ Result<void> Volumes::Present(const std::string& name, PluginVolume& record,
     const auto all = CSI_TRY(ReadPluginVolumes(root()));
     const bool is_created_here = std::ranges::any_of(all, [&](const auto& entry) {
       const auto& other = entry.second.body;
-      return other && other->created_as && other->volume == record.volume;
+      return other && other->created_as && other->shows_data == true &&
+             other->volume == record.volume;
     });
     const MutexLock lock(mutex_);
     record.shows_data = CSI_TRY(ShowsData(spec, record.volume, top, is_created_here));
     CSI_TRY(SavePluginVolume(root(), name, record));
   }
-  if (record.shows_data != true) return {};
-  return MakeDataDirectory(TargetOf(name), mount.request.options.fs_group ? 0775 : 0755, call);
+  const auto& group = mount.request.options.fs_group;
+  if (record.shows_data == true)
+    CSI_TRY(MakeDataDirectory(TargetOf(name), group ? 0775 : 0755, call));
+  if (mount.request.target_options.read_only) return {};
+  // Between two Mounts Docker fills an empty volume from the image, with the image's owners.
+  const AbsolutePath shown = MountpointOf(name, record);
+  if (group && record.shows_data == true)
+    CSI_TRY(parts_.mounter.host.GiveToGroup(shown, *group, call));
+  return GiveDirectoryTo(shown, spec.owner, call);
 }
 
 Result<void> Volumes::Await(const DesiredChange& change, Duration limit,

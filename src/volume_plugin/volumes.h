@@ -31,8 +31,12 @@ using HasLeft = std::function<bool()>;
 // container has it. Thread-safe.
 class Volumes {
  public:
+  using NameOfDriverAt =
+      std::function<Result<std::string>(const std::string& endpoint, const Call&)>;
+
   // The first two outlive it.
-  Volumes(const Mounter& mounter, const ReconcileParts& parts, std::stop_token stop);
+  Volumes(const Mounter& mounter, const ReconcileParts& parts, std::stop_token stop,
+          NameOfDriverAt name_of_driver_at);
 
   // Takes up the releases that an earlier daemon left. Call it once, before all else.
   Result<void> Recover();
@@ -59,8 +63,11 @@ class Volumes {
   // either.
   Result<void> InTurn(const std::string& name, bool is_alone,
                       const std::function<Result<void>()>& work);
-  Result<void> CreateInTurn(const std::string& name, const StringMap& options,
-                            const VolumeSpec& spec);
+  std::optional<VolumeListing> ListingOf(const std::string& name,
+                                         const Result<std::vector<std::string>>& user_files) const;
+  // Finds the driver, and the handles of what the options know by name.
+  Result<void> Resolve(VolumeSpec& spec) const;
+  Result<void> CreateInTurn(const std::string& name, const StringMap& options, VolumeSpec spec);
   Result<void> RemoveInTurn(const std::string& name, const HasLeft& has_left);
   // Settles which files an adopted volume shows, at its first mount.
   Result<void> Present(const std::string& name, PluginVolume& record, const HasLeft& has_left);
@@ -72,6 +79,7 @@ class Volumes {
   const Mounter& mounter_;
   ReconcileParts parts_;
   std::stop_token stop_;
+  NameOfDriverAt name_of_driver_at_;
 
   Mutex mutex_;  // Also held while a count changes, or a release is decided.
   std::condition_variable_any turn_ended_;

@@ -59,7 +59,7 @@ INSTANTIATE_TEST_SUITE_P(Conformance, Variety, testing::ValuesIn(NamesOf(Varieti
 TEST_P(Fault, FailsItsCheckAndNoOther) {
   if (!IsThorough() && !ReachesFar(quirk)) {
     bench->options.only = {quirk.check, quirk.check.substr(0, quirk.check.find('.'))};
-    if (quirk.check == "leaks.files") bench->options.only.emplace_back("crash.reverse");
+    if (quirk.check.starts_with("crash.")) bench->options.only = {"crash.reverse", quirk.check};
   }
   // The watch ends when the mount appears, so a long one only covers a slow machine.
   bench->options.on_start = [&](const conformance::CheckInfo& check) {

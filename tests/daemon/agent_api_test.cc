@@ -217,5 +217,29 @@ TEST_F(AgentApi, TheSocketOpensToOneGroupAndTheRecordsStayClosed) {
   EXPECT_FALSE(may("4242", "-r", OwnFile("v", "stage")));
 }
 
+TEST_F(AgentApi, CopiesAndProtectsVolumesByTheirNames) {
+  StartDriver({.copies = true, .handle_prefix = "id-"});
+  StartDaemon();
+  ASSERT_THAT(ShimOnDriver({"create", "orders"}), Exits(0));
+  const auto taken = Ask(&Stub::CreateSnapshot, Named("orders") + "name: 'before'");
+  EXPECT_EQ(taken.body.snapshot(), "id-before") << taken.message;
+  EXPECT_THAT(Ask(&Stub::ListSnapshots, "volume: 'orders'").body.snapshots(), SizeIs(1));
+  const auto restored = Ask(&Stub::Create, "name: 'copy' from_snapshot: 'before' protect: true");
+  EXPECT_EQ(restored.body.volume(), "id-copy") << restored.message;
+  EXPECT_EQ(driver().Calls(Rpc::kCreate).back().source, "id-before");
+  EXPECT_EQ(Ask(&Stub::DeleteSnapshot, "snapshot: 'before'").code, grpc::OK);
+  EXPECT_EQ(driver().Count(Rpc::kDeleteSnapshot), 1);
+
+  EXPECT_THAT(Ask(&Stub::Delete, Named("copy")).message, HasSubstr("protected"));
+  EXPECT_EQ(Ask(&Stub::Protect, Named("copy") + "off: true").code, grpc::OK);
+  EXPECT_EQ(Ask(&Stub::Delete, Named("copy")).code, grpc::OK);
+  EXPECT_EQ(Ask(&Stub::Delete, Named("copy")).code, grpc::OK);
+  EXPECT_EQ(driver().Calls(Rpc::kDelete).back().volume, "id-copy");
+
+  ApplyAndWait({Want("orders", "b")});
+  EXPECT_EQ(Ask(&Stub::Mount, Mounting("orders", "a")).code, grpc::OK);
+  for (const char* target : {"a", "b"}) EXPECT_EQ(ReadText(Target(target) / kCanary), "id-orders");
+}
+
 }  // namespace
 }  // namespace csi_shim::test

@@ -114,6 +114,9 @@ TEST_F(Serving, ExportsMetrics) {
       AllOf(HasSubstr(R"(_seconds_count{driver="scripted.example",result="ok",step="stage"} 1)"),
             HasSubstr("csi_shim_volumes{state=\"staged\"} 1"), HasSubstr("csi_shim_queue_depth "),
             HasSubstr("csi_shim_registered_drivers 1")));
+  EXPECT_TRUE(Eventually([&] {
+    return port.Get("/metrics").find("csi_shim_volume_used_bytes{driver=") != std::string::npos;
+  }));
   EXPECT_THAT(StopDaemon(SIGTERM), Exits(0));
 }
 

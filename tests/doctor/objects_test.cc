@@ -152,6 +152,8 @@ TEST_F(DoctorObjects, AnythingElseIsRefusedWithItsCause) {
       {PodObject("a", "vol").dump(), "no list of objects"},
       {R"({"items": [{"metadata": {}}]})", "has no kind"},
       {std::string(1000, '['), "nested too deeply"},
+      {R"({"items": [{"a": [)" + ReplaceAll(std::string(2'000'000, '-'), "-", "{},"),
+       "maps in one place"},
       {R"({"items": [{"kind": ")" + std::string(9 << 20, 'x'), "over 8"}};
   for (const auto& [text, cause] : cases) {
     EXPECT_THAT(Shim(Words{"doctor"} + WithText(text)),

@@ -23,6 +23,8 @@ void PrintTo(Rpc rpc, std::ostream* out) {
                                          "NodeUnstageVolume",
                                          "NodePublishVolume",
                                          "NodeUnpublishVolume",
+                                         "CreateSnapshot",
+                                         "DeleteSnapshot",
                                          "ControllerExpandVolume",
                                          "NodeExpandVolume",
                                          "NodeGetVolumeStats",

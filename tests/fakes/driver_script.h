@@ -22,6 +22,8 @@ enum class Rpc {
   kUnstage,
   kPublish,
   kUnpublish,
+  kSnapshot,
+  kDeleteSnapshot,
   kControllerExpand,
   kNodeExpand,
   // Those that only ask.
@@ -68,6 +70,7 @@ struct Reply {
 struct DriverCall {
   Rpc rpc = Rpc::kProbe;
   std::string volume;  // The handle, or the name to create.
+  std::string source;  // Of a snapshot, a restore or a clone.
   std::string node_id;
   std::string staging_path;
   std::string target_path;  // Also the volume_path of stats and expansion.

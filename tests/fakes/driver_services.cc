@@ -32,6 +32,12 @@ DriverCall ToCall(Rpc rpc, const auto& in) {
   DriverCall call = {.rpc = rpc};
   if constexpr (requires { in.name(); }) call.volume = in.name();
   if constexpr (requires { in.volume_id(); }) call.volume = in.volume_id();
+  if constexpr (requires { in.snapshot_id(); }) call.volume = in.snapshot_id();
+  if constexpr (requires { in.source_volume_id(); }) call.source = in.source_volume_id();
+  if constexpr (requires { in.volume_content_source(); }) {
+    call.source = in.volume_content_source().volume().volume_id() +
+                  in.volume_content_source().snapshot().snapshot_id();
+  }
   if constexpr (requires { in.node_id(); }) call.node_id = in.node_id();
   if constexpr (requires { in.staging_target_path(); }) {
     call.staging_path = in.staging_target_path();
@@ -183,6 +189,8 @@ class ControllerService final : public v1::Controller::Service {
 
   SCRIPTED(CreateVolume, kCreate, DescribeNew(*request, *reply->mutable_volume()))
   SCRIPTED(DeleteVolume, kDelete, {})
+  SCRIPTED(CreateSnapshot, kSnapshot, DescribeSnapshot(*request, *reply->mutable_snapshot()))
+  SCRIPTED(DeleteSnapshot, kDeleteSnapshot, {})
   SCRIPTED(ControllerPublishVolume, kAttach,
            reply->mutable_publish_context()->insert(setup_.publish_context.begin(),
                                                     setup_.publish_context.end()))
@@ -202,6 +210,15 @@ class ControllerService final : public v1::Controller::Service {
     volume.set_capacity_bytes(request.capacity_range().required_bytes());
     volume.mutable_volume_context()->insert(setup_.volume_context.begin(),
                                             setup_.volume_context.end());
+    if (request.has_volume_content_source())
+      *volume.mutable_content_source() = request.volume_content_source();
+  }
+
+  void DescribeSnapshot(const v1::CreateSnapshotRequest& request, v1::Snapshot& snapshot) const {
+    snapshot.set_snapshot_id(setup_.handle_prefix + request.name());
+    snapshot.set_source_volume_id(request.source_volume_id());
+    snapshot.set_ready_to_use(
+        std::cmp_greater(backend_.driver.Count(Rpc::kSnapshot), setup_.snapshot_calls_until_ready));
   }
 
   void DescribeVolume(const std::string& handle, bool attached, auto& entry) const {
@@ -229,6 +246,8 @@ class ControllerService final : public v1::Controller::Service {
       if (has) reply.add_capabilities()->mutable_rpc()->set_type(type);
     };
     add(true, Type::CREATE_DELETE_VOLUME);
+    add(setup_.copies, Type::CREATE_DELETE_SNAPSHOT);
+    add(setup_.copies, Type::CLONE_VOLUME);
     add(setup_.attaches, Type::PUBLISH_UNPUBLISH_VOLUME);
     add(setup_.attaches_read_only, Type::PUBLISH_READONLY);
     add(setup_.lists_volumes, Type::LIST_VOLUMES);

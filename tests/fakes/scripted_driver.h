@@ -52,6 +52,8 @@ struct DriverSetup {
   bool expands_only_offline = false;
   bool asks_for_node_expansion = true;
   int probes_until_ready = 0;
+  bool copies = false;  // It takes snapshots and clones, which hold no data.
+  int snapshot_calls_until_ready = 0;
   std::string handle_prefix;  // Stands before the name in a new volume's handle.
 };
 

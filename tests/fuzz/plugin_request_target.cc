@@ -15,7 +15,8 @@ void CheckPluginRequest(std::string_view input) {
     return RequireClear(spec.error());
   }
   const MountRequest& mount = spec->mount.request;
-  Require(static_cast<bool>(CheckDriverName(mount.volume.driver)), "the driver's name is valid");
+  Require(mount.volume.driver.empty() || CheckDriverName(mount.volume.driver),
+          "the driver's name is valid");
   Require(static_cast<bool>(CheckOptions(mount.options)), "the options are valid");
   Require(mount.target.IsRoot() && !mount.options.block,
           "no option chooses a path or a raw device");

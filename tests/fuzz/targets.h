@@ -10,6 +10,7 @@ namespace csi_shim::test {
 void CheckDocument(std::string_view input);
 void CheckFlexReply(std::string_view input);
 void CheckKubeconfig(std::string_view input);
+void CheckManifest(std::string_view input);
 void CheckMountsFile(std::string_view input);
 void CheckObjects(std::string_view input);
 void CheckPluginRequest(std::string_view input);
@@ -28,6 +29,7 @@ inline constexpr auto kFuzzTargets = std::to_array<FuzzTarget>({
     {"document", CheckDocument},
     {"flex_reply", CheckFlexReply},
     {"kubeconfig", CheckKubeconfig},
+    {"manifest", CheckManifest},
     {"mounts_file", CheckMountsFile},
     {"objects", CheckObjects},
     {"plugin_request", CheckPluginRequest},

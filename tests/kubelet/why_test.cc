@@ -97,6 +97,7 @@ TEST_F(Why, FindsWhatKubeletHasNoRecordOf) {
   // An agent's copy of the mount is detached by kubelet's rmdir, and its open file lives on.
   AddVolume("a", Storage::kExt4);
   Start("StatefulSet", "a");
+  EXPECT_THAT(Plugin("df").out, testing::ContainsRegex("default/a .*% .* a-0"));
   AddBarePod(
       "agent",
       fmt::format("volumes: [{{name: host, hostPath: {{path: {}}}}}],", host().layout().root()),

@@ -194,5 +194,21 @@ TEST_F(Library, ANodeCarriesOnAfterItsDriverRestarts) {
   EXPECT_THAT(node.UnmountDevice(staging), Succeeds());
 }
 
+TEST_F(Library, CopiesAndProtectsVolumes) {
+  StartDriver({.copies = true, .snapshot_calls_until_ready = 1, .handle_prefix = "id-"});
+  const Node node = Open();
+  const SnapshotInfo taken = Must(node.CreateSnapshot(Id("vol"), "before"));
+  EXPECT_TRUE(taken.is_ready);
+  EXPECT_EQ(Must(node.ListSnapshots()).at(0).handle, "id-before");
+  EXPECT_THAT(node.Restore(driver().name(), "before", "restore"), Succeeds());
+  EXPECT_THAT(node.Clone(Id("vol"), "clone"), Succeeds());
+  EXPECT_EQ(driver().Calls(kCreate).at(0).source, "id-before");
+  EXPECT_EQ(driver().Calls(kCreate).at(1).source, "vol");
+  EXPECT_THAT(node.DeleteSnapshot(driver().name(), taken.handle), Succeeds());
+  EXPECT_THAT(Must(node.ListSnapshots()), IsEmpty());
+  EXPECT_THAT(node.Protect(Id("id-clone")), Succeeds());
+  EXPECT_THAT(node.Delete(Id("id-clone")), FailsWith(ErrorCode::kRefused, "protected"));
+}
+
 }  // namespace
 }  // namespace csi_shim::test

@@ -3,8 +3,8 @@
 
 #include "base/text.h"
 #include "daemon_rig/daemon_test.h"
-#include "manual/transcript.h"
 #include "support/checkout.h"
+#include "support/transcript.h"
 
 namespace csi_shim::test {
 namespace {
@@ -28,7 +28,7 @@ class Manual : public DaemonTest {
     const std::string top = sandbox().path().str();
     const auto exchanges = ExchangesIn(CodeIn(ReadText(InCheckout(page)), "console"));
     ASSERT_THAT(exchanges, Not(IsEmpty()));
-    for (const Exchange& exchange : exchanges) {
+    for (const ShownCommand& exchange : exchanges) {
       const std::string command = ReplaceAll(ReplaceAll(exchange.command, "/srv/", top + "/srv/"),
                                              readers_root, root().str());
       const ProgramResult ran = RunToEnd(
@@ -58,8 +58,8 @@ TEST_F(Manual, TheDemoPrintsWhatTheReadmeShows) {
   const auto shown = ExchangesIn(CodeIn(ReadText(InCheckout("README.md")), "console"));
   ASSERT_THAT(shown, Not(IsEmpty()));
   auto next = printed.begin();
-  for (const Exchange& exchange : shown) {
-    next = std::ranges::find(next, printed.end(), exchange.command, &Exchange::command);
+  for (const ShownCommand& exchange : shown) {
+    next = std::ranges::find(next, printed.end(), exchange.command, &ShownCommand::command);
     ASSERT_NE(next, printed.end()) << "the demo does not run " << exchange.command;
     EXPECT_PRED2(IsAsShown, next->output, exchange.output);
     ++next;

@@ -51,7 +51,9 @@ TEST(Units, ReadsSizes) {
   EXPECT_EQ(Must(ParseSize("1.5 MiB")), 3 << 19);
   EXPECT_EQ(Must(ParseSize("10G")), 10'000'000'000);
   EXPECT_EQ(Must(ParseSize("9223372036854775807")), INT64_MAX);
-  for (const char* bad : {"", "0", "-1", "Gi", "1Xi", "100m", "1,5Gi", "1.2.3", "8Ei", "1e3"}) {
+  EXPECT_EQ(Must(ParseSize("+200Mi")), 200 << 20);
+  EXPECT_EQ(Must(ParseSize("3e9")), 3'000'000'000);
+  for (const char* bad : {"", "0", "-1", "Gi", "1Xi", "1288490188800m", "1,5Gi", "1.2.3", "8Ei"}) {
     EXPECT_THAT(ParseSize(bad), FailsWith(ErrorCode::kUsage, "size")) << bad;
   }
 }
@@ -63,6 +65,27 @@ TEST(Units, ReadsTheDurationsThatItPrints) {
   for (const char* bad : {"", "30", "0s", "-1s", "1d", "s", "99999999999h"}) {
     EXPECT_THAT(ParseDuration(bad), FailsWith(ErrorCode::kUsage, "duration")) << bad;
   }
+}
+
+TEST(Quantities, AreKubernetesOwnAndRoundUp) {
+  for (const auto& [text, bytes] :
+       std::map<std::string, std::int64_t>{{"1288490188800m", 1288490189},
+                                           {"1.2Gi", 1288490189},
+                                           {"3e9", 3'000'000'000},
+                                           {"3E+2", 300},
+                                           {"1E", 1'000'000'000'000'000'000},
+                                           {"1.1G", 1'100'000'000},
+                                           {"+5k", 5000},
+                                           {"500m", 1}})
+    EXPECT_EQ(Must(ParseQuantity(text)), bytes) << text;
+  for (const char* bad : {"", "0", "-1Gi", "1GB", "1gi", "1K", "1 Gi", "1e", "1e99"})
+    EXPECT_FALSE(ParseQuantity(bad)) << bad;
+}
+
+TEST(Paths, OneThatIsSpelledTooLongIsRefusedWhateverItComesTo) {
+  for (const char* step : {"/a", "/a/..", "/."})
+    EXPECT_THAT(AbsolutePath::Parse(ReplaceAll(std::string(3'000'000, '-'), "-", step)),
+                FailsWith(ErrorCode::kUsage, "4095"));
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ constexpr const char* kEngineSetup = R"(
     '[engine]' 'cgroup_manager = "cgroupfs"' 'events_logger = "none"' 'volume_plugin_timeout = 120' >/etc/containers/containers.conf
   printf '%s\n' '[storage]' 'driver = "vfs"' 'runroot = "/run/containers"' 'graphroot = "/var/lib/containers"' >/etc/containers/storage.conf
   cp /bin/busybox /run/image/bin
-  for name in cat ls sh sleep; do ln -s busybox /run/image/bin/$name; done
+  for name in cat ls sh sleep tar; do ln -s busybox /run/image/bin/$name; done
   echo hello >/run/image/seeded/hello
   tar -C /run/image -cf /run/image.tar .)";
 

@@ -2,7 +2,10 @@
 #include <csignal>
 #include <iostream>
 
+#include "base/text.h"
 #include "os/unix_socket.h"
+#include "support/checkout.h"
+#include "support/transcript.h"
 #include "volume_plugin/engine_host.h"
 #include "volume_plugin/plugin_test.h"
 
@@ -56,6 +59,17 @@ class Engines : public PluginTest, public testing::WithParamInterface<Setting> {
 
   ProgramResult Engine(const Words& words) {
     return RunToEnd(host_.value().Inside(Words{GetParam().engine} + words));
+  }
+  // A line of the manual. Podman takes Docker's words.
+  ProgramResult Type(const std::string& line) {
+    const Words shell = {"bash",
+                         "-c",
+                         R"(cd "$0"; PATH=$1:$PATH; export CSI_SHIM_ROOT=$2; )" +
+                             ReplaceAll(line, "docker ", GetParam().engine + " "),
+                         sandbox().path().str(),
+                         BuiltProgram(""),
+                         root().str()};
+    return RunToEnd(line.starts_with("docker ") ? host_.value().Inside(shell) : shell);
   }
   ProgramResult Run(const Words& options, const Words& command) {
     return Engine(Words{"run", "--network=none", "--stop-signal=KILL"} + options +
@@ -123,6 +137,40 @@ TEST_P(Engines, AVolumeKeepsItsDataThroughContainersAndKills) {
   EXPECT_THAT(sandbox().LoopDevices(), IsEmpty());
 }
 
+using EnginesAlone = Engines;
+
+TEST_P(EnginesAlone, TheUpkeepPageRunsAsPrinted) {
+  const auto exchanges =
+      ExchangesIn(CodeIn(ReadText(InCheckout("docs/upkeep.md")), "shell-session"));
+  ASSERT_THAT(exchanges, Not(IsEmpty()));
+  for (const ShownCommand& exchange : exchanges) {
+    const ProgramResult ran = Type(exchange.command);
+    ASSERT_THAT(ran, Exits(exchange.exit_code)) << exchange.command;
+    ASSERT_PRED2(IsAsShown, Trim(ran.out), exchange.output) << exchange.command;
+  }
+  EXPECT_THAT(JsonOf(Shim({"list", "--all", "--json"}))["volumes"], IsEmpty());
+}
+
+TEST_P(EnginesAlone, AWorkloadThatIsNotRootCanWrite) {
+  const Words owner =
+      IsDocker() ? Words{"-o", "uid=70", "-o", "gid=71"} : Words{"-o", "o=uid=70,gid=71"};
+  for (const auto& [name, options] :
+       std::map<std::string, Words>{{"owned", owner}, {"grouped", {"-o", "fsGroup=71"}}}) {
+    ASSERT_THAT(Engine(Words{"volume", "create", "--driver", "csi-shim", "-o", "size=16m"} +
+                       options + Words{name}),
+                Exits(0));
+    // The image has files there, which are root's, and which the first run copies.
+    for (int run = 0; run < 2; ++run) {
+      EXPECT_THAT(Run({"--rm", "--user=70:71", "-v", name + ":/seeded"},
+                      {"sh", "-c", "echo >>/seeded/mine"}),
+                  Exits(0))
+          << name << run;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Real, EnginesAlone, testing::Values(Setting{"docker"}, Setting{"podman"}),
+                         [](const auto& test) { return test.param.engine; });
 INSTANTIATE_TEST_SUITE_P(Real, Engines,
                          testing::Values(Setting{"docker"}, Setting{"docker", true},
                                          Setting{"podman"}, Setting{"podman", true}),

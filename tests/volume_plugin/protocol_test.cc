@@ -267,5 +267,23 @@ TEST_F(VolumePlugin, AnAdoptedVolumeShowsWhatItShowedWhereItWasCreated) {
   EXPECT_EQ(ReadText(Mount("opaque", "1") / "table"), "rows");
 }
 
+TEST_F(VolumePlugin, ItFindsTheDriverByItsSocketAndTheVolumeByItsName) {
+  StartDriver({.handle_prefix = "id-"});
+  ASSERT_THAT(ShimOnDriver({"create", "orders"}), Exits(0));
+  const Json options = {{"endpoint", driver().endpoint()}, {"volume", "orders"}};
+  ASSERT_THAT(RunToEnd(Posting("Create", Json{{"Name", "old"}, {"Opts", options}}.dump())),
+              Exits(0));
+  EXPECT_EQ(ReadText(Mount("old", "1") / kCanary), "id-orders");
+}
+
+TEST_F(VolumePlugin, AProtectedVolumeStaysUntilTheHintIsFollowed) {
+  ASSERT_THAT(Create("new", {{"protect", "true"}, {"size", "500m"}}), Exits(0));
+  EXPECT_EQ(driver().Calls(Rpc::kCreate).at(0).bytes, 500'000'000);
+  EXPECT_THAT(Send("Remove", "new"), IsRefused("csi-shim protect --off new"));
+  ASSERT_THAT(Shim({"protect", "--off", "new"}), Exits(0));
+  EXPECT_THAT(Send("Remove", "new"), Exits(0));
+  EXPECT_EQ(driver().Count(Rpc::kDelete), 1);
+}
+
 }  // namespace
 }  // namespace csi_shim::test

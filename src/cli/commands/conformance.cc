@@ -5,12 +5,12 @@
 #include <cstdlib>
 
 #include "base/log.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/conformance_options.h"
 #include "cli/invocation.h"
 #include "cli/options.h"
-#include "cli/table.h"
 #include "library/user_input.h"
 #include "model/options.h"
 #include "model/redaction.h"

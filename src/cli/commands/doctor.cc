@@ -28,8 +28,6 @@ constexpr Option kPreviewRepair = {kDryRun.name, "", "Say what --repair would do
 constexpr Option kThisNode = {"--node-name", "NAME", "Which Node this is [as its pods say]"};
 constexpr Option kPrometheus = {
     "--prometheus", "", "Print findings and devices as metrics, and exit 0 whatever is found"};
-constexpr Option kOfKubelet = {"--kubelet", "",
-                               "Examine the running kubelet's root, whatever others there are"};
 constexpr Option kAbout = {"--about", "OBJECT",
                            "Give the one cause for pod/NAMESPACE/NAME or pv/NAME"};
 constexpr Option kMute = {"--mute", "KIND[:DRIVER]", "Leave out such findings",
@@ -77,20 +75,6 @@ Result<doctor::Clues> ReadClues(Invocation& invocation) {
   return clues;
 }
 
-// On a cluster's node we have most likely never run, and kubelet's root is the one that is meant.
-Result<void> ChooseRoot(Invocation& invocation) {
-  const StateRoot& root = invocation.engine().root();
-  const bool is_asked = invocation.arguments().Has(kOfKubelet);
-  if (invocation.is_root_given() ||
-      (!is_asked && CSI_TRY(root.disk().KindOf(root.layout().root())) != FileKind::kMissing))
-    return {};
-  const auto roots = RootsOfRunningKubelets();
-  if (roots.size() == 1) return invocation.OpenRoot(roots.front().str());
-  if (!is_asked) return {};
-  return Refused("{} kubelets are running here", roots.size())
-      .WithHint("name the root", {.option = "root"});
-}
-
 Result<doctor::Diagnosis> Diagnose(Invocation& invocation, doctor::Clues& clues) {
   Engine& engine = invocation.engine();
   clues.cluster_problem.clear();
@@ -135,7 +119,7 @@ Result<int> RunDoctor(Invocation& invocation) {
   if (arguments.Has(kEvery) && !arguments.Has(kListenOn)) return Usage("--every needs --listen");
   std::optional<doctor::Topic> topic;
   if (arguments.Has(kAbout)) topic = CSI_TRY(ReadOption(arguments, kAbout, doctor::ParseTopic));
-  CSI_TRY(ChooseRoot(invocation));
+  CSI_TRY(invocation.FallBackOnKubeletsRoot());
   CSI_TRY(CheckRootIsSeen(invocation));
   if (arguments.Has(kListenOn)) return KeepWatch(invocation);
   Engine& engine = invocation.engine();

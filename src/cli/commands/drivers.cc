@@ -1,8 +1,8 @@
+#include "base/table.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/documents.h"
 #include "cli/invocation.h"
-#include "cli/table.h"
 #include "daemon/api_client.h"
 
 namespace csi_shim::cli {

@@ -19,6 +19,11 @@ Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const st
                                                 const PodNames& pods,
                                                 const doctor::ClusterObjects& objects) {
   const MounterParts& parts = invocation.engine().parts();
+  const auto called = VolumesCalled(parts, clue, std::nullopt, /*handle_wins=*/true);
+  if (called && called->size() == 1 && !invocation.arguments().Has(kDriver)) {
+    if (auto own = CSI_TRY(GatherOwnVolume(invocation, called->front())))
+      return std::vector{std::move(*own)};
+  }
   std::vector<VolumeStatus> listed = CSI_TRY(GatherVolumes(invocation, /*all=*/true));
   const auto has_handle = [&](const VolumeStatus& one) {
     return one.volume && one.volume->handle == clue;

@@ -45,8 +45,8 @@ Command MountCommand() {
   return {"mount",
           kEverydayGroup,
           "Attach, stage and publish a volume, as far as its driver does",
-          Options{kVolume, kTarget} + PublishOptions(),
-          {"mount data /srv/data",
+          Options{kVolume, kTarget, kManifest} + PublishOptions(),
+          {"mount data /srv/data", "mount pv-orders /srv/orders --manifest pv.yaml",
            "mount vol-7 /srv/db --endpoint /run/ebs/csi.sock --fs-type xfs --secrets /etc/ebs.env"},
           [](Invocation& invocation) { return BringUp(invocation, &Mounter::Mount, "mounted"); }};
 }
@@ -56,7 +56,7 @@ Command PublishCommand() {
       "publish",
       kStepGroup,
       "Make a staged volume appear at a target",
-      Options{kVolume, kTarget} + PublishOptions(),
+      Options{kVolume, kTarget, kManifest} + PublishOptions(),
       {"publish data /srv/data --read-only"},
       [](Invocation& invocation) { return BringUp(invocation, &Mounter::Publish, "published"); }};
 }

@@ -1,4 +1,3 @@
-#include <grp.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -52,12 +51,6 @@ Result<std::optional<kube::Membership>> ReadMembership(const Arguments& argument
   return std::nullopt;
 }
 
-Result<gid_t> FindGroup(const std::string& text) {
-  if (const group* named = getgrnam(text.c_str())) return named->gr_gid;
-  const auto number = ParseGroupId(text);
-  return number ? number : Usage("there is no group {}", Quoted(text));
-}
-
 Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
   const Arguments& arguments = invocation.arguments();
   DaemonOptions options = {.call_timeout = invocation.call().timeout};
@@ -75,7 +68,7 @@ Result<DaemonOptions> ReadDaemonOptions(const Invocation& invocation) {
       return Usage("{} must be a number above 0", arguments.OriginOf(kMaxCalls));
   }
   if (arguments.Has(kSocketGroup))
-    options.socket_group = CSI_TRY(ReadOption(arguments, kSocketGroup, FindGroup));
+    options.socket_group = CSI_TRY(ReadOption(arguments, kSocketGroup, ParseGroupId));
   if (arguments.Has(kVolumePlugin))
     options.plugin_socket = CSI_TRY(ReadOption(arguments, kVolumePlugin, SocketOfEndpoint));
   options.cluster = CSI_TRY(ReadMembership(arguments));

@@ -49,7 +49,7 @@ Command StageCommand() {
   return {"stage",
           kStepGroup,
           "Record a volume, have its driver stage it, and print the staging path",
-          Options{kVolume} + VolumeUseOptions(),
+          Options{kVolume, kManifest} + VolumeUseOptions(),
           {"stage data",
            "stage vol-7 --endpoint /run/ebs/csi.sock --publish-context devicePath=/dev/xvdf"},
           RunStage};

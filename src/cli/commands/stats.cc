@@ -1,10 +1,10 @@
+#include "base/table.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/documents.h"
 #include "cli/invocation.h"
 #include "cli/options.h"
-#include "cli/table.h"
 #include "cli/volume_listing.h"
 #include "store/volume_reader.h"
 

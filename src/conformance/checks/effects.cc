@@ -21,9 +21,8 @@ Verdict HonoursReadOnly(Trial& trial) {
 }
 
 Subject NewBlockSubject(Trial& trial) {
-  Subject subject = NewSubject(trial);
-  subject.request.block = true;
-  return subject;
+  trial.kind() = {.block = true};
+  return NewSubject(trial);
 }
 
 Verdict PublishesADevice(Trial& trial) {

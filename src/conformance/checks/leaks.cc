@@ -1,4 +1,4 @@
-// What is left when all is undone. These run last, so they cover the volumes of every other check.
+// What is left when all is undone. These cover the volumes of every check before them.
 
 #include "conformance/check.h"
 #include "conformance/clean_up.h"
@@ -7,6 +7,8 @@
 
 namespace csi_shim::conformance {
 namespace {
+
+constexpr const char* kLeakSection = "NodeUnpublishVolume, NodeUnstageVolume, DeleteVolume";
 
 pid_t NodeServer(Trial& trial) { return trial.session().node.endpoint().Listener(); }
 
@@ -78,24 +80,34 @@ Verdict KeepsItsProcessLean(Trial& trial) {
 }  // namespace
 
 Checks LeakChecks() {
-  constexpr const char* kSection = "NodeUnpublishVolume, NodeUnstageVolume, DeleteVolume";
   return {
       {.id = "leaks.driver",
-       .level = Level::kShould,
-       .section = kSection,
+       .section = kLeakSection,
        .rule = "The driver's process keeps no descriptor, thread or child for each volume that it "
                "has had.",
        .needs = {needs::kVolume},
        .run = KeepsItsProcessLean},
       {.id = "leaks.node",
-       .section = kSection,
+       .section = kLeakSection,
        .rule = "No mount, device or process is left of any volume of the run.",
        .needs = {needs::kVolume},
        .run =
            [](Trial& trial) { return FindsNothingLeft(trial, &Census::FindMountDeviceOrProcess); }},
-      {.id = "leaks.files",
+  };
+}
+
+Checks CrashLeakChecks() {
+  return {
+      {.id = "crash.leaks",
+       .section = kLeakSection,
+       .rule = "No mount, device or process is left of a call that was killed.",
+       .needs = {needs::kVolume, needs::kDriverCommand},
+       .run =
+           [](Trial& trial) { return FindsNothingLeft(trial, &Census::FindMountDeviceOrProcess); },
+       .same_fault_as = {"leaks.node"}},
+      {.id = "crash.files",
        .level = Level::kShould,
-       .section = kSection,
+       .section = kLeakSection,
        .rule = "No file that a killed call had made is left once its volume is deleted.",
        .needs = {needs::kOwnVolume, needs::kDriverCommand},
        .run = [](Trial& trial) { return FindsNothingLeft(trial, &Census::FindFile); }},

@@ -69,7 +69,17 @@ std::vector<Quirk> FaultsOfEndurance() {
       {"TrustsADeadServer", "helper.repeat", OverlooksADeadServer(kPublish, Status::OK),
        kOwnProcess},
       {"LeavesAMountBehind", "leaks.node", After(kUnstage, LeaveAMountBehind)},
-      {"LeavesATemporaryFile", "leaks.files", On(kStage, LeavesATemporaryFile), kOwnProcess},
+      {"LeavesAScratchMount", "crash.leaks",
+       On(kStage,
+          [](Exchange& call) {
+            const bool mounts = call.IsAbout("crash-");
+            if (mounts && call.memory.Add(call.id()) == 1) LeaveAMountBehind(call);
+            Status status = call.forward();
+            if (mounts) umount((call.directory / ("stray-" + call.id())).c_str());
+            return status;
+          }),
+       kOwnProcess},
+      {"LeavesATemporaryFile", "crash.files", On(kStage, LeavesATemporaryFile), kOwnProcess},
       {"LeaksADescriptor", "leaks.driver",
        After(kStage, [](Exchange&) { open("/dev/null", O_RDONLY | O_CLOEXEC); }), kOwnProcess},
   };

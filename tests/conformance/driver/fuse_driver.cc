@@ -7,6 +7,7 @@
 #include "base/encoding.h"
 #include "conformance/driver/exchange.h"
 #include "conformance/driver/faults.h"
+#include "os/block_devices.h"
 #include "os/process.h"
 
 namespace csi_shim::test {
@@ -60,11 +61,15 @@ Status ServesThroughFuse(Exchange& call) {
     return status;
   }
   const auto target = AbsolutePath::Parse(call.path());
-  if (!target || call.id().empty() || call.Is(kStage)) return call.forward();
+  // A raw device is served as it is.
+  const bool is_raw = (call.capability() != nullptr && call.capability()->has_block()) ||
+                      (target && KnownBlockDeviceAt(*target));
+  if (!target || call.id().empty() || is_raw || call.path() == call.Get("staging_target_path"))
+    return call.forward();
   if (call.Is(kPublish)) return PublishThroughFuse(call, target->str());
   if (call.Is(kUnpublish)) {
     if (call.IsMounted() && umount(target->c_str()) != 0) return Broken();
-    rmdir(target->c_str());
+    if (rmdir(target->c_str()) != 0 && errno == ENOTDIR) return call.forward();
     call.Set("target_path", ShadowOf(call, target->str()));
   } else if ((call.Is(kStats) || call.Is(kExpand)) && call.IsMounted()) {
     call.Set("volume_path", ShadowOf(call, target->str()));

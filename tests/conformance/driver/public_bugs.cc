@@ -185,8 +185,126 @@ Status ComparesTheRoundedSize(Exchange& call) {
                                                    : call.forward();
 }
 
+Status GivesNoSizeAtFirst(Exchange& call) {
+  const bool is_new =
+      call.Get("name").empty() || !fs::exists(call.SnapshotPath(call.Get("name")).str());
+  Status status = call.forward();
+  if (status.ok() && is_new)
+    call.Out<v1::CreateSnapshotResponse>().mutable_snapshot()->clear_size_bytes();
+  return status;
+}
+
+Status NeverKnowsItsOwnStage(Exchange& call) {
+  const bool was_mounted = call.IsMounted();
+  Status status = call.forward();
+  return status.ok() && was_mounted ? Status(grpc::INTERNAL, "mount: already mounted") : status;
+}
+
+Status StatsTheTargetFirst(Exchange& call) {
+  struct stat status = {};
+  const bool is_dead =
+      call.Is(kUnpublish) && stat(call.path().c_str(), &status) != 0 && errno == ENOTCONN;
+  return is_dead ? Status(grpc::INTERNAL, "stat: transport endpoint is not connected")
+                 : ServesThroughFuse(call);
+}
+
+void LeaveAZombie(Exchange& /*call*/) {
+  if (Child::ForkUnseen() == 0) _exit(0);
+}
+
+Status ForgetsThatTheNodeMustGrow(Exchange& call) {
+  std::error_code missing;
+  const auto before = static_cast<std::int64_t>(fs::file_size(call.image().str(), missing));
+  Status status = call.forward();
+  auto& reply = call.Out<v1::ControllerExpandVolumeResponse>();
+  if (status.ok() && reply.capacity_bytes() == before) reply.set_node_expansion_required(false);
+  return status;
+}
+
+// The node grows the file, and each of its calls shows the size that the one before had asked for.
+Status RefreshesBeforeItGrows(Exchange& call) {
+  if (call.Is(kExpandStorage)) {
+    auto& range = *call.In<v1::ControllerExpandVolumeRequest>().mutable_capacity_range();
+    const std::int64_t asked = range.required_bytes();
+    if (asked == 0) return call.forward();
+    range.set_required_bytes(1);
+    Status status = call.forward();
+    auto& reply = call.Out<v1::ControllerExpandVolumeResponse>();
+    reply.set_capacity_bytes(std::max(asked, reply.capacity_bytes()));
+    reply.set_node_expansion_required(true);
+    return status;
+  }
+  if (!call.Is(kExpand) || call.path().empty() || !fs::exists(call.image().str()))
+    return call.forward();
+  v1::ControllerExpandVolumeRequest growth;
+  v1::ControllerExpandVolumeResponse grown;
+  growth.set_volume_id(call.id());
+  *growth.mutable_capacity_range() = call.In<v1::NodeExpandVolumeRequest>().capacity_range();
+  if (call.memory.Add(growth.ShortDebugString()) == 1)
+    return call.capability()->has_block() ? Status::OK : Broken();
+  call.controller.ControllerExpandVolume(&call.context, &growth, &grown);
+  return call.forward();
+}
+
+Status UnpacksIntoARawVolume(Exchange& call) {
+  const auto& request = call.In<Creation>();
+  const bool is_raw_restore = request.volume_content_source().has_snapshot() &&
+                              !request.volume_capabilities().empty() &&
+                              request.volume_capabilities(0).has_block();
+  return is_raw_restore ? Status(grpc::INTERNAL, "tar: cannot open: not a directory")
+                        : call.forward();
+}
+
+// The pause is that between `losetup --find` and the losetup that uses its answer.
+Status GivesUpOnATakenDevice(Exchange& call) {
+  const int attached = call.memory.Count("attached");
+  const bool is_new = !call.id().empty() && call.device().empty();
+  if (is_new) usleep(2000);
+  if (is_new && call.memory.Add("attached") != attached + 1)
+    return {grpc::INTERNAL, "losetup: device is busy"};
+  return call.forward();
+}
+
+Status StacksBinds(Exchange& call) {
+  const bool was_mounted = call.IsMounted();
+  Status status = call.forward();
+  if (status.ok() && was_mounted)
+    mount(call.path().c_str(), call.path().c_str(), nullptr, MS_BIND, nullptr);
+  return status;
+}
+
+// A new volume gets the last deleted one's space, if it is of that size.
+Status ReusesSpaceUnwiped(Exchange& call) {
+  const fs::path freed = (call.directory / "freed").str();
+  std::error_code ignored;
+  if (call.Is(kDelete) && !call.id().empty() && call.device().empty()) {
+    fs::remove(freed);
+    fs::create_hard_link(call.image().str(), freed, ignored);
+  }
+  const fs::path image = call.Is(kCreate) && !call.Get("name").empty()
+                             ? (call.DataOf(call.Get("name")).Parent() / "image").str()
+                             : "";
+  const bool is_new = !image.empty() && !IsCopying(call) && !fs::exists(image);
+  Status status = call.forward();
+  if (status.ok() && is_new && fs::file_size(freed, ignored) == fs::file_size(image))
+    fs::rename(freed, image, ignored);
+  return status;
+}
+
 std::vector<Quirk> BugsOfTheNode() {
   return {
+      // kubernetes-sigs/aws-ebs-csi-driver 1082
+      {"NeverKnowsItsOwnStage", "repeat.stage", On(kStage, NeverKnowsItsOwnStage)},
+      // ceph/ceph-csi 2634
+      {"StatsADeadTargetFirst", "helper.teardown", StatsTheTargetFirst},
+      // kubernetes-sigs/gcp-compute-persistent-disk-csi-driver 2336
+      {"LeavesZombies", "leaks.driver", After(kStage, LeaveAZombie)},
+      // hammer-space/csi-plugin 74
+      {"RefreshesBeforeItGrows", "expand.grows", RefreshesBeforeItGrows},
+      // openebs/rawfile-localpv 109
+      {"GivesUpOnATakenDevice", "load.at-once", On(kAttach, GivesUpOnATakenDevice)},
+      // kubernetes-sigs/azurefile-csi-driver 918
+      {"StacksBinds", "repeat.publish", On(kPublish, StacksBinds)},
       // openebs/mayastor-control-plane 390
       {"FailedStageDetaches", "data.failed-calls", On(kStage, RollsBackTooMuch)},
       // seaweedfs/seaweedfs-csi-driver 212
@@ -223,6 +341,14 @@ std::vector<Quirk> BugsOfTheNode() {
 
 std::vector<Quirk> BugsOfTheController() {
   return {
+      // libopenstorage/openstorage 1881
+      {"GivesNoSizeAtFirst", "repeat.snapshot", On(kSnapshot, GivesNoSizeAtFirst)},
+      // openebs/lvm-localpv 481
+      {"RepeatSkipsTheNode", "repeat.expand", On(kExpandStorage, ForgetsThatTheNodeMustGrow)},
+      // kubernetes-csi/csi-driver-host-path 162
+      {"UnpacksIntoARawVolume", "snapshot.restores", On(kCreate, UnpacksIntoARawVolume)},
+      // openebs/lvm-localpv 82
+      {"ReusesSpaceUnwiped", "delete.removes", ReusesSpaceUnwiped},
       // d2iq-archive/csilvm 101
       {"RoundsPastTheLimit", "create.limit", Before(kCreate, RoundPastTheLimit)},
       // kubernetes-csi/csi-driver-nfs 1118

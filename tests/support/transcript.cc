@@ -1,4 +1,4 @@
-#include "manual/transcript.h"
+#include "support/transcript.h"
 
 #include "base/text.h"
 
@@ -17,9 +17,9 @@ std::string CodeIn(std::string_view page, std::string_view language) {
   return code;
 }
 
-std::vector<Exchange> ExchangesIn(std::string_view transcript) {
+std::vector<ShownCommand> ExchangesIn(std::string_view transcript) {
   constexpr std::string_view kExits = "# exits ";
-  std::vector<Exchange> exchanges;
+  std::vector<ShownCommand> exchanges;
   for (const std::string_view line : Split(transcript, '\n')) {
     if (line.starts_with("$ ")) {
       const std::size_t remark = line.find(kExits);
@@ -30,7 +30,7 @@ std::vector<Exchange> ExchangesIn(std::string_view transcript) {
       exchanges.back().output += fmt::format("{}\n", line);
     }
   }
-  for (Exchange& exchange : exchanges) exchange.output = std::string(Trim(exchange.output));
+  for (ShownCommand& exchange : exchanges) exchange.output = std::string(Trim(exchange.output));
   return exchanges;
 }
 

@@ -7,7 +7,7 @@
 
 namespace csi_shim::test {
 
-struct Exchange {
+struct ShownCommand {
   std::string command;
   std::string output;
   int exit_code = 0;  // Unless the command ends in "# exits N".
@@ -17,7 +17,7 @@ struct Exchange {
 std::string CodeIn(std::string_view page, std::string_view language);
 
 // A command follows "$ ". Lines that start with "# " are comments, and are dropped.
-std::vector<Exchange> ExchangesIn(std::string_view transcript);
+std::vector<ShownCommand> ExchangesIn(std::string_view transcript);
 
 // Whether `printed` is `shown`, in which "..." stands for any part of a line.
 bool IsAsShown(std::string_view printed, std::string_view shown);

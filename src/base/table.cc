@@ -1,12 +1,14 @@
-#include "cli/table.h"
+#include "base/table.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
+#include "base/units.h"
 
-namespace csi_shim::cli {
+namespace csi_shim {
 namespace {
 
 // fmt knows which characters take two columns, but tells only by how much it pads.
@@ -39,4 +41,19 @@ std::string FormatTable(std::vector<Row> rows) {
   return table;
 }
 
-}  // namespace csi_shim::cli
+Row UsageCells(const std::optional<Amounts>& bytes, const std::optional<Amounts>& inodes) {
+  // As df(1) has it: rounded up, and of what any user can have.
+  const auto share_of = [](const std::optional<Amounts>& amounts) -> std::string {
+    const double usable =
+        amounts ? static_cast<double>(amounts->used) + static_cast<double>(amounts->available) : 0;
+    return usable <= 0 ? "-"
+                       : fmt::format("{:.0f}%",
+                                     std::ceil(100 * static_cast<double>(amounts->used) / usable));
+  };
+  // Of a raw block volume only the size is known.
+  const bool is_counted = share_of(bytes) != "-";
+  return {bytes ? FormatSize(bytes->total) : "-", is_counted ? FormatSize(bytes->used) : "-",
+          is_counted ? FormatSize(bytes->available) : "-", share_of(bytes), share_of(inodes)};
+}
+
+}  // namespace csi_shim
