@@ -60,16 +60,25 @@ Verdict WhileDown(Trial& trial, Subject& volume, Rpc deepest,
 
 Verdict Expand(Trial& trial, Subject& user, bool offline) {
   bool needs_node = true;
+  bool is_excused = false;
   if (Takes(trial, Rpc::kExpandStorage)) {
-    const auto grow = [&] { return GrowStorage(trial, user, needs_node); };
+    const auto grow = [&]() -> Verdict {
+      CSI_TRY(GrowStorage(trial, user, needs_node));
+      if (!needs_node || !trial.Enforces("repeat.expand")) return {};
+      // A caller that has lost the first answer obeys the second.
+      const Reply again = trial.Send(Rpc::kExpandStorage, user);
+      is_excused = ExpectOk(again) &&
+                   !again.As<csi::v1::ControllerExpandVolumeResponse>().node_expansion_required();
+      return {};
+    };
     CSI_TRY(offline || !trial.abilities().Has("ONLINE") ? WhileDown(trial, user, Rpc::kDetach, grow)
                                                         : grow());
   }
-  if (needs_node) CSI_TRY(GrowOnNode(trial, user));
+  if (needs_node && !is_excused) CSI_TRY(GrowOnNode(trial, user));
   Model::Volume& volume = trial.model().volume(user.id());
   volume.promised_bytes = user.bytes;
   volume.capacity = std::max(volume.capacity, user.bytes);
-  volume.size_check = "expand.grows";
+  volume.size_check = is_excused ? "repeat.expand" : "expand.grows";
   return CompareWithModel(trial);
 }
 

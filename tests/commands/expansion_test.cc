@@ -94,5 +94,13 @@ TEST_F(Expansion, NothingIsPromisedThatCannotCome) {
   EXPECT_THAT(Mount("vol", "a"), ExitsSaying(0, "yet to grow"));
 }
 
+TEST_F(Expansion, APlusAddsToTheSizeThatIsKnown) {
+  ASSERT_THAT(ShimOnDriver({"create", "vol", "--size", "+1Gi"}), Exits(0));
+  EXPECT_THAT(Shim({"expand", "vol", "--size", "+1Gi"}), Exits(0));
+  EXPECT_EQ(driver().Calls(kControllerExpand).at(0).bytes, kBytes);
+  EXPECT_THAT(ShimOnDriver({"expand", "other", "--size", "+1Gi"}),
+              ExitsSaying(2, "whole new size"));
+}
+
 }  // namespace
 }  // namespace csi_shim::test

@@ -141,5 +141,12 @@ TEST_F(FsGroup, AWalkKilledHalfWayIsFinishedAndThenSkipped) {
   EXPECT_EQ(LinkStatus(volume / "7/7").st_gid, 0);
 }
 
+TEST_F(FsGroup, ItCanBeNamed) {
+  StartDriver({.applies_group = true});
+  EXPECT_THAT(Mount("vol", "a", {"--fs-group", "no-such-group"}), ExitsSaying(2, "no-such-group"));
+  EXPECT_THAT(Mount("vol", "a", {"--fs-group", "root"}), Exits(0));
+  EXPECT_EQ(driver().Calls(kStage).at(0).mount_group, "0");
+}
+
 }  // namespace
 }  // namespace csi_shim::test

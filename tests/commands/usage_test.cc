@@ -26,7 +26,7 @@ TEST_F(CommandLine, BadInputExitsTwoAndChangesNothing) {
            {{"mount", "vol", target, "--block", "--fs-type", "xfs"}, "raw block"},
            {{"mount", "vol", target, "--access-mode", "sometimes"}, "not an access mode"},
            {{"mount", "vol", target, "--context", "novalue"}, "KEY=VALUE"},
-           {{"mount", "vol", target, "--fs-group", "staff"}, "group id"},
+           {{"mount", "vol", target, "--fs-group", "no-such-group"}, "group id"},
            {{"mount", "vol", target, "--timeout", "soon"}, "soon"},
            {{"mount", "vol", target, "--readonly"}, "did you mean --read-only"},
            {{"create", "vol", "--size", "big"}, "big"},

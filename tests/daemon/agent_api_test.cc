@@ -203,7 +203,7 @@ TEST_F(AgentApi, TheDaemonLeavesALibrarysOwnerAlone) {
 
 TEST_F(AgentApi, TheSocketOpensToOneGroupAndTheRecordsStayClosed) {
   SKIP_WITHOUT_ROOT();
-  EXPECT_THAT(Shim({"serve", "--socket-group", "no-such-group"}), ExitsSaying(2, "no group"));
+  EXPECT_THAT(Shim({"serve", "--socket-group", "no-such-group"}), ExitsSaying(2, "nor a group"));
   StartDaemon({"--socket-group", "4242"});
   ASSERT_THAT(Ask(&Stub::Mount, Mounting("v", "a")), IsOk());
   const auto may = [&](const char* group, const char* access, const AbsolutePath& path) {

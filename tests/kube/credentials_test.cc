@@ -69,6 +69,11 @@ class Credentials : public testing::Test {
       setenv("NO_PROXY", rules.c_str(), 1);
       EXPECT_EQ(Who(config) == "direct", is_direct) << rules;
     }
+    setenv("NO_PROXY", "", 1);
+    setenv("HTTPS_PROXY", "http://127.0.0.1", 1);
+    const Background proxy(
+        {"busybox", "nc", "-ll", "-p", "80", "-e", "touch", (sandbox / "port-80").str()});
+    EXPECT_TRUE(Eventually([&] { return Who(config) != "direct" && Exists(sandbox / "port-80"); }));
     setenv("NO_PROXY", ".a.test,B.test", 1);
     for (const char* host : {"x.a.test", "b.test", "x.b.test", "[::1]"})
       EXPECT_EQ(kube::ProxyFromEnvironment(true, host, "443"), "") << host;

@@ -63,6 +63,10 @@ class ClaimExpansion : public ClusterTest {
                 AllOf(HasSubstr("NodeResizeError"), HasSubstr("too large")));
     EXPECT_TRUE(cluster().GetsEvent(pod, "VolumeResizeFailed"));
     EXPECT_EQ(host.driver().Count(Rpc::kNodeExpand), 2);
+
+    // The API stores what is no whole number of bytes in thousandths.
+    Resize("online", "3.2Gi");
+    EXPECT_TRUE(EventuallyHas("online", "capacity.storage", "3435973836800m"));
   }
 
   // Another node has finished the claim already.

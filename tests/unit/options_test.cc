@@ -15,9 +15,9 @@ TEST(Options, AccessModesAreMappedAsKubeletMapsThem) {
   EXPECT_FALSE(ParseAccessMode(""));
 }
 
-TEST(Options, AGroupIsANumberThatChownTakes) {
+TEST(Options, AGroupIsANameOrANumberThatChownTakes) {
   EXPECT_EQ(Must(ParseGroupId("0")), 0);
-  for (const char* text : {"", "-1", "4294967295", "4294967296", "1.5", "staff"}) {
+  for (const char* text : {"", "-1", "4294967295", "4294967296", "1.5", "no-such-group"}) {
     EXPECT_FALSE(ParseGroupId(text)) << text;
   }
 }
