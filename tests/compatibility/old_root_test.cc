@@ -228,7 +228,7 @@ TEST(KeptRoot, ThereIsOneOfThisFormat) {
     const Json sample = Json::parse(ReadText(KeptRoots() / name));
     formats.push_back(sample.at("files").at("root/csi-shim/format").at("text"));
   }
-  EXPECT_THAT(formats, Contains(fmt::format("{}\n", kStateFormat))) << "See docs/releasing.md.";
+  EXPECT_THAT(formats, Contains(fmt::format("{}\n", kStateFormat))) << "See docs/development.md.";
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Each incident of docs/stuck-volume.md beside a real kubelet: cause it, run doctor, run its fix as
+// Each incident of docs/doctor.md beside a real kubelet: cause it, run doctor, run its fix as
 // printed, and see kubelet recover.
 #include <sys/mount.h>
 
