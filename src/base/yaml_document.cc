@@ -1,4 +1,3 @@
-#include <utf8.h>
 #include <yaml.h>
 
 #include <algorithm>
@@ -72,20 +71,14 @@ std::string_view DoubtAbout(std::string_view plain) {
   return "";
 }
 
-// libyaml keeps to YAML 1.1, which refuses some of these characters and takes the others for line
-// breaks. They are text in YAML 1.2 and JSON, so they pass the parser in a plane for private use.
-constexpr char32_t kPrivatePlane = 0xF0000;
-
-std::string WithPlaneChanged(std::string_view text, char32_t from, char32_t to) {
-  std::u32string codes;
-  utf8::utf8to32(text.begin(), text.end(), std::back_inserter(codes));
-  for (char32_t& code : codes) {
-    const char32_t low = code - from;
-    if ((low >= 0x7F && low <= 0x9F) || low == 0x2028 || low == 0x2029) code = to + low;
-  }
-  std::string changed;
-  utf8::utf32to8(codes.begin(), codes.end(), std::back_inserter(changed));
-  return changed;
+// libyaml keeps to YAML 1.1, where these end a line. To an editor, and in YAML 1.2, they are text.
+Result<void> CheckLineBreaks(std::string_view text) {
+  const std::size_t first =
+      std::min({text.find("\u0085"), text.find("\u2028"), text.find("\u2029")});
+  if (first == std::string_view::npos) return {};
+  return Usage("line {}: it has an invisible line separator",
+               std::ranges::count(text.substr(0, first), '\n') + 1)
+      .WithHint("remove it, or write it as an escape between double quotes");
 }
 
 // libyaml refuses a tab on a blank line or before a comment, which YAML allows. This makes spaces
@@ -108,9 +101,8 @@ std::set<std::size_t> ReplaceIdleTabs(std::string& text) {
 // Turns libyaml's events into a document.
 class YamlReader {
  public:
-  explicit YamlReader(const std::string& text, std::set<std::size_t> lines_that_lost_tabs = {})
-      : text_(WithPlaneChanged(text, 0, kPrivatePlane)),
-        has_stand_ins_(text_ != text),
+  explicit YamlReader(std::string_view text, std::set<std::size_t> lines_that_lost_tabs = {})
+      : text_(text),
         lines_that_lost_tabs_(std::move(lines_that_lost_tabs)),
         last_line_(LineAt(text_.find_last_not_of(" \t\n") + 1)) {}
 
@@ -145,8 +137,7 @@ class YamlReader {
 
  private:
   int LineAt(std::size_t offset) const {
-    return static_cast<int>(std::ranges::count(std::string_view(text_).substr(0, offset), '\n')) +
-           1;
+    return static_cast<int>(std::ranges::count(text_.substr(0, offset), '\n')) + 1;
   }
   int LineOf(const yaml_mark_t& mark) const {
     return std::min(static_cast<int>(mark.line) + 1, last_line_);
@@ -179,7 +170,6 @@ class YamlReader {
         .text = std::string(reinterpret_cast<const char*>(scalar.value), scalar.length),
         .quoted = scalar.style != YAML_PLAIN_SCALAR_STYLE || !tag.empty(),
         .is_folded = event.end_mark.line > event.start_mark.line};
-    if (has_stand_ins_) node.text = WithPlaneChanged(node.text, kPrivatePlane, 0);
     // In a block of text the tab was content.
     const auto lost = lines_that_lost_tabs_.upper_bound(event.start_mark.line);
     if ((scalar.style == YAML_LITERAL_SCALAR_STYLE || scalar.style == YAML_FOLDED_SCALAR_STYLE) &&
@@ -237,8 +227,7 @@ class YamlReader {
     return builder_.ok();
   }
 
-  std::string text_;
-  bool has_stand_ins_;
+  std::string_view text_;
   std::set<std::size_t> lines_that_lost_tabs_;
   int last_line_;
   DocumentBuilder builder_;
@@ -282,6 +271,7 @@ Result<std::vector<DocumentNode>> ParseDocuments(std::string_view bytes) {
     one.push_back(CSI_TRY(ParseJson(text)));
     return one;
   }
+  CSI_TRY(CheckLineBreaks(text));
   if (!text.ends_with('\n')) text += '\n';  // Or a block of text at the end would lose its own.
   auto document = YamlReader(text).Read();
   if (document) return std::move(document->children);

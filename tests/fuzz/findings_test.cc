@@ -53,6 +53,14 @@ TEST(Finding, EveryYamlEscapeGivesUtf8) {
   EXPECT_EQ(Must(ParseYamlOrJson(R"("à\_…\N")")).text, "à\u00a0…\u0085");
 }
 
+TEST(Finding, WhatOnlyLibyamlTakesForALineBreakNeverChangesAValue) {
+  for (const std::string character : {"\u0085", "\u2028", "\u2029", "\x7f"}) {
+    EXPECT_THAT(ParseYamlOrJson("a: 1\nb: 'x" + character + "y'\n"),
+                FailsWith(ErrorCode::kUsage, "line 2"));
+    EXPECT_EQ(Must(ParseYamlOrJson('"' + character + '"')).text, character);
+  }
+}
+
 TEST(Finding, MinusZeroStaysAsItWasWritten) {
   EXPECT_EQ(YamlAsJson(R"({"a": -0})"), R"({"a":"-0"})");
 }

@@ -24,6 +24,12 @@ std::string AwkwardText(Dice& dice) {
   return text;
 }
 
+// JSON's strings take these as they are, and YAML's only as escapes.
+std::string AsYaml(std::string_view json) {
+  return ReplaceAll(ReplaceAll(ReplaceAll(json, "\x7f", R"(\x7f)"), "\u0085", R"(\N)"), "\u2028",
+                    R"(\L)");
+}
+
 StringMap AwkwardMap(Dice& dice) {
   StringMap map;
   for (std::size_t left = dice.Below(4); left > 0; --left) {
@@ -109,7 +115,7 @@ TEST(Property, AMountsFileInJsonIsReadWholeOrNotAtAll) {
     while (!dice.OneIn(3)) mounts.push_back(AnyMount(dice, mounts.size()));
     const std::string json = WriteMountsFile(mounts);
     // A comment makes it YAML, so the other parser reads it.
-    for (const std::string& bytes : {json, SavedOnWindows(json), "# YAML\n" + json}) {
+    for (const std::string& bytes : {json, SavedOnWindows(json), "# YAML\n" + AsYaml(json)}) {
       EXPECT_TRUE(Must(ParseMountsFile(bytes, {})) == mounts) << bytes;
       const std::string part = CutOff(bytes, dice);
       EXPECT_FALSE(ParseMountsFile(part, {})) << part;
@@ -123,7 +129,7 @@ TEST(Property, SecretsReadTheSameInEveryForm) {
     while (dice.OneIn(2)) secrets[fmt::format("key.{}", secrets.size())] = AwkwardText(dice);
     std::string yaml;
     for (const auto& [key, value] : secrets)
-      yaml += fmt::format("{}: \"{}\"\n", key, JsonEscaped(value));
+      yaml += fmt::format("{}: \"{}\"\n", key, AsYaml(JsonEscaped(value)));
     for (const std::string& bytes : {WriteJson(secrets), WriteAssignments(secrets), yaml}) {
       EXPECT_EQ(Must(ParseSecrets(bytes)).Reveal(), secrets) << bytes;
       EXPECT_EQ(Must(ParseSecrets(SavedOnWindows(bytes))).Reveal(), secrets) << bytes;
