@@ -84,7 +84,7 @@ Result<std::int64_t> ParseQuantity(std::string_view text) {
   // In binary, 1.1 times 1e9 is a hair above 1100000000.
   constexpr long double kHair = 1e-4L;
   const long double bytes = std::ceil(*number * scale - kHair);
-  if (!(bytes >= 1 && bytes <= static_cast<long double>(INT64_MAX))) return error;
+  if (std::isnan(bytes) || bytes < 1 || bytes > static_cast<long double>(INT64_MAX)) return error;
   return static_cast<std::int64_t>(bytes);
 }
 

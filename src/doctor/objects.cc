@@ -208,7 +208,8 @@ Result<ClusterObjects> ParseObjects(std::FILE* file) {
 
 // PowerShell saves what kubectl prints as UTF-16, whose mark starts with a byte that UTF-8 lacks.
 Result<ClusterObjects> ParseAnyEncoding(std::FILE* file) {
-  std::setbuf(file, nullptr);
+  // So that the descriptor is just past the one byte that is looked at.
+  if (std::setvbuf(file, nullptr, _IONBF, 0) != 0) return OsError("reading", "it");
   const int first = std::ungetc(std::getc(file), file);
   if (first < 0xFE) return ParseObjects(file);
   std::string text = CSI_TRY(DecodeTextFile(

@@ -53,7 +53,7 @@ Result<std::optional<MountEntry>> Presence::AnyMount() const {
   const auto table = CSI_TRY(mounts_->All());
   for (const MountEntry& mount : *table) {
     if (!Shows(mount)) continue;
-    const auto top = CSI_TRY(mounts_->Find(mount.mount_point));
+    auto top = CSI_TRY(mounts_->Find(mount.mount_point));
     if (top && Shows(*top)) return top;
   }
   return std::nullopt;

@@ -288,7 +288,7 @@ Result<std::optional<VolumeId>> VolumeToDelete(const MounterParts& parts, const 
   const bool is_pending = CSI_TRY(PendingCopies(parts.root).Read(driver, text)).has_value();
   if (found.empty() && !is_pending)
     return CSI_TRY(IsRetiredName(parts.root, driver, text)) ? std::nullopt : std::optional(named);
-  const VolumeId volume = is_pending ? named : found.front();
+  VolumeId volume = is_pending ? named : found.front();
   if (!is_dry_run && (is_pending || volume != named)) CSI_TRY(RetireName(parts.root, driver, text));
   return volume;
 }

@@ -245,23 +245,22 @@ Result<std::optional<VolumeId>> Mounter::SettlePendingCopy(const VolumeId& volum
   return std::nullopt;
 }
 
-Result<void> Mounter::Delete(const VolumeId& named, const VolumeOptions& options,
+Result<void> Mounter::Delete(const VolumeId& volume, const VolumeOptions& options,
                              const Operation& operation, std::string_view engines_name) const {
-  const auto settled = CSI_TRY(SettlePendingCopy(named, operation));
+  const auto settled = CSI_TRY(SettlePendingCopy(volume, operation));
   if (!settled) return {};
-  const VolumeId& volume = *settled;
-  CSI_TRY(RunLocked("deleting", {volume, options}, operation, [&](Job& job) -> Result<void> {
+  CSI_TRY(RunLocked("deleting", {*settled, options}, operation, [&](Job& job) -> Result<void> {
     CSI_TRY(job.Run({Goal::Kind::kDelete}));
-    CSI_TRY(CheckNotPromised(parts_.root, job.state(), volume, engines_name));
+    CSI_TRY(CheckNotPromised(parts_.root, job.state(), *settled, engines_name));
     if (!operation.force) CSI_TRY(CheckUnprotected(job.state()));
-    if (!operation.force) CSI_TRY(CheckNoCopyIsPending(parts_, volume, /*is_snapshot=*/false));
+    if (!operation.force) CSI_TRY(CheckNoCopyIsPending(parts_, *settled, /*is_snapshot=*/false));
     job.driver().ResolveSecrets(options);
     const auto provisioner = CSI_TRY(RequireProvisioner(job.driver()));
     const Secrets secrets = CSI_TRY(job.driver().ReadSecrets(SecretsUse::kController));
     if (!operation.force) CSI_TRY(CheckNoNodeHasIt(job, *provisioner));
     if (operation.dry_run) return {};
     CSI_TRY(job.driver().Send(
-        "delete", [&](const Call& call) { return provisioner->Delete(volume, secrets, call); }));
+        "delete", [&](const Call& call) { return provisioner->Delete(*settled, secrets, call); }));
     return job.records().ForgetCreation();
   }));
   return {};

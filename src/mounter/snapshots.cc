@@ -236,7 +236,7 @@ Result<std::optional<SnapshotInfo>> DeleteSnapshot(const MounterParts& parts,
   if (!record)
     record = {.snapshot = {.driver = *driver, .name = text, .handle = text},
               .source = {{{*driver, text}}}};
-  const SnapshotInfo found = record->snapshot;
+  SnapshotInfo found = record->snapshot;
   const SnapshotRecords records(parts.root);
   const auto remove = [&]() -> Result<void> {
     const auto lock = operation.dry_run

@@ -309,7 +309,7 @@ Result<void> Volumes::Present(const std::string& name, PluginVolume& record,
     const auto all = CSI_TRY(ReadPluginVolumes(root()));
     const bool is_created_here = std::ranges::any_of(all, [&](const auto& entry) {
       const auto& other = entry.second.body;
-      return other && other->created_as && other->shows_data == true &&
+      return other && other->created_as && other->shows_data.value_or(false) &&
              other->volume == record.volume;
     });
     const MutexLock lock(mutex_);
