@@ -249,7 +249,7 @@ Result<void> Mounter::Delete(const VolumeId& volume, const VolumeOptions& option
                              const Operation& operation, std::string_view engines_name) const {
   const auto settled = CSI_TRY(SettlePendingCopy(volume, operation));
   if (!settled) return {};
-  CSI_TRY(RunLocked("deleting", {*settled, options}, operation, [&](Job& job) -> Result<void> {
+  CSI_TRY(RunLocked("deleting", {settled, options}, operation, [&](Job& job) -> Result<void> {
     CSI_TRY(job.Run({Goal::Kind::kDelete}));
     CSI_TRY(CheckNotPromised(parts_.root, job.state(), *settled, engines_name));
     if (!operation.force) CSI_TRY(CheckUnprotected(job.state()));
