@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <deque>
 #include <latch>
+#include <ranges>
 #include <thread>
 
 #include "conformance/check.h"
@@ -19,8 +20,7 @@ class Worker {
  public:
   Worker(Trial& check, int number) : trial_(check.session(), check.check()), number_(number) {}
 
-  // With `all_up`, it lives once and waits there for the others. Without, its second life starts
-  // while others end their first, so that all calls meet.
+  // With `all_up`, it lives once and waits there for the others. Without, it lives twice.
   void Run(std::mutex& turns, std::latch* all_up) {
     std::unique_lock turn(turns);
     trial_.TakeTurns(&turn);
@@ -37,15 +37,31 @@ class Worker {
     trial_.TakeTurns(nullptr);
   }
 
+  // Workers tend to keep in step, so without this no create or delete might meet a node's call.
+  void Churn(std::mutex& turns, const std::stop_token& stop) {
+    constexpr int kMostLives = 50;
+    std::unique_lock turn(turns);
+    trial_.TakeTurns(&turn);
+    for (int life = 0; verdict_ && life < kMostLives && !stop.stop_requested(); ++life) {
+      Subject subject = NewSubject(trial_, fmt::format("{}-{}-v", number_, life));
+      verdict_ = UnlessOutOfRoom(DoSteps(trial_, Rpc::kCreate, Rpc::kCreate, subject));
+      if (verdict_) verdict_ = DoSteps(trial_, Rpc::kDelete, Rpc::kDelete, subject);
+    }
+    trial_.TakeTurns(nullptr);
+  }
+
   Trial& trial() { return trial_; }
   const Verdict& verdict() const { return trial_.mishap() ? verdict_ : trial_.mishap(); }
 
  private:
+  static Verdict UnlessOutOfRoom(const Verdict& made) {
+    const bool is_full =
+        made.code() == grpc::RESOURCE_EXHAUSTED || made.code() == grpc::OUT_OF_RANGE;
+    return is_full ? Verdict::Skip(made.seen()) : made;
+  }
+
   Verdict ComeUp(Subject& subject) {
-    const Verdict attached = DoSteps(trial_, Rpc::kCreate, Rpc::kAttach, subject);
-    if (attached.code() == grpc::RESOURCE_EXHAUSTED || attached.code() == grpc::OUT_OF_RANGE)
-      return Verdict::Skip(attached.seen());
-    CSI_TRY(attached);
+    CSI_TRY(UnlessOutOfRoom(DoSteps(trial_, Rpc::kCreate, Rpc::kAttach, subject)));
     CSI_TRY(DoSteps(trial_, Rpc::kStage, Rpc::kPublish, subject));
     return WriteMarker(trial_, subject);
   }
@@ -64,6 +80,7 @@ Verdict LivesAtOnce(Trial& trial) {
   if (trial.options().load) session.load = {.volumes = count, .before = UsageOf(server)};
 
   std::deque<Worker> workers;
+  const bool churns = !session.load && count > 1;
   for (int number = 0; number < count; ++number) workers.emplace_back(trial, number);
   const TimePoint start = std::chrono::steady_clock::now();
   {
@@ -71,8 +88,12 @@ Verdict LivesAtOnce(Trial& trial) {
     std::latch all_up(count);
     std::vector<std::jthread> threads;
     threads.reserve(workers.size());
-    for (Worker& worker : workers)
+    for (Worker& worker : workers | std::views::drop(churns ? 1 : 0))
       threads.emplace_back([&] { worker.Run(turns, session.load ? &all_up : nullptr); });
+    const std::jthread churner([&](const std::stop_token& stop) {
+      if (churns) workers.front().Churn(turns, stop);
+    });
+    threads.clear();
   }
   if (session.load) {
     session.load->took = std::chrono::ceil<Duration>(std::chrono::steady_clock::now() - start);

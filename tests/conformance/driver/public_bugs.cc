@@ -88,15 +88,19 @@ Status RecordsTheSizeFirst(Exchange& call) {
   }
   auto& reply = call.Out<v1::ControllerExpandVolumeResponse>();
   reply.set_capacity_bytes(asked);
+  reply.set_node_expansion_required(true);
   return Status::OK;
 }
 
 // The real window was one lookup in a map, and this one is a whole call.
 Status DiesWhenCallsMeet(Exchange& call) {
   const int writes = call.Is(kCreate) || call.Is(kDelete) ? 1 : 0;
-  if (call.memory.Add("writers", writes) > 0 && call.Is(kPublish)) _exit(2);
+  const int reads = call.Is(kPublish) ? 1 : 0;
+  const bool has_writer = call.memory.Add("writers", writes) > 0;
+  if (call.memory.Add("readers", reads) > 0 && has_writer) _exit(2);
   Status status = call.forward();
   call.memory.Add("writers", -writes);
+  call.memory.Add("readers", -reads);
   return status;
 }
 
