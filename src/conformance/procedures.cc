@@ -61,20 +61,28 @@ Verdict WhileDown(Trial& trial, Subject& volume, Rpc deepest,
 Verdict Expand(Trial& trial, Subject& user, bool offline) {
   bool needs_node = true;
   bool is_excused = false;
+  std::int64_t granted = 0;
   if (Takes(trial, Rpc::kExpandStorage)) {
     const auto grow = [&]() -> Verdict {
       CSI_TRY(GrowStorage(trial, user, needs_node));
       if (!needs_node || !trial.Enforces("repeat.expand")) return {};
       // A caller that has lost the first answer obeys the second.
       const Reply again = trial.Send(Rpc::kExpandStorage, user);
-      is_excused = ExpectOk(again) &&
-                   !again.As<csi::v1::ControllerExpandVolumeResponse>().node_expansion_required();
+      if (!ExpectOk(again)) return {};
+      const auto& answer = again.As<csi::v1::ControllerExpandVolumeResponse>();
+      is_excused = !answer.node_expansion_required();
+      granted = answer.capacity_bytes();
       return {};
     };
     CSI_TRY(offline || !trial.abilities().Has("ONLINE") ? WhileDown(trial, user, Rpc::kDetach, grow)
                                                         : grow());
   }
-  if (needs_node && !is_excused) CSI_TRY(GrowOnNode(trial, user));
+  const Verdict grown = needs_node && !is_excused ? GrowOnNode(trial, user) : Verdict();
+  // Without its code this cannot pass for a size that the driver may turn down.
+  if (grown.code() == grpc::OUT_OF_RANGE && granted == user.bytes)
+    return Verdict::Fail("a node that takes the size which its controller has granted",
+                         grown.seen());
+  CSI_TRY(grown);
   Model::Volume& volume = trial.model().volume(user.id());
   volume.promised_bytes = user.bytes;
   volume.capacity = std::max(volume.capacity, user.bytes);
