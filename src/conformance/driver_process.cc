@@ -7,9 +7,13 @@
 
 #include <algorithm>
 #include <csignal>
+#include <random>
 #include <thread>
 
+#include "base/text.h"
 #include "base/units.h"
+#include "conformance/residue.h"
+#include "os/descriptor_io.h"
 #include "os/process.h"
 #include "os/processes.h"
 
@@ -20,9 +24,16 @@ constexpr Duration kPollPeriod{2};
 constexpr Duration kTimeToEnd = std::chrono::seconds(2);
 constexpr Duration kTimeToDie = std::chrono::seconds(10);
 
+// Empty once it has exited.
+std::string ProcessFile(pid_t pid, std::string_view name) {
+  const auto text = ReadFile(fmt::format("/proc/{}/{}", pid, name), 1 << 22);
+  return text ? *text : "";
+}
+
 }  // namespace
 
-DriverProcess::DriverProcess(const std::vector<DriverCommand>& commands) {
+DriverProcess::DriverProcess(const std::vector<DriverCommand>& commands)
+    : mark_(fmt::format("CSI_SHIM_CONFORMANCE_RUN={:08x}", std::random_device()())) {
   for (const DriverCommand& command : commands) parts_.push_back({command});
 }
 
@@ -40,6 +51,32 @@ DriverProcess::~DriverProcess() {
 pid_t DriverProcess::ServerOf(const Endpoint& endpoint) const {
   const auto found = servers_.find(endpoint.str());
   return found == servers_.end() ? 0 : found->second.pid;
+}
+
+void DriverProcess::KillServerOf(const Endpoint& endpoint) const {
+  syscall(SYS_pidfd_send_signal, servers_.at(endpoint.str()).handle.get(), SIGKILL, nullptr, 0);
+}
+
+bool DriverProcess::IsDrivers(pid_t pid) const {
+  for (; pid > 1; pid = ParentProcessOf(pid)) {
+    if (ProcessFile(pid, "environ").find(mark_) != std::string::npos ||
+        control_groups_.contains(ProcessFile(pid, "cgroup")))
+      return true;
+  }
+  return false;
+}
+
+Result<std::size_t> DriverProcess::KillHelpersNaming(const std::set<std::string>& names) const {
+  // All are found first, since the end of one can hide whose its children are.
+  std::vector<pid_t> helpers = CSI_TRY(OtherProcesses());
+  std::erase_if(helpers, [&](pid_t pid) {
+    return !Mentions(Join(ArgumentsOf(pid), " "), names) || !IsDrivers(pid);
+  });
+  for (const pid_t pid : helpers) {
+    const auto stopped = StopProcess(pid, SIGKILL, {.timeout = kTimeToDie});
+    if (!stopped) return stopped.error().As(ErrorCode::kFailed);
+  }
+  return helpers.size();
 }
 
 void DriverProcess::SignalServers(int signal) const {
@@ -80,6 +117,9 @@ Result<void> DriverProcess::AwaitListening(Part& part, TimePoint started, const 
     if (!age || *age > std::chrono::steady_clock::now() - started + kClockTick) continue;
     UniqueFd handle(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
     if (handle) servers_[endpoint.str()] = {pid, std::move(handle)};
+    if (std::string group = ProcessFile(pid, "cgroup");
+        !group.empty() && group != ProcessFile(getpid(), "cgroup"))
+      control_groups_.insert(std::move(group));
     part.is_only_a_client = getpgid(pid) != part.child->pid();
   }
   return {};
@@ -99,8 +139,9 @@ Result<void> DriverProcess::Start(const Call& call) {
   }
   const TimePoint started = std::chrono::steady_clock::now();
   for (Part& part : parts_) {
-    const Program shell{.arguments = {"/bin/sh", "-c", part.command.shell},
-                        .environment = {"CSI_ENDPOINT=" + part.command.endpoints.front().Url()}};
+    const Program shell{
+        .arguments = {"/bin/sh", "-c", part.command.shell},
+        .environment = {"CSI_ENDPOINT=" + part.command.endpoints.front().Url(), mark_}};
     part.child.emplace(CSI_TRY(StartProgram(shell, output_.get(), output_.get())));
   }
   for (Part& part : parts_) CSI_TRY(AwaitListening(part, started, call));

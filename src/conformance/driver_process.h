@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,10 @@ class DriverProcess {
 
   // Zero unless a command of ours has started it.
   pid_t ServerOf(const Endpoint& endpoint) const;
+  void KillServerOf(const Endpoint& endpoint) const;
+  // Kills those of the driver's processes that have any of `names` on their command line, such as a
+  // volume's FUSE server. Waits for their end, and gives how many there were.
+  Result<std::size_t> KillHelpersNaming(const std::set<std::string>& names) const;
   // Holds what all its lives have printed, on both streams.
   std::string OutputFile() const { return fmt::format("/proc/self/fd/{}", output_.get()); }
 
@@ -48,12 +53,16 @@ class DriverProcess {
   };
 
   Result<void> AwaitListening(Part& part, TimePoint started, const Call& call);
+  bool IsDrivers(pid_t pid) const;
   void SignalServers(int signal) const;
   void AwaitEnd(TimePoint deadline) const;
 
   std::vector<Part> parts_;
   std::map<std::string, Server> servers_;  // By endpoint.
   UniqueFd output_;
+  // A helper may leave its parent. It keeps its environment, or else a container's control group.
+  std::string mark_;
+  std::set<std::string> control_groups_;
 };
 
 }  // namespace csi_shim::conformance

@@ -1,12 +1,10 @@
 #include "conformance/killing.h"
 
-#include <csignal>
 #include <thread>
 
 #include "conformance/clean_up.h"
 #include "conformance/discovery.h"
 #include "conformance/procedures.h"
-#include "conformance/residue.h"
 #include "conformance/tripwire.h"
 
 namespace csi_shim::conformance {
@@ -39,7 +37,7 @@ Verdict Reboot(Trial& trial) {
   trial.Note("(drop every mount and helper, as a reboot does)");
   trial.model().Mark("", Model::State::kUnknown);
   return RestartDriver(trial, [&]() -> Result<void> {
-    CSI_TRY(KillHelpersNaming({trial.directory().str() + "/"}));
+    CSI_TRY(trial.session().process->KillHelpersNaming({trial.directory().str() + "/"}));
     return UnmountAll(trial.session().mounts, trial.directory());
   });
 }
@@ -51,7 +49,7 @@ Verdict KillHelpersOf(Trial& trial, const Subject& volume) {
   for (const auto& [path, place] : trial.model().places()) {
     if (place.subject.id() == volume.id()) names.insert(path.str());
   }
-  const std::size_t killed = CSI_TRY(KillHelpersNaming(names));
+  const std::size_t killed = CSI_TRY(trial.session().process->KillHelpersNaming(names));
   if (killed == 0) return Verdict::Skip("the driver runs no helper for a volume");
   trial.Note(fmt::format("(kill {} of the driver's helpers)", killed));
   trial.model().Mark(volume.id(), Model::State::kUnknown);
@@ -66,13 +64,15 @@ std::string Describe(const Moment& moment) {
 Verdict KillInCall(Trial& trial, Rpc rpc, const Subject& subject, const Moment& moment,
                    bool& was_cut) {
   Session& session = trial.session();
-  const pid_t server = session.process->ServerOf(session.SocketFor(rpc).endpoint());
+  const Endpoint& endpoint = session.SocketFor(rpc).endpoint();
+  const pid_t server = session.process->ServerOf(endpoint);
   if (server == 0) return {};
+  const auto kill = [&] { session.process->KillServerOf(endpoint); };
   const auto send = [&] {
     return trial.SendOnce(rpc, subject, Duration::max(), ", " + Describe(moment));
   };
   if (moment.change != 0) {
-    const auto wire = CSI_TRY(Tripwire::Set(server, moment.change));
+    const auto wire = CSI_TRY(Tripwire::Set(server, moment.change, kill));
     send();
     auto [has_tripped, new_files] = wire->Finish();
     was_cut |= has_tripped;
@@ -83,7 +83,7 @@ Verdict KillInCall(Trial& trial, Rpc rpc, const Subject& subject, const Moment& 
   } else {
     const std::jthread killer([&] {
       std::this_thread::sleep_for(moment.delay);
-      kill(server, SIGKILL);
+      kill();
     });
     was_cut |= !send().ok();
   }

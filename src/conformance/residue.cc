@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "base/text.h"
 #include "model/mount_index.h"
@@ -15,11 +14,6 @@
 
 namespace csi_shim::conformance {
 namespace {
-
-bool Mentions(std::string_view text, const std::set<std::string>& names) {
-  return std::ranges::any_of(names,
-                             [&](const std::string& name) { return text.find(name) != text.npos; });
-}
 
 // These are for /proc and /sys, where what has just gone is simply not there.
 template <typename T>
@@ -35,19 +29,9 @@ AbsolutePath AllDisks() { return AbsolutePath() / "sys/block"; }
 
 }  // namespace
 
-std::vector<pid_t> HelpersNaming(const std::set<std::string>& names) {
-  std::vector<pid_t> pids = OrEmpty(OtherProcesses());
-  std::erase_if(pids, [&](pid_t pid) { return !Mentions(Join(ArgumentsOf(pid), " "), names); });
-  return pids;
-}
-
-Result<std::size_t> KillHelpersNaming(const std::set<std::string>& names) {
-  const std::vector<pid_t> helpers = HelpersNaming(names);
-  for (const pid_t pid : helpers) {
-    const auto stopped = StopProcess(pid, SIGKILL, {.timeout = std::chrono::seconds(10)});
-    if (!stopped) return stopped.error().As(ErrorCode::kFailed);
-  }
-  return helpers.size();
+bool Mentions(std::string_view text, const std::set<std::string>& names) {
+  return std::ranges::any_of(names,
+                             [&](const std::string& name) { return text.find(name) != text.npos; });
 }
 
 std::uint64_t NewestDiskSequence() {

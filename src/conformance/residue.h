@@ -12,10 +12,7 @@
 
 namespace csi_shim::conformance {
 
-// The processes with any of `names` on their command line, such as a volume's FUSE server.
-std::vector<pid_t> HelpersNaming(const std::set<std::string>& names);
-// Waits for their end, and gives how many there were.
-Result<std::size_t> KillHelpersNaming(const std::set<std::string>& names);
+bool Mentions(std::string_view text, const std::set<std::string>& names);
 
 // Every disk that appears from now on has a higher diskseq.
 std::uint64_t NewestDiskSequence();

@@ -46,7 +46,7 @@ class Runner {
     RemoveScratchFromVolume();
     // The driver ends with the run, and so must the helpers that it has lost track of.
     if (session_.process && !has_kept_)
-      std::ignore = KillHelpersNaming({session_.work_directory.str() + "/"});
+      std::ignore = session_.process->KillHelpersNaming({session_.work_directory.str() + "/"});
     if (rmdir(session_.work_directory.c_str()) != 0 && !has_kept_) {
       session_.leftovers.push_back(
           fmt::format("{} stays, with what the driver left in it", session_.work_directory));

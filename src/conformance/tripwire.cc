@@ -132,8 +132,8 @@ std::optional<Change> ChangeBy(pid_t thread, const SystemCall& call) {
 
 }  // namespace
 
-Result<std::unique_ptr<Tripwire>> Tripwire::Set(pid_t pid, int change) {
-  std::unique_ptr<Tripwire> self(new Tripwire(pid));
+Result<std::unique_ptr<Tripwire>> Tripwire::Set(pid_t pid, int change, std::function<void()> kill) {
+  std::unique_ptr<Tripwire> self(new Tripwire(pid, std::move(kill)));
   std::promise<Result<void>> attached;
   std::future<Result<void>> result = attached.get_future();
   self->tracer_ =
@@ -152,7 +152,7 @@ Tripwire::~Tripwire() { Finish(); }
 
 const Tripwire::Outcome& Tripwire::Finish() {
   if (!tracer_.joinable()) return outcome_;
-  kill(pid_, SIGKILL);
+  kill_();
   tracer_.join();
   return outcome_;
 }
@@ -202,7 +202,7 @@ void Tripwire::Watch(int change) {
       const bool goes_on =
           std::exchange(last_written, pending->written_fd) == pending->written_fd && last_written;
       outcome_.has_tripped = !goes_on && --change == 0;
-      if (outcome_.has_tripped) return void(kill(pid_, SIGKILL));
+      if (outcome_.has_tripped) return kill_();
     }
     const bool is_event = status >> 16 != 0;
     ptrace(PTRACE_SYSCALL, thread, 0, is_call || is_event ? 0 : WSTOPSIG(status));

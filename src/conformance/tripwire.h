@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -16,8 +17,8 @@ namespace csi_shim::conformance {
 // helper, such as mkfs, whose own calls are not watched.
 class Tripwire {
  public:
-  // The process gets SIGKILL as its change number `change`, counted from 1, returns.
-  static Result<std::unique_ptr<Tripwire>> Set(pid_t pid, int change);
+  // Calls `kill` as the process's change number `change`, counted from 1, returns.
+  static Result<std::unique_ptr<Tripwire>> Set(pid_t pid, int change, std::function<void()> kill);
   ~Tripwire();
 
   struct Outcome {
@@ -28,12 +29,13 @@ class Tripwire {
   const Outcome& Finish();
 
  private:
-  explicit Tripwire(pid_t pid) : pid_(pid) {}
+  Tripwire(pid_t pid, std::function<void()> kill) : pid_(pid), kill_(std::move(kill)) {}
 
   Result<void> Attach() const;
   void Watch(int change);
 
   pid_t pid_;
+  std::function<void()> kill_;
   Outcome outcome_;
   std::jthread tracer_;  // Only the thread that has attached may make requests.
 };

@@ -27,17 +27,6 @@ std::string LinkText(const AbsolutePath& link) {
   return text ? text->value_or("") : "";
 }
 
-pid_t ParentProcessOf(pid_t pid) {
-  const auto status = ReadFile((ProcOf(pid) / "status").str(), kProcFileLimit);
-  if (!status) return 0;
-  constexpr std::string_view kKey = "PPid:";
-  for (const std::string_view line : Split(*status, '\n')) {
-    if (line.starts_with(kKey))
-      return ParseInteger<pid_t>(Trim(line.substr(kKey.size()))).value_or(0);
-  }
-  return 0;
-}
-
 // Counted from the command's name.
 std::optional<std::uint64_t> StatField(pid_t pid, std::size_t position) {
   const auto status = ReadFile((ProcOf(pid) / "stat").str(), kProcFileLimit);
@@ -119,6 +108,17 @@ NamespaceId MountNamespaceOf(pid_t pid) {
   const AbsolutePath process = pid == getpid() ? AbsolutePath() / "proc/self" : ProcOf(pid);
   struct stat status = {};
   return stat((process / "ns/mnt").c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+pid_t ParentProcessOf(pid_t pid) {
+  const auto status = ReadFile((ProcOf(pid) / "status").str(), kProcFileLimit);
+  if (!status) return 0;
+  constexpr std::string_view kKey = "PPid:";
+  for (const std::string_view line : Split(*status, '\n')) {
+    if (line.starts_with(kKey))
+      return ParseInteger<pid_t>(Trim(line.substr(kKey.size()))).value_or(0);
+  }
+  return 0;
 }
 
 std::vector<pid_t> Ancestors() {

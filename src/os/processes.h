@@ -38,6 +38,8 @@ NamespaceId MountNamespaceOf(pid_t pid);
 // Moves us to its mount namespace, with "/" as the working directory. Needs a single thread.
 Result<void> EnterMountNamespaceOf(pid_t pid);
 
+// Zero once it has exited.
+pid_t ParentProcessOf(pid_t pid);
 // Our parent, its parent and so on, and process 1.
 std::vector<pid_t> Ancestors();
 

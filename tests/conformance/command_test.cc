@@ -5,6 +5,7 @@
 
 #include "conformance/bench.h"
 #include "conformance/driver/exchange.h"
+#include "conformance/driver_process.h"
 #include "os/system_disk.h"
 
 namespace csi_shim::test {
@@ -50,6 +51,24 @@ TEST(ConformanceCommand, TheBuiltInDriverPassesOnDirectories) {
                                    "block.data", "block.read-only", "block.own-filesystem",
                                    "publish.mount-group", "data.held-filesystem",
                                    "stage.mount-flags", "helper.teardown", "helper.repeat"}));
+}
+
+TEST(ConformanceCommand, KillsTheDriversHelpersAndNobodyElse) {
+  const Sandbox sandbox;
+  const std::string name = (sandbox / "volume").str();
+  Background bystander({"sh", "-c", "sleep 600; exit", name});
+  // One has left its parent, and the other has no environment.
+  const std::string sleeps =
+      fmt::format("sh -c 'echo >>$0; while [ -e $0 ]; do sleep 0.1; done' {}", name);
+  conformance::DriverProcess driver(
+      {{fmt::format("(setsid {0} &); env -i {0} & exec {1} --root {2} loop-driver", sleeps,
+                    BuiltProgram("csi-shim"), sandbox / "root"),
+        {sandbox / "csi.sock"}}});
+  Must(driver.Start({}));
+  ASSERT_TRUE(Eventually(
+      [&] { return Exists(sandbox / "volume") && ReadText(sandbox / "volume").size() == 2; }));
+  EXPECT_GE(Must(driver.KillHelpersNaming({name})), 2);
+  EXPECT_TRUE(bystander.IsRunning());
 }
 
 TEST(ConformanceCommand, OnlyAMustThatIsNotWaivedExitsWithOne) {
