@@ -1,5 +1,6 @@
 #include "store/secrets_file.h"
 
+#include <glib.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -47,45 +48,24 @@ std::string_view TakeLine(std::string_view& text) {
   return line;
 }
 
-// Takes a piece in quotes off `text`.
-Result<std::string> TakeQuoted(std::string_view& text, bool is_exported) {
-  const char quote = text.front();
-  std::string value;
-  for (std::size_t at = 1; at < text.size(); ++at) {
-    if (text[at] == quote) {
-      text.remove_prefix(at + 1);
-      return value;
-    }
-    const std::string_view pair = quote == '"' ? text.substr(at, 2) : "";
-    const bool joins_lines = is_exported && pair == "\\\n";
-    if (joins_lines || pair == R"(\")" || pair == R"(\\)" || pair == R"(\$)" || pair == R"(\`)")
-      ++at;
-    if (!joins_lines) value += text[at];
-  }
-  return Usage("a quote is never closed");
-}
-
-// Takes one word of a shell off `text`, and expands nothing. After `export` all of that syntax
-// holds. Otherwise only quotes and escapes may follow each other.
-Result<std::string> TakeWord(std::string_view& text, bool is_exported) {
-  std::string value;
-  while (!text.empty() && !Trim(text.substr(0, 1)).empty()) {
-    const char letter = text.front();
-    if (letter == '"' || letter == '\'') {
-      value += CSI_TRY(TakeQuoted(text, is_exported));
-      continue;
-    }
-    const bool escapes = letter == '\\' && text.size() > 1;
-    if (!escapes && !is_exported) break;
-    if (!escapes && std::string_view(";&|<>()`").find(letter) != std::string_view::npos) {
-      return Usage("a shell would take one of ;&|<>()` in it for its own")
-          .WithHint("put the value in single quotes");
-    }
-    if (escapes) text.remove_prefix(1);
-    if (text.front() != '\n') value += text.front();
-    text.remove_prefix(1);
-  }
-  return value;
+// The word of a shell with which `text` starts. After `export` all of that syntax holds. Otherwise
+// only quotes and escapes may follow each other.
+std::string FirstWord(std::string_view text, bool is_exported) {
+  const auto compile = [](std::string_view more) {
+    const std::string word = fmt::format(R"((?:'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.{})*+)", more);
+    return g_regex_new(
+        word.c_str(),
+        static_cast<GRegexCompileFlags>(G_REGEX_RAW | G_REGEX_ANCHORED | G_REGEX_NEWLINE_LF), {},
+        nullptr);
+  };
+  static const GRegex* const kQuoted = compile("");
+  static const GRegex* const kExported = compile(R"(|[^ \t\n'"\\;&|<>()`]++)");
+  g_autoptr(GMatchInfo) match = nullptr;
+  int end = 0;
+  if (g_regex_match_full(is_exported ? kExported : kQuoted, text.data(), std::ssize(text), 0, {},
+                         &match, nullptr) != 0)
+    g_match_info_fetch_pos(match, 0, nullptr, &end);
+  return std::string(text.substr(0, end));
 }
 
 // Takes the value after "=" off `text`, with the rest of its last line.
@@ -98,10 +78,17 @@ Result<std::string> TakeValue(std::string_view& text, bool is_exported) {
     return std::string(plain);
   }
   text.remove_prefix(text.find_first_not_of(" \t"));
-  std::string value = CSI_TRY(TakeWord(text, is_exported));
-  if (IsBlankOrComment(TakeLine(text))) return value;
-  return Usage("text follows the value")
-      .WithHint("write one KEY=VALUE a line, with the whole value in quotes");
+  const std::string word = FirstWord(text, is_exported);
+  text.remove_prefix(word.size());
+  const std::string_view after = TakeLine(text);
+  const g_autofree char* value = g_shell_unquote(word.c_str(), nullptr);
+  if (value != nullptr && IsBlankOrComment(after)) return std::string(value);
+  return Usage("{}", after.find_first_of(R"('"\)") == 0
+                         ? "a quote is never closed, or a backslash joins two lines"
+                     : after.find_first_of(";&|<>()`") == 0
+                         ? "a shell would take one of ;&|<>()` in it for its own"
+                         : "text follows the value")
+      .WithHint("write one KEY=VALUE a line, with the whole value in single quotes");
 }
 
 Result<StringMap> ParseAssignments(std::string_view text) {

@@ -37,14 +37,27 @@ TEST(SecretsFile, AnExportedValueIsWhatAShellMakesOfItOrIsRefused) {
                                              {R"(export k=x"y z")", "xy z"},
                                              {R"(export k='it'\''s')", "it's"},
                                              {R"(k='it'\''s')", "it's"},
-                                             {"export k=a\\\nb", "ab"},
+                                             {R"(export k=a\ #1)", "a #1"},
+                                             {"export k=\"\\$a\\\\\n\\`\"\t# it's", "$a\\\n`"},
+                                             {"k='a\\\n\xC2\x85"
+                                              "b'",
+                                              "a\\\n\xC2\x85"
+                                              "b"},
+                                             {"k=\"\\\xC2\x85\"", "\\\xC2\x85"},
                                              {R"(k=p\&s x"y)", R"(p\&s x"y)"}}) {
     EXPECT_EQ(Must(ParseSecrets(text)).Reveal().at("k"), value) << text;
   }
-  for (const char* text : {"export a=1 b=2", "export a=1;", "export a= b=2", "export a=p&s",
-                           "export a=`id`", "export a='1' b=2"}) {
+  for (const char* text :
+       {"export a=1 b=2", "export a=1;", "export a= b=2", "export a=p&s", "export a=`id`",
+        "export a='1' b=2", "export a=1\\\n2", "a=\"1\\\n2\"", R"(a="{"k":"v"}")"}) {
     EXPECT_THAT(ParseSecrets(text), FailsWith(ErrorCode::kUsage, "line 1:")) << text;
   }
+}
+
+TEST(SecretsFile, ALongValueWithManyEscapesIsRead) {
+  std::string quoted;
+  for (int i = 0; i < 200'000; ++i) quoted += R"(a\")";
+  EXPECT_THAT(Must(ParseSecrets("k=\"" + quoted + "\"")).Reveal().at("k").size(), 400'000);
 }
 
 TEST(SecretsFile, AKubernetesSecretIsRead) {

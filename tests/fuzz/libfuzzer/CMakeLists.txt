@@ -19,7 +19,7 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS OPENSSL_SUPPRESS_DEPRECATED CSI_SHIM
 add_compile_options(-O1 -gline-tables-only -Wno-deprecated-declarations
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 link_libraries(fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto
-  PkgConfig::libblkid PkgConfig::libmount spdlog::spdlog Threads::Threads PkgConfig::libyaml)
+  PkgConfig::glib PkgConfig::libblkid PkgConfig::libmount spdlog::spdlog Threads::Threads PkgConfig::libyaml)
 
 add_executable(fuzzer ../libfuzzer_entry.cc)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer,address,undefined)
