@@ -11,7 +11,6 @@
 #include "kernel_view/mount_relations.h"
 #include "model/layout.h"
 #include "os/descriptor_io.h"
-#include "os/mount_info.h"
 #include "os/mount_tracker.h"
 #include "os/reachable.h"
 #include "os/resolve_path.h"
@@ -60,29 +59,45 @@ Result<void> CheckKernel() {
       .WithHint("csi-shim needs Linux 5.8 or later, and a seccomp profile that allows statx");
 }
 
-Result<std::shared_ptr<const MountIndex>> KernelMounts::All() const {
-  const MutexLock lock(mutex_);
+bool KernelMounts::IsTextCurrent() const {
   if (!changes_) changes_.Reset(open(kOwnTable, O_RDONLY | O_CLOEXEC));
   pollfd changed = {.fd = changes_.get(), .events = POLLPRI};
-  if (!changes_ || poll(&changed, 1, 0) != 0) snapshot_.reset();
   // No event tells of a filesystem that has gone read-only, or of a root that was deleted.
   constexpr Duration kLongestLife = std::chrono::seconds(1);
-  if (!snapshot_ || std::chrono::steady_clock::now() - snapshot_taken_ > kLongestLife) {
-    MountList mounts = CSI_TRY(ReadMountInfo(kOwnTable));
-    snapshot_ = std::make_shared<const MountIndex>(std::move(mounts));
-    snapshot_taken_ = std::chrono::steady_clock::now();
-    if (parses_left_ > 0) --parses_left_;
+  if (!changes_ || poll(&changed, 1, 0) != 0 ||
+      std::chrono::steady_clock::now() - read_at_ > kLongestLife) {
+    text_.reset();
+    parsed_.reset();
   }
-  return snapshot_;
+  return text_.has_value();
 }
+
+Result<std::shared_ptr<const MountIndex>> KernelMounts::AtLeast(const Search& search) const {
+  constexpr int kMostSearches = 64;
+  const MutexLock lock(mutex_);
+  if (!IsTextCurrent()) {
+    text_ = CSI_TRY(MountInfo::Read(kOwnTable));
+    read_at_ = std::chrono::steady_clock::now();
+    searches_ = 0;
+    if (reads_left_ > 0) --reads_left_;
+  }
+  if (parsed_) return parsed_;
+  if (search && ++searches_ <= kMostSearches)
+    return std::make_shared<const MountIndex>(CSI_TRY(search(text_.value())));
+  parsed_ = std::make_shared<const MountIndex>(CSI_TRY(text_.value().All()));
+  return parsed_;
+}
+
+Result<std::shared_ptr<const MountIndex>> KernelMounts::All() const { return AtLeast(nullptr); }
 
 MountTracker* KernelMounts::Tracker() const {
   const MutexLock lock(mutex_);
-  if (parses_left_ > 0) return nullptr;
+  if (reads_left_ > 0) return nullptr;
   if (!tracker_) {
     auto events = MountEvents::Open();
     tracker_ = events ? std::make_shared<MountTracker>(*std::move(events)) : nullptr;
-    snapshot_.reset();
+    text_.reset();
+    parsed_.reset();
   }
   return tracker_->get();
 }
@@ -91,9 +106,18 @@ Result<std::optional<MountEntry>> KernelMounts::WithId(int id) const {
   if (MountTracker* tracker = Tracker()) {
     if (auto mount = tracker->WithId(id)) return *std::move(mount);
   }
-  const auto table = CSI_TRY(All());
+  const auto table = CSI_TRY(AtLeast([&](const MountInfo& text) { return text.WithId(id); }));
   const auto mount = table->by_id().find(id);
   return mount == table->by_id().end() ? std::nullopt : std::optional(*mount->second);
+}
+
+Result<std::optional<MountEntry>> KernelMounts::TopAt(const AbsolutePath& path, int id) const {
+  MutexLock lock(mutex_);
+  // A tracker must be asked, since that is how it learns of a directory's renaming.
+  const bool is_at_hand = (tracker_ && *tracker_) || (parsed_ && IsTextCurrent());
+  lock.unlock();
+  if (auto top = is_at_hand ? std::nullopt : StatMountAt(path); top && top->id == id) return top;
+  return WithId(id);
 }
 
 Result<std::optional<MountEntry>> KernelMounts::ParentOf(const MountEntry& mount) const {
@@ -125,7 +149,7 @@ Result<std::optional<MountEntry>> KernelMounts::Find(const AbsolutePath& path) c
                                          &MountEntry::mount_point);
       return top == mounts->all().rend() ? std::nullopt : std::optional(*top);
     }
-    if (auto top = CSI_TRY(WithId(static_cast<int>(status.stx_mnt_id)))) return top;
+    if (auto top = CSI_TRY(TopAt(path, static_cast<int>(status.stx_mnt_id)))) return top;
   }
   return Retry("{} is a mount point that the mount table does not show", path);
 }
@@ -134,25 +158,32 @@ Result<MountList> KernelMounts::AtOrUnder(const AbsolutePath& path) const {
   struct statx status = {};
   const PathAnswer answer = CSI_TRY(AskPath(path, status));
   if (answer == PathAnswer::kMissing) return MountList();
-  auto top = answer == PathAnswer::kMountPoint
-                 ? CSI_TRY(WithId(static_cast<int>(status.stx_mnt_id)))
-                 : std::nullopt;
-  if (!top && answer != PathAnswer::kNoMountPoint) top = CSI_TRY(Find(path));
+  if (answer == PathAnswer::kMountPoint) {
+    MountList found = CSI_TRY(ListedAtOrUnder(path));
+    if (std::ranges::count(found, static_cast<int>(status.stx_mnt_id), &MountEntry::id) > 0)
+      return found;
+  }
+  const auto top = answer == PathAnswer::kNoMountPoint ? std::nullopt : CSI_TRY(Find(path));
   if (!top) {
     // A mount needs an entry to sit on, so an empty directory spares reading the table.
     const auto entries = SystemDisk().List(path);
     if (entries && entries->empty()) return MountList();
   }
-  const AbsolutePath listed_as = top && top->mount_point == path ? path : CSI_TRY(AsInTable(path));
+  MountList found = CSI_TRY(ListedAtOrUnder(CSI_TRY(AsInTable(path))));
+  if (top && found.empty()) found.push_back(*top);
+  return found;
+}
+
+Result<MountList> KernelMounts::ListedAtOrUnder(const AbsolutePath& listed_as) const {
   if (MountTracker* tracker = Tracker()) {
     if (auto found = tracker->AtOrUnder(listed_as)) return found;
   }
-  const auto mounts = CSI_TRY(All());
+  const auto mounts =
+      CSI_TRY(AtLeast([&](const MountInfo& text) { return text.AtOrUnder(listed_as); }));
   MountList found;
   std::ranges::copy_if(*mounts, std::back_inserter(found), [&](const MountEntry& mount) {
     return mount.mount_point.IsAtOrUnder(listed_as);
   });
-  if (top && found.empty()) found.push_back(*top);
   return found;
 }
 
@@ -161,7 +192,7 @@ Result<std::shared_ptr<const MountIndex>> KernelMounts::Around(const MountEntry&
     if (auto found = tracker->Around(mount))
       return std::make_shared<const MountIndex>(*std::move(found));
   }
-  return All();
+  return AtLeast([&](const MountInfo& text) { return text.Around(mount); });
 }
 
 Result<MountNamespaces> KernelMounts::OtherNamespaces(std::optional<NamespaceId> only) const {

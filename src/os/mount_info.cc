@@ -4,7 +4,10 @@
 #include <libmount.h>
 #include <sched.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
+#include <algorithm>
+#include <cstring>
 #include <future>
 #include <set>
 
@@ -46,11 +49,14 @@ MountEntry ToEntry(libmnt_fs* mount) {
 }
 
 // Read whole before it is parsed, since libmount takes a failed read for the end of the table.
-Result<MountList> ReadTable(int directory, const std::string& file) {
+Result<std::string> ReadTableText(int directory, const std::string& file) {
   constexpr std::size_t kLargestTable = std::size_t{1} << 30U;
   const UniqueFd fd(openat(directory, file.c_str(), O_RDONLY | O_CLOEXEC));
   if (!fd) return OsError("opening", file);
-  std::string text = CSI_TRY(ReadToEnd(fd.get(), kLargestTable, file));
+  return ReadToEnd(fd.get(), kLargestTable, file);
+}
+
+Result<MountList> ParseTable(std::string text) {
   MountList mounts;
   if (text.empty()) return mounts;
   const std::unique_ptr<FILE, int (*)(FILE*)> stream(fmemopen(text.data(), text.size(), "r"),
@@ -61,12 +67,21 @@ Result<MountList> ReadTable(int directory, const std::string& file) {
                                                                     mnt_free_iter);
   if (const int problem = mnt_table_parse_stream(table.get(), stream.get(), "mountinfo");
       problem != 0) {
-    return OsError("reading", file, -problem);
+    return OsError("reading", "a mount table", -problem).As(ErrorCode::kRetry);
   }
   for (libmnt_fs* mount = nullptr; mnt_table_next_fs(table.get(), cursor.get(), &mount) == 0;) {
     mounts.push_back(ToEntry(mount));
   }
   return mounts;
+}
+
+Result<MountList> ReadTable(int directory, const std::string& file) {
+  return ParseTable(CSI_TRY(ReadTableText(directory, file)));
+}
+
+// As much of a path as the table spells in the same way.
+std::string_view UnescapedStart(const AbsolutePath& path) {
+  return std::string_view(path.str()).substr(0, path.str().find_first_of(" \t\n\\"));
 }
 
 // From a thread that joins the namespace, and so sees all of it.
@@ -103,11 +118,51 @@ Result<NamespaceId> ReadNamespaceId(const std::string& file) {
 }  // namespace
 
 Result<MountList> ReadMountInfo(const std::string& file) {
-  auto mounts = ReadTable(AT_FDCWD, file);
-  if (!mounts) return mounts.error().As(ErrorCode::kRetry);
+  return CSI_TRY(MountInfo::Read(file)).All();
+}
+
+Result<MountInfo> MountInfo::Read(const std::string& file) {
+  const auto text = ReadTableText(AT_FDCWD, file);
+  if (!text) return text.error().As(ErrorCode::kRetry);
   // We can always see the mount of /proc itself, so an empty table is a failed read.
-  if (mounts->empty()) return Retry("reading {}: it is empty", file);
-  return mounts;
+  if (text->empty()) return Retry("reading {}: it is empty", file);
+  return MountInfo(*text);
+}
+
+Result<MountList> MountInfo::All() const { return ParseTable(text_); }
+
+Result<MountList> MountInfo::LinesWith(std::string_view needle) const {
+  std::string lines;
+  for (std::size_t end = 0; end < text_.size();) {
+    const void* found = memmem(&text_[end], text_.size() - end, needle.data(), needle.size());
+    if (found == nullptr) break;
+    const std::size_t start = text_.rfind('\n', static_cast<const char*>(found) - text_.data()) + 1;
+    end = text_.find('\n', start);
+    lines.append(text_, start, end - start).push_back('\n');
+  }
+  return ParseTable(std::move(lines));
+}
+
+Result<MountList> MountInfo::WithId(int id) const { return LinesWith(fmt::format("\n{} ", id)); }
+
+Result<MountList> MountInfo::AtOrUnder(const AbsolutePath& path) const {
+  return LinesWith(fmt::format(" {}", UnescapedStart(path)));
+}
+
+Result<MountList> MountInfo::Around(const MountEntry& mount) const {
+  // The table gives every directory of an export the root "/".
+  MountList found =
+      CSI_TRY(LinesWith(fmt::format(" {}:{} {}", major(mount.device), minor(mount.device),
+                                    IsNfs(mount) ? "" : UnescapedStart(mount.root))));
+  constexpr std::size_t kMostSearched = 64;
+  std::set<int> ids;
+  for (const MountEntry& entry : found) ids.insert(entry.id);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (i == kMostSearched) return All();
+    if (!ids.insert(found[i].parent_id).second) continue;
+    std::ranges::move(CSI_TRY(WithId(found[i].parent_id)), std::back_inserter(found));
+  }
+  return found;
 }
 
 Result<MountNamespaces> ReadOtherNamespaces(const MountList& ours,

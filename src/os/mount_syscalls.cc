@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/fanotify.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
@@ -158,6 +159,25 @@ Result<std::optional<MountEntry>> StatMount(UniqueMountId id) {
     if (errno == ENOENT) return std::nullopt;
     if (errno != EOVERFLOW || bytes.size() >= kLargest) return OsError("looking at", "a mount");
   }
+}
+
+std::optional<MountEntry> StatMountAt(const AbsolutePath& path) {
+  constexpr unsigned kUniqueId = 0x4000;
+  // The kernels that can list the parts which they know also know all that we ask for.
+  constexpr std::uint64_t kKnownPartsPart = 0x1000;
+  struct statx status = {};
+  if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+            kUniqueId, &status) != 0 ||
+      (status.stx_mask & kUniqueId) == 0)
+    return std::nullopt;
+  static const bool tells_all = [&] {
+    const MountQuestion question = {.id = status.stx_mnt_id, .detail = kKnownPartsPart};
+    std::array<MountAnswer, 8> answer = {};
+    return syscall(kStatmount, &question, answer.data(), sizeof answer, 0) == 0 &&
+           (answer[0].parts & kKnownPartsPart) != 0;
+  }();
+  const auto mount = tells_all ? StatMount(status.stx_mnt_id) : std::nullopt;
+  return mount ? *mount : std::nullopt;
 }
 
 Result<MountEvents> MountEvents::Open() {

@@ -19,6 +19,8 @@ Result<std::vector<UniqueMountId>> ListMountIds();
 
 // As the table would show it now. Nothing if it is gone, or lies outside our root directory.
 Result<std::optional<MountEntry>> StatMount(UniqueMountId id);
+// The mount that `path` lies on, from Linux 6.15. Nothing if the kernel does not tell.
+std::optional<MountEntry> StatMountAt(const AbsolutePath& path);
 
 // The kernel's paths are clean already. Some roots, such as "net:[4026531840]", are no paths.
 AbsolutePath KernelPath(std::string_view text);

@@ -6,6 +6,7 @@
 
 #include "kernel_view/footprint_holders.h"
 #include "kernel_view/foreign_index.h"
+#include "kernel_view/mount_relations.h"
 #include "os/kernel_mounts.h"
 #include "os/mount_tracker.h"
 #include "support/expect.h"
@@ -145,6 +146,31 @@ TEST_P(KernelTable, ShowsAStrangersBindButNoTwin) {
   EXPECT_THAT(strangers(), ElementsAre(testing::EndsWith((sandbox / "stranger").str())));
   Unmount(sandbox / "stranger");
   EXPECT_THAT(strangers(), IsEmpty());
+}
+
+TEST(MountTableText, ASearchAndOneMountsStatusSayWhatTheWholeTableSays) {
+  const Sandbox sandbox;
+  for (const char* name : {"a", "a b", "a\\b\n", "ab"}) {
+    MountTmpfs(sandbox / name);
+    MakeDirectory(sandbox / name / name);
+    BindMount(sandbox / name / name, sandbox / "binds" / name, /*read_only=*/true);
+    BindMount(sandbox / name / name, sandbox / "binds" / name);
+  }
+  const MountIndex whole(Must(ReadMountInfo("/proc/self/mountinfo")));
+  const MountList ours = whole.AtOrUnder(sandbox.path());
+  ASSERT_THAT(ours, SizeIs(13));
+  for (const MountEntry& mount : ours) {
+    const KernelMounts fresh;
+    EXPECT_EQ(Must(fresh.Find(mount.mount_point)),
+              whole.AtOrUnder(mount.mount_point).at(LayersAt(mount.mount_point) - 1));
+    EXPECT_THAT(Must(fresh.AtOrUnder(mount.mount_point)),
+                testing::UnorderedElementsAreArray(whole.AtOrUnder(mount.mount_point)));
+    const auto around = Must(fresh.Around(mount));
+    for (const MountEntry* other : whole.Showing({mount.device, mount.root})) {
+      ASSERT_THAT(around->all(), Contains(*other));
+      EXPECT_EQ(PlaceOf(*other, around->by_id()), PlaceOf(*other, whole.by_id()));
+    }
+  }
 }
 
 class Tracker : public testing::Test {
