@@ -18,7 +18,7 @@ struct PodNamer {
 
   static Result<PodNamer> Read(Engine& engine) {
     PodNamer namer = {engine.layout(), engine.kubelet().ReadNames()};
-    const auto entries = CSI_TRY(ReadDesired(engine.root()));
+    const auto entries = CSI_TRY(ReadDesired(engine.root(), "podClaim"));
     for (const StoredDesired& entry : entries) {
       if (!entry.body || !entry.body->pod_claim) continue;
       const auto use = PodUseAround(namer.layout, entry.body->request.target);

@@ -71,10 +71,11 @@ Json VolumeJson(const VolumeStatus& status, const PodNamer& pods) {
 }
 
 // The disk is the truth, so a daemon that is dead or slow only leaves its remarks out.
-void AddDaemonRemarks(Invocation& invocation, std::vector<VolumeStatus>& volumes) {
+void AddDaemonRemarks(Invocation& invocation, std::vector<VolumeStatus>& volumes,
+                      const std::optional<VolumeId>& only = std::nullopt) {
   const auto daemon = ApiClient::Connect(invocation.engine().layout());
   if (!daemon) return;
-  const auto listed = daemon->List(AtMost(invocation.call(), std::chrono::seconds(5)));
+  const auto listed = daemon->List(AtMost(invocation.call(), std::chrono::seconds(5)), only);
   if (!listed) return Log(LogLevel::kWarning, "{}", listed.error().message);
   std::map<std::string_view, const ListedVolume*> by_path;
   for (const ListedVolume& volume : *listed) by_path[volume.report.staging_path] = &volume;
@@ -126,9 +127,10 @@ std::string DescribeAttachment(const VolumeState& state) {
 }
 
 // A volume that a container engine knows goes by that name.
-Result<void> AddNames(const StateRoot& root, std::vector<VolumeStatus>& volumes) {
+Result<void> AddNames(const StateRoot& root, std::vector<VolumeStatus>& volumes,
+                      std::string_view handle = "") {
   std::map<VolumeId, std::string> of_engines;
-  const auto records = CSI_TRY(ReadPluginVolumes(root));
+  const auto records = CSI_TRY(ReadPluginVolumes(root, handle));
   for (const auto& [name, stored] : records) {
     if (stored.body) of_engines.emplace(stored.body->volume, name);
   }
@@ -203,10 +205,9 @@ Result<std::optional<VolumeStatus>> GatherOwnVolume(Invocation& invocation,
   const VolumeKey key = CSI_TRY(VolumeKey::Of(volume));
   std::vector volumes = {StatusOf(parts, CSI_TRY(ReadVolume(parts.root, key)))};
   if (!volumes.front().state.stage.body || !volumes.front().IsPresent()) return std::nullopt;
-  CSI_TRY(AddAllDesired(parts.root, volumes));
-  std::erase_if(volumes, [&](const VolumeStatus& status) { return status.state.key != key; });
-  CSI_TRY(AddNames(parts.root, volumes));
-  AddDaemonRemarks(invocation, volumes);
+  CSI_TRY(AddAllDesired(parts.root, volumes, volume));
+  CSI_TRY(AddNames(parts.root, volumes, volume.handle));
+  AddDaemonRemarks(invocation, volumes, volume);
   return std::move(volumes.front());
 }
 

@@ -101,8 +101,14 @@ Result<std::string> ApiClient::ClusterProblem(const Call& call) const {
   return response.cluster_problem();
 }
 
-Result<std::vector<ListedVolume>> ApiClient::List(const Call& call) const {
-  const auto response = CSI_TRY(link_->Ask(&api::Shim::Stub::List, api::ListRequest(), call));
+Result<std::vector<ListedVolume>> ApiClient::List(const Call& call,
+                                                  const std::optional<VolumeId>& only) const {
+  api::ListRequest request;
+  if (only) {
+    request.set_driver(only->driver);
+    request.set_volume(only->handle);
+  }
+  const auto response = CSI_TRY(link_->Ask(&api::Shim::Stub::List, request, call));
   std::vector<ListedVolume> volumes;
   for (const api::Volume& volume : response.volumes()) {
     volumes.push_back({FromMessage(volume)});

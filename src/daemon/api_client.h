@@ -45,7 +45,8 @@ class ApiClient {
 
   // Empty if there is none.
   Result<std::string> ClusterProblem(const Call& call) const;
-  Result<std::vector<ListedVolume>> List(const Call& call) const;
+  Result<std::vector<ListedVolume>> List(const Call& call,
+                                         const std::optional<VolumeId>& only = std::nullopt) const;
   Result<InUseReport> VolumesInUse(const Call& call) const;
   Result<std::vector<DriverReport>> ListDrivers(const Call& call) const;
 

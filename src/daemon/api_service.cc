@@ -10,6 +10,7 @@
 #include "daemon/health_service.h"
 #include "mounter/admission.h"
 #include "mounter/root_view.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim {
 namespace {
@@ -74,12 +75,11 @@ class ShimService final : public ApiOperations {
     return grpc::Status::OK;
   }
 
-  grpc::Status List(grpc::ServerContext* context, const api::ListRequest* /*request*/,
+  grpc::Status List(grpc::ServerContext* context, const api::ListRequest* request,
                     api::ListResponse* response) override {
     return ToStatus(*context, [&]() -> Result<void> {
-      std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(node()));
-      CSI_TRY(AddAllDesired(node().root, volumes));
-      for (const VolumeStatus& status : volumes) AddVolume(status, *response->add_volumes());
+      for (const VolumeStatus& status : CSI_TRY(Listed(*request)))
+        AddVolume(status, *response->add_volumes());
       return {};
     }());
   }
@@ -131,6 +131,22 @@ class ShimService final : public ApiOperations {
  private:
   DesiredState& desired() const { return sources().parts.desired; }
   const MounterParts& node() const { return sources().parts.mounter; }
+
+  Result<std::vector<VolumeStatus>> Listed(const api::ListRequest& request) const {
+    if (request.driver().empty() && request.volume().empty()) {
+      std::vector<VolumeStatus> volumes = CSI_TRY(ListVolumes(node()));
+      CSI_TRY(AddAllDesired(node().root, volumes));
+      return volumes;
+    }
+    const VolumeKey key =
+        CSI_TRY(VolumeKey::Of({FullDriverName(request.driver()), request.volume()}));
+    std::vector volumes = {StatusOf(node(), CSI_TRY(ReadVolume(node().root, key)))};
+    for (const DesiredEntry& entry : desired().Of(key)) {
+      if (entry.kind == DesiredEntry::Kind::kDesired) AddDesired(volumes.front(), entry.mount);
+    }
+    if (!volumes.front().IsPresent() && volumes.front().targets.empty()) volumes.clear();
+    return volumes;
+  }
 
   Result<std::string> OwnerOf(const auto& request) const {
     std::string owner = request.owner().empty() ? "default" : request.owner();

@@ -34,16 +34,12 @@ const NodeScan::Files& NodeScan::files() const {
 }
 
 Result<std::shared_ptr<const NodeScan>> NodeScanner::Scan(const Kernel& kernel) {
-  const std::uint64_t asked = ++clock_;
-  ++askers_;
-  const MutexLock lock(mutex_);
-  Result<std::shared_ptr<const NodeScan>> scan = latest_;
-  if (!latest_ || begun_ < asked) {
-    begun_ = ++clock_;
-    scan = NodeScan::Take(kernel);
-  }
-  latest_ = --askers_ > 0 && scan ? *scan : nullptr;
-  return scan;
+  return scans_.Join([&] {
+    auto scan = NodeScan::Take(kernel);
+    // Within the run, or each scan would overlap the next, and few would share one.
+    if (scan) (*scan)->files();
+    return scan;
+  });
 }
 
 }  // namespace csi_shim

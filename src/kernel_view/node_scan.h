@@ -1,11 +1,10 @@
 // Every mount and open file of the node, read once and indexed. That is slow, so it is shared.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
-#include "base/mutex.h"
+#include "base/shared_run.h"
 #include "kernel_view/foreign_index.h"
 #include "kernel_view/kernel.h"
 
@@ -49,11 +48,7 @@ class NodeScanner {
   Result<std::shared_ptr<const NodeScan>> Scan(const Kernel& kernel);
 
  private:
-  std::atomic<std::uint64_t> clock_ = 0;
-  std::atomic<int> askers_ = 0;
-  Mutex mutex_;
-  std::uint64_t begun_ CSI_GUARDED_BY(mutex_) = 0;
-  std::shared_ptr<const NodeScan> latest_ CSI_GUARDED_BY(mutex_);
+  SharedRun<Result<std::shared_ptr<const NodeScan>>> scans_;
 };
 
 }  // namespace csi_shim

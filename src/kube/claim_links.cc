@@ -1,25 +1,12 @@
 #include "kube/claim_links.h"
 
-#include <map>
+#include <algorithm>
 #include <tuple>
 
 #include "os/atomic_file.h"
 
 namespace csi_shim::kube {
 namespace {
-
-Result<std::map<AbsolutePath, std::string>> ReadLinks(const Disk& disk, const AbsolutePath& top) {
-  std::map<AbsolutePath, std::string> links;
-  const auto spaces = CSI_TRY(disk.List(top));
-  for (const std::string& space : spaces) {
-    const auto claims = CSI_TRY(disk.List(top / space));
-    for (const std::string& claim : claims) {
-      if (const auto target = CSI_TRY(disk.ReadLink(top / space / claim)))
-        links[top / space / claim] = *target;
-    }
-  }
-  return links;
-}
 
 Result<void> ReplaceLink(Disk& disk, const AbsolutePath& link, const AbsolutePath& target) {
   const FileKind kind = CSI_TRY(disk.KindOf(link));
@@ -31,6 +18,7 @@ Result<void> ReplaceLink(Disk& disk, const AbsolutePath& link, const AbsolutePat
   }
   const AbsolutePath temporary = link.Parent() / ".new";
   CSI_TRY(MakeDirectories(disk, link.Parent(), 0755));
+  if (kind == FileKind::kMissing) return disk.MakeLink(link, target.str());
   CSI_TRY(disk.Unlink(temporary));
   CSI_TRY(disk.MakeLink(temporary, target.str()));
   return disk.Rename(temporary, link);
@@ -42,31 +30,61 @@ AbsolutePath LinkOfClaim(const Layout& layout, const PodClaim& names) {
   return layout.ClaimLinks() / names.claim;
 }
 
-Result<void> LinkClaims(const StateRoot& root, const std::vector<DesiredMount>& published) {
-  Disk& disk = root.disk();
-  const auto present = CSI_TRY(ReadLinks(disk, root.layout().ClaimLinks()));
-  const auto rank = [&](const AbsolutePath& link, const MountRequest& request) {
-    return std::pair(!request.target_options.read_only,
-                     present.contains(link) && present.at(link) == request.target.str());
-  };
-  std::map<AbsolutePath, const MountRequest*> wanted;
+void ClaimLinks::Note(const VolumeKey& key, const std::vector<DesiredMount>& published) {
+  for (auto [at, end] = noted_.equal_range(key); at != end; at = noted_.erase(at)) {
+    const auto& [link, target] = at->second;
+    targets_[link].erase(target);
+    doubted_.insert(link);
+  }
   for (const DesiredMount& mount : published) {
     if (!mount.pod_claim) continue;
-    const AbsolutePath link = LinkOfClaim(root.layout(), *mount.pod_claim);
-    const MountRequest*& best = wanted[link];
-    if (best == nullptr || rank(link, mount.request) > rank(link, *best)) best = &mount.request;
+    const AbsolutePath link = LinkOfClaim(root_.layout(), *mount.pod_claim);
+    targets_[link][mount.request.target] = !mount.request.target_options.read_only;
+    noted_.emplace(key, std::pair(link, mount.request.target));
+    doubted_.insert(link);
   }
-  for (const auto& [link, target] : present) {
-    if (wanted.contains(link)) continue;
-    CSI_TRY(disk.Unlink(link));
-    std::ignore = disk.RemoveEmptyDirectory(link.Parent());
+}
+
+void ClaimLinks::ForgetAll() {
+  targets_.clear();
+  noted_.clear();
+  doubts_all_ = true;
+}
+
+Result<void> ClaimLinks::DoubtAll() {
+  const AbsolutePath top = root_.layout().ClaimLinks();
+  for (const std::string& space : CSI_TRY(root_.disk().List(top))) {
+    for (const std::string& claim : CSI_TRY(root_.disk().List(top / space)))
+      doubted_.insert(top / space / claim);
   }
-  // One link that cannot be made must not keep the others away.
-  Result<void> result;
-  for (const auto& [link, request] : wanted) {
-    if (rank(link, *request).second) continue;
-    if (auto replaced = ReplaceLink(disk, link, request->target); !replaced) result = replaced;
-  }
+  doubts_all_ = false;
+  return {};
+}
+
+Result<void> ClaimLinks::UpdateLink(const AbsolutePath& link) {
+  Disk& disk = root_.disk();
+  const auto present = CSI_TRY(disk.ReadLink(link));
+  const auto& targets = targets_[link];
+  const auto best = std::ranges::max_element(targets, {}, [&](const auto& target) {
+    return std::pair(target.second, target.first.str() == present);
+  });
+  if (best != targets.end())
+    return best->first.str() == present ? Result<void>() : ReplaceLink(disk, link, best->first);
+  targets_.erase(link);
+  if (!present) return {};
+  CSI_TRY(disk.Unlink(link));
+  std::ignore = disk.RemoveEmptyDirectory(link.Parent());
+  return {};
+}
+
+Result<void> ClaimLinks::Update() {
+  // One link that cannot be made must not keep the others away, and is tried again with the next.
+  Result<void> result = doubts_all_ ? DoubtAll() : Result<void>();
+  std::erase_if(doubted_, [&](const AbsolutePath& link) {
+    const Result<void> updated = UpdateLink(link);
+    if (!updated) result = updated;
+    return static_cast<bool>(updated);
+  });
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "kube/wire.h"
+#include "os/system_clock.h"
 
 namespace csi_shim::kube {
 namespace {
@@ -48,11 +49,15 @@ void EventRecorder::Record(const Json& object, std::string_view type, std::strin
   }
   ++event.count;
   event.last_counted = now;
-  event.is_unsent = true;
+  event.is_unsent = has_news_ = true;
   routine_.Trigger();
 }
 
 Result<void> EventRecorder::Flush(const Call& call) {
+  // A burst of mounts needs the server more than its Events do.
+  constexpr Duration kLull{100};
+  for (int lulls = 0; lulls < 10 && has_news_.exchange(false); ++lulls)
+    SystemClock().Sleep(kLull, call.stop);
   MutexLock lock(mutex_);
   const TimePoint now = std::chrono::steady_clock::now();
   std::erase_if(events_, [&](const auto& old) { return now - old.second.last_counted > kMemory; });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <string>
 
@@ -49,6 +50,7 @@ class EventRecorder {
   ApiClient& api_;
   const std::string node_name_;
 
+  std::atomic<bool> has_news_ = false;
   Mutex mutex_;
   std::map<std::string, Event> events_ CSI_GUARDED_BY(mutex_);  // By the Event's name.
 

@@ -86,7 +86,12 @@ void PodSource::FollowFeed(std::stop_token stop) {
   std::optional<std::uint64_t> revision;
   while (!stop.stop_requested()) {
     const std::vector<FeedEvent> events = parts_.feed.After(revision, {.stop = stop});
-    if (!events.empty()) UpdateLinks();
+    std::set<VolumeKey> keys;
+    for (const FeedEvent& event : events) {
+      if (event.volume) keys.insert(event.volume->key);
+    }
+    if (!events.empty())
+      UpdateLinks(keys, {}, /*are_all=*/events.back().type == FeedEvent::Type::kSynced);
     for (const FeedEvent& event : events) {
       revision = event.revision;
       if (!event.volume) continue;
@@ -212,15 +217,21 @@ bool PodSource::IsPublished(const DesiredEntry& entry) const {
          });
 }
 
-void PodSource::UpdateLinks(const std::optional<AbsolutePath>& leaving) {
+void PodSource::UpdateLinks(const std::set<VolumeKey>& keys,
+                            const std::optional<AbsolutePath>& leaving, bool are_all) {
   const MutexLock lock(linking_);
-  std::vector<DesiredMount> published;
-  for (DesiredEntry& entry : parts_.desired.Under(owner_, parts_.root.layout().Pods())) {
-    const bool stays = entry.kind == DesiredEntry::Kind::kDesired &&
-                       !(leaving && entry.mount.request.target.IsAtOrUnder(*leaving));
-    if (stays && IsPublished(entry)) published.push_back(std::move(entry.mount));
+  if (are_all) links_.ForgetAll();
+  for (const VolumeKey& key : keys) {
+    std::vector<DesiredMount> published;
+    for (DesiredEntry& entry : parts_.desired.Of(key)) {
+      const bool stays = entry.kind == DesiredEntry::Kind::kDesired &&
+                         entry.mount.owner == owner_ &&
+                         !(leaving && entry.mount.request.target.IsAtOrUnder(*leaving));
+      if (stays && IsPublished(entry)) published.push_back(std::move(entry.mount));
+    }
+    links_.Note(key, published);
   }
-  const Result<void> linked = LinkClaims(parts_.root, published);
+  const Result<void> linked = links_.Update();
   if (!linked) Log(LogLevel::kWarning, "linking the claims: {}", Describe(linked.error()));
 }
 
@@ -231,7 +242,7 @@ void PodSource::Announce(const Json& pod, const std::vector<DesiredEntry>& entri
     if (!names || entry.kind != DesiredEntry::Kind::kDesired || !IsPublished(entry) ||
         !progress.announced.insert(names->claim).second)
       continue;
-    UpdateLinks();
+    UpdateLinks({*VolumeKey::Of(entry.mount.request.volume)});
     parts_.events.Tell(
         pod, "Mounted",
         fmt::format("the claim {} is at {}, which leads to {}", names->claim,
@@ -291,10 +302,10 @@ Result<bool> PodSource::Release(const Json* pod, const AbsolutePath& directory, 
   bool is_unpublished = true;
   for (const DesiredEntry& entry : parts_.desired.Under(owner_, directory)) {
     if (entry.kind == DesiredEntry::Kind::kWithdrawn) {
-      is_unpublished &= CSI_TRY(IsUnpublished(entry));
+      if (is_unpublished) is_unpublished = CSI_TRY(IsUnpublished(entry));
       continue;
     }
-    UpdateLinks(directory);
+    UpdateLinks({*VolumeKey::Of(entry.mount.request.volume)}, directory);
     CSI_TRY(parts_.desired.Withdraw(owner_, entry.mount.request.target));
     parts_.expander.Forget(entry.mount.request.volume);
     parts_.on_withdrawn();

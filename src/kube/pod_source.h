@@ -8,6 +8,7 @@
 
 #include "base/mutex.h"
 #include "kube/claim_expander.h"
+#include "kube/claim_links.h"
 #include "kube/event_recorder.h"
 #include "kube/object_cache.h"
 #include "kube/volume_resolver.h"
@@ -74,7 +75,8 @@ class PodSource {
   Result<void> CheckNotAttachedOtherwise(const DesiredMount& mount) const;
   bool IsPublished(const DesiredEntry& entry) const;
   // Leaves out the mounts under `leaving`.
-  void UpdateLinks(const std::optional<AbsolutePath>& leaving = std::nullopt);
+  void UpdateLinks(const std::set<VolumeKey>& keys,
+                   const std::optional<AbsolutePath>& leaving = std::nullopt, bool are_all = false);
   void Announce(const Json& pod, const std::vector<DesiredEntry>& entries, Progress& progress);
   Result<void> ExpandClaim(const Json& pod, const DesiredMount& mount, const Call& call);
   void ReportTrouble(const Json& pod, const std::vector<DesiredEntry>& entries);
@@ -89,6 +91,7 @@ class PodSource {
   const std::string owner_;
 
   Mutex linking_;
+  ClaimLinks links_ CSI_GUARDED_BY(linking_){parts_.root};
   Mutex mutex_;
   std::map<std::string, Progress> progress_ CSI_GUARDED_BY(mutex_);  // By uid.
 

@@ -22,20 +22,32 @@ std::optional<Amounts> AmountsAt(const Json& volume, std::string_view key) {
 }
 
 // Adds what only the cluster knows. A node learns its pods' names from their logs, which come late.
-void AddClaimAndPods(const ClusterView& view, Json& volume) {
-  volume["claim"] = volume["persistentVolume"] = nullptr;
-  for (const Json& pv : view.volumes) {
-    if (TextAt(pv, "spec.csi.driver") != TextAt(volume, "driver") ||
-        TextAt(pv, "spec.csi.volumeHandle") != TextAt(volume, "volume"))
-      continue;
-    volume["persistentVolume"] = NameOf(pv);
-    if (!At(pv, "spec.claimRef").is_null()) volume["claim"] = ClaimOfVolume(pv);
+class ClaimsAndPods {
+ public:
+  explicit ClaimsAndPods(const ClusterView& view) {
+    for (const Json& pv : view.volumes)
+      volumes_[{TextAt(pv, "spec.csi.driver"), TextAt(pv, "spec.csi.volumeHandle")}] = &pv;
+    for (const Json& pod : view.pods) pods_[UidOf(pod)] = &pod;
   }
-  for (Json& use : volume["pods"]) {
-    const auto pod = std::ranges::find(view.pods, TextAt(use, "uid"), UidOf);
-    if (pod != view.pods.end()) use.update({{"namespace", SpaceOf(*pod)}, {"name", NameOf(*pod)}});
+
+  void AddTo(Json& volume) const {
+    volume["claim"] = volume["persistentVolume"] = nullptr;
+    if (const auto pv = volumes_.find({TextAt(volume, "driver"), TextAt(volume, "volume")});
+        pv != volumes_.end()) {
+      volume["persistentVolume"] = NameOf(*pv->second);
+      if (!At(*pv->second, "spec.claimRef").is_null()) volume["claim"] = ClaimOfVolume(*pv->second);
+    }
+    for (Json& use : volume["pods"]) {
+      const auto pod = pods_.find(TextAt(use, "uid"));
+      if (pod != pods_.end())
+        use.update({{"namespace", SpaceOf(*pod->second)}, {"name", NameOf(*pod->second)}});
+    }
   }
-}
+
+ private:
+  std::map<std::pair<std::string, std::string>, const Json*> volumes_;  // By driver and handle.
+  std::map<std::string, const Json*> pods_;                             // By uid.
+};
 
 Row RowOfVolume(const Json& volume) {
   Words pods;
@@ -53,6 +65,7 @@ Row RowOfVolume(const Json& volume) {
 Result<int> ShowUsage(const Settings& settings, const std::string& space) {
   const ClusterView view = CSI_TRY(ClusterView::Fetch(settings.kubectl));
   const Reports reports = CSI_TRY(AskNodes(settings, CSI_TRY(NodesOf(settings)), MeasureNode));
+  const ClaimsAndPods known(view);
   Json volumes = Json::array();
   Json unknown = Json::array();
   std::vector<Row> rows = {{"CLAIM", "SIZE", "USED", "AVAILABLE", "USE", "INODES", "NODE", "PODS"}};
@@ -64,7 +77,7 @@ Result<int> ShowUsage(const Settings& settings, const std::string& space) {
     }
     for (Json volume : ListAt(*report, "volumes")) {
       volume["node"] = node;
-      AddClaimAndPods(view, volume);
+      known.AddTo(volume);
       if (!space.empty() && !TextAt(volume, "claim").starts_with(space + "/")) continue;
       rows.push_back(RowOfVolume(volume));
       volumes.push_back(std::move(volume));

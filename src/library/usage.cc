@@ -37,14 +37,14 @@ std::vector<VolumeStats> MeasureInKernel(const std::vector<AbsolutePath>& paths,
   return all;
 }
 
-void AskDriversForStats(const Mounter& mounter, const std::vector<std::optional<VolumeId>>& volumes,
+void AskDriversForStats(const Mounter& mounter, const std::vector<VolumeStatus>& volumes,
                         const Operation& operation, std::vector<VolumeStats>& stats) {
   std::atomic<std::size_t> next = 0;
   const auto ask = [&] {
     for (std::size_t i = next++; i < volumes.size(); i = next++) {
       // A filesystem that hangs would hang the driver too.
-      if (!volumes[i] || stats[i].condition) continue;
-      const auto said = mounter.Stats(*volumes[i], operation);
+      if (!volumes[i].volume || stats[i].condition) continue;
+      const auto said = mounter.Stats(volumes[i].volume.value(), volumes[i].state, operation);
       if (said && said->bytes) stats[i] = *said;
       if (said) stats[i].condition = said->condition;
     }

@@ -16,7 +16,7 @@ std::vector<VolumeStats> MeasureInKernel(const std::vector<AbsolutePath>& paths,
 
 // Puts each driver's word in place of the kernel's, since only that knows of a quota. One that does
 // not give it before the operation's deadline leaves the kernel's.
-void AskDriversForStats(const Mounter& mounter, const std::vector<std::optional<VolumeId>>& volumes,
+void AskDriversForStats(const Mounter& mounter, const std::vector<VolumeStatus>& volumes,
                         const Operation& operation, std::vector<VolumeStats>& stats);
 
 }  // namespace csi_shim

@@ -52,6 +52,9 @@ class Mounter {
                                      const Operation& operation) const;
   // Takes no lock and writes nothing.
   Result<VolumeStats> Stats(const VolumeId& volume, const Operation& operation) const;
+  // For records that have been read already.
+  Result<VolumeStats> Stats(const VolumeId& volume, VolumeState state,
+                            const Operation& operation) const;
 
  private:
   // Locks the volume, unless it is a dry run, and runs `work` on a job for it. Errors start with

@@ -71,16 +71,23 @@ Result<void> ObeyReservedParameters(StringMap& parameters, VolumeOptions& option
 // Whoever would be left with a volume that has no storage.
 Result<void> CheckNotPromised(const StateRoot& root, const VolumeState& state,
                               const VolumeId& volume, std::string_view engines_name) {
-  for (const StoredDesired& entry : CSI_TRY(ReadDesired(root))) {
+  for (const StoredDesired& entry : CSI_TRY(ReadDesired(root, volume.handle))) {
     if (!entry.body || entry.withdrawn || entry.body->request.volume != volume) continue;
     return Refused("owner {} has asked the daemon to mount it at {}", Quoted(entry.body->owner),
                    entry.body->request.target)
         .WithHint("withdraw that first");
   }
   const std::string created_as = state.creation.body ? state.creation.body->name.value_or("") : "";
-  for (const auto& [name, stored] : CSI_TRY(ReadPluginVolumes(root))) {
-    const bool is_it =
-        stored.body ? stored.body->volume == volume : created_as.starts_with(name + "-");
+  auto of_engines = CSI_TRY(ReadPluginVolumes(root, volume.handle));
+  // Where the engine's record is damaged, the storage's own name tells whose it is.
+  for (std::size_t dash = created_as.find('-'); dash != std::string::npos;
+       dash = created_as.find('-', dash + 1)) {
+    const std::string name = created_as.substr(0, dash);
+    if (CheckPluginVolumeName(name)) of_engines.emplace(name, ReadPluginVolume(root, name));
+  }
+  for (const auto& [name, stored] : of_engines) {
+    const bool is_it = stored.body ? stored.body->volume == volume
+                                   : stored.Exists() && created_as.starts_with(name + "-");
     if (!is_it || name == engines_name) continue;
     return Refused("Docker or Podman has it as the volume {}", name)
         .WithHint("remove it there, with docker volume rm or podman volume rm");

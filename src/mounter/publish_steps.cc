@@ -143,7 +143,10 @@ Result<void> NoteMountPoint(Job& job, const Target& target, bool was_sealed, boo
 
 Result<void> PreparePublish(Job& job, const Target& target, SealUse seal) {
   const AbsolutePath& path = target.body.value().path;
-  CSI_TRY(MakeDirectories(job.parts().root.disk(), path.Parent(), 0755));
+  // Only a seal, this target's or a neighbour's, needs them to outlast a power cut.
+  StateRoot& root = job.parts().root;
+  CSI_TRY(MakeDirectories(root.disk(), path.Parent(), 0755,
+                          /*syncs=*/!path.IsAtOrUnder(root.layout().Pods())));
   if (seal == SealUse::kDropPlaceholder) CSI_TRY(RemovePlaceholder(job, path));
   if (seal == SealUse::kLift) {
     CSI_TRY(RemoveSeal(job, path));

@@ -7,6 +7,7 @@
 #include "mounter/mounter.h"
 #include "mounter/steps.h"
 #include "planner/expansion.h"
+#include "store/volume_reader.h"
 
 namespace csi_shim {
 namespace {
@@ -119,23 +120,27 @@ Result<ExpandOutcome> Mounter::ExpandOnNode(const VolumeId& volume, std::int64_t
 }
 
 Result<VolumeStats> Mounter::Stats(const VolumeId& volume, const Operation& operation) const {
-  Operation reading = operation;
-  reading.dry_run = true;
-  VolumeStats stats;
-  CSI_TRY(RunLocked("measuring", {volume}, reading, [&](Job& job) -> Result<void> {
-    const auto paths = CSI_TRY(LivePathsOf(job.parts(), job.state(), job.driver()));
-    if (!paths) return Refused("it is not staged or published").WithHint("mount it first");
-    Driver* driver = CSI_TRY(job.driver().FindDriver());
-    if (!driver->traits().reports_stats) return Failed("the driver does not report usage");
-    stats = CSI_TRY(job.driver().Send(
-        "stats", [&](const Call& call) { return driver->Stats(volume, *paths, call); }));
-    if (stats.condition) {
-      stats.condition->message = job.driver().Redact(stats.condition->message);
-    } else if (const auto health = AskHealth(parts_, job.state(), reading)) {
-      stats.condition = *health;
-    }
-    return {};
-  }));
+  CSI_TRY(parts_.root.CheckFormat());
+  auto stats =
+      Stats(volume, CSI_TRY(ReadVolume(parts_.root, CSI_TRY(VolumeKey::Of(volume)))), operation);
+  return stats ? stats : stats.error().While("measuring " + DisplayName(volume));
+}
+
+Result<VolumeStats> Mounter::Stats(const VolumeId& volume, VolumeState state,
+                                   const Operation& operation) const {
+  LockedVolume records = LockedVolume::Peek(parts_.root, std::move(state));
+  Job job(parts_, operation, records, {volume});
+  const auto paths = CSI_TRY(LivePathsOf(parts_, job.state(), job.driver()));
+  if (!paths) return Refused("it is not staged or published").WithHint("mount it first");
+  Driver* driver = CSI_TRY(job.driver().FindDriver());
+  if (!driver->traits().reports_stats) return Failed("the driver does not report usage");
+  VolumeStats stats = CSI_TRY(job.driver().Send(
+      "stats", [&](const Call& call) { return driver->Stats(volume, *paths, call); }));
+  if (stats.condition) {
+    stats.condition->message = job.driver().Redact(stats.condition->message);
+  } else if (const auto health = AskHealth(parts_, job.state(), operation)) {
+    stats.condition = *health;
+  }
   return stats;
 }
 

@@ -45,11 +45,11 @@ AbsolutePath TemporaryBeside(const AbsolutePath& path) {
   return path.Parent() / fmt::format(".{}.tmp", path.Name());
 }
 
-Result<void> MakeDirectories(Disk& disk, const AbsolutePath& path, mode_t mode) {
+Result<void> MakeDirectories(Disk& disk, const AbsolutePath& path, mode_t mode, bool syncs) {
   if (CSI_TRY(disk.KindOf(path)) != FileKind::kMissing) return {};
-  CSI_TRY(MakeDirectories(disk, path.Parent(), mode));
+  CSI_TRY(MakeDirectories(disk, path.Parent(), mode, syncs));
   CSI_TRY(disk.MakeDirectory(path, mode));
-  return disk.Sync(path.Parent());
+  return syncs ? disk.Sync(path.Parent()) : Result<void>();
 }
 
 }  // namespace csi_shim

@@ -23,7 +23,7 @@ Result<void> SyncIfPresent(Disk& disk, const std::vector<AbsolutePath>& paths);
 // The name beside `path` that WriteDurably falls back on, and that a crash can leave behind.
 AbsolutePath TemporaryBeside(const AbsolutePath& path);
 
-// Like mkdir -p, and each directory that it makes survives a power cut.
-Result<void> MakeDirectories(Disk& disk, const AbsolutePath& path, mode_t mode);
+// Like mkdir -p, and if it `syncs`, each directory that it makes survives a power cut.
+Result<void> MakeDirectories(Disk& disk, const AbsolutePath& path, mode_t mode, bool syncs = true);
 
 }  // namespace csi_shim

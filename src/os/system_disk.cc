@@ -13,7 +13,9 @@
 #include <chrono>
 #include <climits>
 #include <future>
+#include <map>
 
+#include "base/shared_run.h"
 #include "base/unique_fd.h"
 #include "os/descriptor_io.h"
 #include "os/mount_point_seal.h"
@@ -228,10 +230,20 @@ class PosixDisk final : public Disk {
     return {};
   }
 
+  // In a burst every volume syncs the same few directories.
   Result<void> Sync(const AbsolutePath& path) override {
-    const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    if (!fd || fsync(fd.get()) != 0) return OsError("syncing", path.str());
-    return {};
+    MutexLock lock(mutex_);
+    auto& [askers, run] = syncs_[path];
+    ++askers;
+    lock.unlock();
+    Result<void> synced = run.Join([&]() -> Result<void> {
+      const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+      if (!fd || fsync(fd.get()) != 0) return OsError("syncing", path.str());
+      return {};
+    });
+    lock.lock();
+    if (--askers == 0) syncs_.erase(path);
+    return synced;
   }
 
   Result<void> SyncAll(const std::vector<AbsolutePath>& paths) override {
@@ -274,12 +286,17 @@ class PosixDisk final : public Disk {
     if (errno == EWOULDBLOCK) return nullptr;
     return OsError("locking", directory.str());
   }
+
+ private:
+  Mutex mutex_;
+  std::map<AbsolutePath, std::pair<int, SharedRun<Result<void>>>> syncs_ CSI_GUARDED_BY(mutex_);
 };
 
 }  // namespace
 
 Disk& SystemDisk() {
-  static PosixDisk disk;
+  // It is never destroyed, since threads may still be here at the program's exit.
+  static auto& disk = *new PosixDisk();
   return disk;
 }
 

@@ -190,17 +190,57 @@ Result<void> DesiredState::Commit(const DesiredChange& change, Marks& marks) {
   return {};
 }
 
+std::vector<DesiredState::Request*> DesiredState::TakeRequests(Request& own) {
+  std::vector<Request*> taken = {&own};
+  const MutexLock lock(mutex_);
+  std::erase(requests_, &own);
+  // Neither's check may depend on what the other changes.
+  const auto are_apart = [](const Request* a, const Request* b) {
+    const auto& one = a->change.target;
+    const auto& other = b->change.target;
+    return one && other && !one->IsAtOrUnder(*other) && !other->IsAtOrUnder(*one);
+  };
+  std::vector<Request*> left;
+  for (Request* request : requests_) {
+    (std::ranges::all_of(taken, std::bind_front(are_apart, request)) ? taken : left)
+        .push_back(request);
+  }
+  requests_ = std::move(left);
+  return taken;
+}
+
+void DesiredState::CommitTogether(const std::vector<Request*>& requests, Marks& marks) {
+  DesiredChange all;
+  std::vector<Request*> accepted;
+  for (Request* request : requests) {
+    request->outcome = request->check(request->change);
+    if (!*request->outcome) continue;
+    accepted.push_back(request);
+    std::ranges::copy(request->change.mounts, std::back_inserter(all.mounts));
+    all.leaving.insert(request->change.leaving.begin(), request->change.leaving.end());
+  }
+  const Result<void> committed = Commit(all, marks);
+  if (committed) return;
+  // One that has no room must not take a withdrawal down with it.
+  for (Request* request : accepted)
+    request->outcome = accepted.size() == 1 ? committed : Commit(request->change, marks);
+}
+
 Result<DesiredChange> DesiredState::Change(
     DesiredChange change, const std::function<Result<void>(DesiredChange&)>& check) {
   CSI_TRY(CheckOwnerName(change.owner));
   CSI_TRY(CheckMountSet(root_.layout(), change.mounts));
+  Request request = {change, check};
+  {
+    const MutexLock lock(mutex_);
+    requests_.push_back(&request);
+  }
   auto changing = LockForChange();
-  CSI_TRY(check(change));
   Marks marks;
-  const Result<void> committed = Commit(change, marks);
+  if (!request.outcome) CommitTogether(TakeRequests(request), marks);
   changing.unlock();
   for (const auto& [key, on_backoff] : marks) listener_(key, on_backoff);
-  CSI_TRY(committed);
+  CSI_TRY(request.outcome.value());
   return change;
 }
 

@@ -136,9 +136,15 @@ std::vector<DesiredEntry> DesiredState::Under(std::string_view owner,
                                               const AbsolutePath& directory) const {
   const MutexLock lock(mutex_);
   std::vector<DesiredEntry> found;
-  for (const auto& [slot, entry] : entries_) {
-    if (slot.target.IsAtOrUnder(directory) && entry.mount.owner == owner) found.push_back(entry);
-  }
+  const auto add = [&](const auto& index, const auto& first, bool withdrawn) {
+    for (auto at = index.lower_bound(first);
+         at != index.end() && at->first.str().starts_with(directory.str()); ++at) {
+      const DesiredEntry& entry = *Find({at->second, at->first, withdrawn});
+      if (at->first.IsAtOrUnder(directory) && entry.mount.owner == owner) found.push_back(entry);
+    }
+  };
+  add(by_target_, directory, false);
+  add(withdrawn_by_target_, std::pair(directory, VolumeKey::FromDirectories("", "")), true);
   return found;
 }
 

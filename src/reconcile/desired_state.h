@@ -108,6 +108,13 @@ class DesiredState {
   };
   using Marks = std::map<VolumeKey, OnBackoff>;
 
+  // A change whose caller waits for changing_. Whoever has that may commit it.
+  struct Request {
+    DesiredChange& change;
+    const std::function<Result<void>(DesiredChange&)>& check;
+    std::optional<Result<void>> outcome;
+  };
+
   static Slot SlotOf(const DesiredMount& mount, bool withdrawn);
 
   // These need changing_ to themselves, or else mutex_.
@@ -125,6 +132,9 @@ class DesiredState {
   DesiredFileChanges PlanChanges(const std::vector<DesiredMount>& mounts,
                                  const std::set<AbsolutePath>& leaving) const;
   Result<void> Commit(const DesiredChange& change, Marks& marks);
+  // Takes `own` off the queue, with the others that can share its syncs.
+  std::vector<Request*> TakeRequests(Request& own);
+  void CommitTogether(const std::vector<Request*>& requests, Marks& marks);
   Result<void> Reload(Marks& marks);
 
   // These need both.
@@ -150,6 +160,7 @@ class DesiredState {
   std::map<AbsolutePath, VolumeKey> by_target_;  // Of the entries that are not withdrawn.
   std::set<std::pair<AbsolutePath, VolumeKey>> withdrawn_by_target_;
   std::map<std::string, std::set<Slot>> unconverged_ CSI_GUARDED_BY(mutex_);  // By owner.
+  std::vector<Request*> requests_ CSI_GUARDED_BY(mutex_);
   std::condition_variable_any converged_;
   std::uint64_t counter_ CSI_GUARDED_BY(mutex_) = 0;
 };

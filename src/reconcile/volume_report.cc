@@ -66,12 +66,13 @@ void AddDesired(VolumeStatus& status, const DesiredMount& mount) {
   status.targets.push_back({pending, ListedState::kPending});
 }
 
-Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& volumes) {
-  const std::vector<StoredDesired> entries = CSI_TRY(ReadDesired(root));
+Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& volumes,
+                           const std::optional<VolumeId>& only) {
+  const std::vector<StoredDesired> entries = CSI_TRY(ReadDesired(root, only ? only->handle : ""));
   std::map<VolumeKey, std::size_t> positions;
   for (std::size_t i = 0; i < volumes.size(); ++i) positions.emplace(volumes[i].state.key, i);
   for (const StoredDesired& entry : entries) {
-    if (!entry.body || entry.withdrawn) continue;
+    if (!entry.body || entry.withdrawn || (only && only != entry.body->request.volume)) continue;
     const VolumeKey key = CSI_TRY(VolumeKey::Of(entry.body->request.volume));
     const auto [position, is_new] = positions.emplace(key, volumes.size());
     if (is_new) volumes.push_back({EmptyState(root.layout(), key)});

@@ -46,6 +46,7 @@ VolumeReport ReportOf(const VolumeStatus& status, const Observed& observed = {})
 void AddDesired(VolumeStatus& status, const DesiredMount& mount);
 
 // The same for all that the root's files ask for, whether or not a daemon runs.
-Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& volumes);
+Result<void> AddAllDesired(const StateRoot& root, std::vector<VolumeStatus>& volumes,
+                           const std::optional<VolumeId>& only = std::nullopt);
 
 }  // namespace csi_shim

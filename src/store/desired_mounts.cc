@@ -76,18 +76,20 @@ Result<void> RemoveEntryAt(StateRoot& root, const AbsolutePath& target) {
   return root.disk().Unlink(WantedFile(root, DesiredName(target)));
 }
 
-// The caller syncs the file and its directory.
-Result<void> MarkWithdrawn(StateRoot& root, const DesiredMount& mount) {
+// The caller syncs the file, and unless this gives true, for one overwritten in place, its
+// directory.
+Result<bool> MarkWithdrawn(StateRoot& root, const DesiredMount& mount) {
   const std::string name = DesiredName(mount.request.target);
   RecordOf<DesiredMount> record = ReadEntryAt(root, mount.request.target);
   record.released = true;
   const auto is_marked =
       record.body == mount ? OverwriteProgress(root, root.layout().Wanted(), record, false) : false;
-  if (is_marked && *is_marked) return {};
-  Result<void> written = WriteDesiredFiles(root, {{name, &mount, /*is_withdrawn=*/true}});
-  if (written) return root.disk().Unlink(WantedFile(root, name, kFormat1Desired));
-  if (!IsFullDisk(written.error())) return written;
-  return record.Exists() ? MarkInMode(root.disk(), root.layout().Wanted(), record) : Result<void>();
+  if (is_marked && *is_marked) return true;
+  const Result<void> written = WriteDesiredFiles(root, {{name, &mount, /*is_withdrawn=*/true}});
+  if (!written && !IsFullDisk(written.error())) return written.error();
+  if (written) CSI_TRY(root.disk().Unlink(WantedFile(root, name, kFormat1Desired)));
+  if (!written && record.Exists()) CSI_TRY(MarkInMode(root.disk(), root.layout().Wanted(), record));
+  return false;
 }
 
 Result<void> RemoveDisplaced(StateRoot& root, const DesiredMount& mount) {
@@ -109,10 +111,11 @@ Result<void> CommitDesired(StateRoot& root, const DesiredFileChanges& changes) {
   for (const AbsolutePath& target : replaced) {
     CSI_TRY(root.disk().Unlink(WantedFile(root, DesiredName(target), kFormat1Desired)));
   }
+  bool are_all_in_place = files.empty() && changes.abandoned.empty();
   std::vector<AbsolutePath> marked;
   for (const DesiredMount& mount : changes.withdrawn) {
     if (replaced.contains(mount.request.target)) continue;
-    CSI_TRY(MarkWithdrawn(root, mount));
+    are_all_in_place &= CSI_TRY(MarkWithdrawn(root, mount));
     marked.push_back(WantedFile(root, DesiredName(mount.request.target)));
   }
   for (const AbsolutePath& target : changes.abandoned) {
@@ -121,7 +124,7 @@ Result<void> CommitDesired(StateRoot& root, const DesiredFileChanges& changes) {
   for (const DesiredMount& mount : changes.reprieved) CSI_TRY(RemoveDisplaced(root, mount));
   // One that had no room has no file of that name.
   if (!root.disk().SyncAll(marked)) CSI_TRY(SyncIfPresent(root.disk(), marked));
-  return SyncIfPresent(root.disk(), {root.layout().Wanted()});
+  return are_all_in_place ? Result<void>() : SyncIfPresent(root.disk(), {root.layout().Wanted()});
 }
 
 }  // namespace
@@ -149,7 +152,7 @@ bool HasWithdrawnFile(const StateRoot& root, const DesiredMount& mount) {
          ReadDesiredFile(root, WantedFile(root, DisplacedName(mount), kFormat1Withdrawn)).Exists();
 }
 
-Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root) {
+Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root, std::string_view text) {
   std::vector<StoredDesired> entries;
   const auto names = CSI_TRY(root.disk().List(root.layout().Wanted()));
   for (const std::string& name : names) {
@@ -157,6 +160,7 @@ Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root) {
     const bool is_format_1 = name.ends_with(kFormat1Desired) || name.ends_with(kFormat1Withdrawn);
     if (is_format_1 ? std::ranges::binary_search(names, hash) : name != hash) continue;
     const AbsolutePath file = WantedFile(root, name);
+    if (!MayHaveString(root.disk(), file, text)) continue;
     RecordOf<DesiredMount> record = ReadDesiredFile(root, file);
     StoredDesired entry = {{std::move(record.body), std::move(record.damage)}, record.released};
     if (const auto& mount = entry.body) {

@@ -42,7 +42,8 @@ struct StoredDesired : Stored<DesiredMount> {
 };
 
 // A target can have a desired mount and withdrawn ones, of other volumes or with other options.
-Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root);
+// Those that lack `text`, such as a handle or a key, may be left out.
+Result<std::vector<StoredDesired>> ReadDesired(const StateRoot& root, std::string_view text = "");
 
 // Nothing if that path has none, or it is unreadable.
 std::optional<DesiredMount> ReadDesiredAt(const StateRoot& root, const AbsolutePath& target);

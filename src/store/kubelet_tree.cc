@@ -126,14 +126,23 @@ Result<KubeletTree> ReadKubeletTree(const StateRoot& root) {
   return tree;
 }
 
-Result<std::vector<Target>> ReadPodUsers(const StateRoot& root, const VolumeKey& key) {
-  std::vector<Target> users;
-  if (!root.MayHavePodRecords()) return users;
-  CSI_TRY(VisitUses(root, [&](const PodUse& use, const Stored<VolumeId>& stored) {
-    if (stored.Exists() && KeyOf(use, stored) == key && !IsOurs(root, use)) {
-      users.push_back(AsTarget(use, stored));
-    }
-  }));
+Result<std::map<VolumeKey, std::vector<Target>>> ReadPodUsers(const StateRoot& root,
+                                                              const KeyFilter& is_sought) {
+  std::map<VolumeKey, std::vector<Target>> users;
+  if (!root.MayHavePodRecords() ||
+      (!MayExist(root, root.layout().Pods()) && !MayExist(root, root.layout().BlockVolumes())))
+    return users;
+  const auto records =
+      CSI_TRY(root.pod_readings().Join([&]() -> Result<std::shared_ptr<const PodRecords>> {
+        auto found = std::make_shared<PodRecords>();
+        CSI_TRY(VisitUses(root, [&](const PodUse& use, const Stored<VolumeId>& stored) {
+          if (stored.Exists()) found->emplace_back(KeyOf(use, stored), use, stored);
+        }));
+        return found;
+      }));
+  for (const auto& [key, use, stored] : *records) {
+    if (is_sought(key) && !IsOurs(root, use)) users[key].push_back(AsTarget(use, stored));
+  }
   return users;
 }
 

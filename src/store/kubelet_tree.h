@@ -21,8 +21,9 @@ struct KubeletTree {
 
 Result<KubeletTree> ReadKubeletTree(const StateRoot& root);
 
-// One volume's part of that tree.
-Result<std::vector<Target>> ReadPodUsers(const StateRoot& root, const VolumeKey& key);
+// Some volumes' part of that tree.
+Result<std::map<VolumeKey, std::vector<Target>>> ReadPodUsers(const StateRoot& root,
+                                                              const KeyFilter& is_sought);
 
 // Counts a use that has no record as a user whose record is damaged.
 void AddUnrecordedUser(KubeletTree& tree, const PodUse& use);

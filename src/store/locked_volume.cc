@@ -76,7 +76,7 @@ Result<std::vector<AbsolutePath>> LockedVolume::MakeDirectory() {
   CSI_CHECK(lock_ != nullptr);
   if (has_durable_directory_) return std::vector<AbsolutePath>();
   CSI_TRY(root_->MakeVolumeDirectory(state_.key));
-  return std::vector{Directory().Parent(), Directory().Parent().Parent()};
+  return std::vector{Directory().Parent()};
 }
 
 Result<void> LockedVolume::Write(Record& record, const std::vector<AbsolutePath>& sync_first) {

@@ -26,6 +26,10 @@ class LockedVolume {
   static Result<LockedVolume> Peek(StateRoot& root, const VolumeKey& key,
                                    const std::optional<AbsolutePath>& staging_path = std::nullopt);
 
+  static LockedVolume Peek(StateRoot& root, VolumeState state) {
+    return {root, nullptr, std::move(state)};
+  }
+
   const VolumeState& state() const { return state_; }
 
   // These three write a body, if it differs, and keep the progress. They are durable after Sync.

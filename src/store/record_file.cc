@@ -58,6 +58,14 @@ Result<std::optional<FileContent>> ReadOwnFile(const Disk& disk, const AbsoluteP
   return disk.ReadWithMode(file, kLargestEverWritten);
 }
 
+bool MayHaveString(const Disk& disk, const AbsolutePath& file, std::string_view text) {
+  // Any other can be spelt in several ways.
+  if (ShellQuoted(text) != text) return true;
+  const auto content = ReadOwnFile(disk, file);
+  return !content || !*content ||
+         (*content)->bytes.find(fmt::format("\"{}\"", text)) != std::string::npos;
+}
+
 Progress InBoot(Cell cell, std::string_view boot_id) {
   Phase& phase = cell.progress.phase;
   if (cell.boot_id != boot_id) phase = phase >= Phase::kLapsed ? Phase::kLapsed : Phase::kUncertain;

@@ -18,6 +18,10 @@ inline constexpr std::size_t kLargestRecord = std::size_t{8} << 20U;
 // Nothing if it is missing.
 Result<std::optional<FileContent>> ReadOwnFile(const Disk& disk, const AbsolutePath& file);
 
+// False only for a readable file that has no such JSON string. Searching is far cheaper than
+// decoding. Every file may have "".
+bool MayHaveString(const Disk& disk, const AbsolutePath& file, std::string_view text);
+
 // With no valid cell the record is uncertain, and not released. So is a phase of another boot, but
 // for a confirmed one, which has lapsed.
 Record DecodeRecord(std::string_view bytes, std::string_view boot_id);

@@ -101,15 +101,23 @@ Result<void> StateRoot::MakeDirectory(const AbsolutePath& directory) {
 
 Result<void> StateRoot::MakeVolumeDirectory(const VolumeKey& key) {
   const AbsolutePath directory = layout_.VolumeDirectory(key);
-  Result<void> made = disk_.MakeDirectory(directory, ModeOf(directory));
-  if (made || made.error().os_error != ENOENT) return made;
-  // The driver's directory comes last, so that it vouches for these three.
-  for (const AbsolutePath& shared :
-       {layout_.Volumes(), layout_.TargetLinks(), layout_.StagingPath(key).Parent().Parent()}) {
-    CSI_TRY(MakeDirectory(shared));
+  const Result<void> made = disk_.MakeDirectory(directory, ModeOf(directory));
+  if (!made && made.error().os_error != ENOENT) return made;
+  if (!made) {
+    // The driver's directory comes last, so that it vouches for these three.
+    for (const AbsolutePath& shared :
+         {layout_.Volumes(), layout_.TargetLinks(), layout_.StagingPath(key).Parent().Parent()}) {
+      CSI_TRY(MakeDirectory(shared));
+    }
+    CSI_TRY(disk_.MakeDirectory(directory.Parent(), ModeOf(directory)));
+    CSI_TRY(disk_.MakeDirectory(directory, ModeOf(directory)));
+  } else if (const MutexLock lock(mutex_); durable_drivers_.contains(directory.Parent())) {
+    return {};
   }
-  CSI_TRY(disk_.MakeDirectory(directory.Parent(), ModeOf(directory)));
-  return disk_.MakeDirectory(directory, ModeOf(directory));
+  CSI_TRY(disk_.Sync(layout_.Volumes()));
+  const MutexLock lock(mutex_);
+  durable_drivers_.insert(directory.Parent());
+  return {};
 }
 
 }  // namespace csi_shim

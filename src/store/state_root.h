@@ -2,16 +2,23 @@
 
 #include <atomic>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
 
+#include "base/shared_run.h"
 #include "model/clock.h"
 #include "model/disk.h"
 #include "model/layout.h"
+#include "model/state.h"
 
 namespace csi_shim {
 
 inline constexpr int kStateFormat = 2;
+
+// What pods' directories hold, with the volume that each names.
+using PodRecords = std::vector<std::tuple<VolumeKey, PodUse, Stored<VolumeId>>>;
 
 // One root on one disk: its format, its locks and its directories. Making one touches nothing.
 // Thread-safe.
@@ -37,6 +44,8 @@ class StateRoot {
   // the root, and only after finding that no kubelet has left a record there.
   void AssumeNoPodRecords() { assumes_no_pod_records_ = true; }
   bool MayHavePodRecords() const;
+  // Operations that overlap share one reading of them.
+  auto& pod_readings() const { return pod_readings_; }
 
   // Waits for the lock of that name. A process that holds several takes a volume's first. It works
   // on a full disk; a brief one even if we have never used the root, by locking all of that.
@@ -46,7 +55,7 @@ class StateRoot {
 
   // Makes `directory` and its parents, so that a power cut keeps them, whoever made them first.
   Result<void> MakeDirectory(const AbsolutePath& directory);
-  // The caller syncs the two directories above it, before its first record appears.
+  // The caller syncs the directory above it, before its first record appears.
   Result<void> MakeVolumeDirectory(const VolumeKey& key);
 
  private:
@@ -58,6 +67,9 @@ class StateRoot {
   Clock& clock_;
   std::string boot_id_;
   bool assumes_no_pod_records_ = false;
+  Mutex mutex_;
+  std::set<AbsolutePath> durable_drivers_ CSI_GUARDED_BY(mutex_);  // We never remove one.
+  mutable SharedRun<Result<std::shared_ptr<const PodRecords>>> pod_readings_;
   mutable std::atomic<bool> has_current_format_ = false;  // As of the last look.
 };
 

@@ -78,11 +78,14 @@ Result<void> RemovePluginVolume(StateRoot& root, std::string_view name) {
   return root.disk().Sync(root.layout().PluginVolumes());
 }
 
-Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const StateRoot& root) {
+Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const StateRoot& root,
+                                                                      std::string_view handle) {
   std::map<std::string, Stored<PluginVolume>> volumes;
   const auto names = CSI_TRY(root.disk().List(root.layout().PluginVolumes()));
   for (const std::string& name : names) {
-    if (CheckPluginVolumeName(name)) volumes[name] = ReadPluginVolume(root, name);
+    if (CheckPluginVolumeName(name) &&
+        MayHaveString(root.disk(), root.layout().PluginVolumes() / name, handle))
+      volumes[name] = ReadPluginVolume(root, name);
   }
   return volumes;
 }

@@ -20,7 +20,9 @@ Stored<PluginVolume> ReadPluginVolume(const StateRoot& root, std::string_view na
 Result<void> SavePluginVolume(StateRoot& root, std::string_view name, const PluginVolume& record);
 Result<void> RemovePluginVolume(StateRoot& root, std::string_view name);
 
-Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const StateRoot& root);
+// Those that lack `handle` may be left out.
+Result<std::map<std::string, Stored<PluginVolume>>> ReadPluginVolumes(const StateRoot& root,
+                                                                      std::string_view handle = "");
 
 // A name outlives its volume, so that a repeated delete does not take it for some other's handle.
 Result<void> RetireName(StateRoot& root, const std::string& driver, std::string_view name);

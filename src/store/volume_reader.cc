@@ -185,7 +185,9 @@ VolumeState EmptyState(const Layout& layout, const VolumeKey& key,
 Result<VolumeState> ReadVolume(const StateRoot& root, const VolumeKey& key,
                                const std::optional<AbsolutePath>& staging_path) {
   VolumeState state = CSI_TRY(ReadWithoutPods(root, key, staging_path));
-  AddPodUsers(CSI_TRY(ReadPodUsers(root, key)), state);
+  AddPodUsers(
+      CSI_TRY(ReadPodUsers(root, [&](const VolumeKey& other) { return other == key; }))[key],
+      state);
   return state;
 }
 
@@ -258,13 +260,15 @@ Result<std::vector<VolumeState>> ReadVolumesWithHandle(const StateRoot& root,
   for (const auto& [path, stored] : stagings) {
     if (stored.body && stored.body->handle == handle) keys.insert(*VolumeKey::Of(*stored.body));
   }
-  const KubeletTree tree = CSI_TRY(ReadKubeletTree(root));
-  for (const auto& entry : tree.users) {
-    if (entry.first.volume_directory() == hash) keys.insert(entry.first);
-  }
+  auto users = CSI_TRY(
+      ReadPodUsers(root, [&](const VolumeKey& key) { return key.volume_directory() == hash; }));
+  for (const auto& entry : users) keys.insert(entry.first);
   std::vector<VolumeState> volumes;
   volumes.reserve(keys.size());
-  for (const VolumeKey& key : keys) volumes.push_back(CSI_TRY(ReadVolume(root, key)));
+  for (const VolumeKey& key : keys) {
+    volumes.push_back(CSI_TRY(ReadWithoutPods(root, key, std::nullopt)));
+    AddPodUsers(users[key], volumes.back());
+  }
   return volumes;
 }
 

@@ -80,7 +80,7 @@ Result<void> CheckSecretsAreReadable(const MountRequest& request) {
 }
 
 Result<void> CheckNotAdopted(const StateRoot& root, const VolumeId& volume) {
-  const auto all = CSI_TRY(ReadPluginVolumes(root));
+  const auto all = CSI_TRY(ReadPluginVolumes(root, volume.handle));
   for (const auto& [name, stored] : all) {
     if (!stored.body || stored.body->created_as || stored.body->volume != volume) continue;
     return Refused("the volume {} has adopted its storage", name).WithHint("remove that one first");

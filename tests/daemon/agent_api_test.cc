@@ -241,5 +241,21 @@ TEST_F(AgentApi, CopiesAndProtectsVolumesByTheirNames) {
   for (const char* target : {"a", "b"}) EXPECT_EQ(ReadText(Target(target) / kCanary), "id-orders");
 }
 
+TEST_F(AgentApi, ListGivesOneVolumeWhenItIsNamed) {
+  StartDaemon();
+  for (const char* name : {"one", "other"}) {
+    ASSERT_THAT(Shim({"mount", name, (sandbox() / name).str(), "--endpoint", driver().endpoint()}),
+                Exits(0));
+  }
+  const auto list = [&](std::string_view handle) {
+    return Ask(&Stub::List, fmt::format("driver: '{}' volume: '{}'", driver().name(), handle));
+  };
+  const pb::ListResponse one = list("one").body;
+  ASSERT_EQ(one.volumes_size(), 1);
+  EXPECT_EQ(one.volumes(0).targets(0).path(), (sandbox() / "one").str());
+  EXPECT_EQ(list("none").body.volumes_size(), 0);
+  EXPECT_EQ(list("").code, grpc::INVALID_ARGUMENT);
+}
+
 }  // namespace
 }  // namespace csi_shim::test

@@ -5,6 +5,7 @@
 
 #include "os/system_clock.h"
 #include "os/system_disk.h"
+#include "store/record_file.h"
 #include "support/expect.h"
 #include "support/sandbox.h"
 
@@ -126,6 +127,31 @@ TEST_F(Desire, ConvergesWhileManyThreadsChangeIt) {
   }
   EXPECT_THAT(Must(desired().AwaitConverged({"me"}, {})), IsEmpty());
   EXPECT_THAT(Entries(), IsEmpty());
+}
+
+TEST_F(Desire, RequestsThatShareTheirSyncsAreStillJudgedOneByOne) {
+  constexpr int kPlaces = 20;
+  std::atomic<int> accepted = 0;
+  std::vector<std::jthread> threads;
+  for (int place = 0; place < kPlaces; ++place) {
+    // Only one of a path, the same for another owner, and a path inside it can be had.
+    DesiredMount anothers = Wanting(std::to_string(place));
+    anothers.owner = "another";
+    for (const DesiredMount& mount :
+         {Wanting(std::to_string(place)), anothers, Wanting(fmt::format("{}/inner", place))}) {
+      threads.emplace_back([&, mount] { accepted += desired().Add(mount) ? 1 : 0; });
+    }
+    if (place % 10 != 0) continue;
+    threads.emplace_back([&, place] {
+      DesiredMount unwritable = Wanting(fmt::format("large-{}", place));
+      unwritable.endpoints.node.assign(kLargestRecord, 'x');
+      EXPECT_THAT(desired().Add(unwritable), FailsWith(ErrorCode::kRefused, "would be over"));
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(accepted, kPlaces);
+  Restart();
+  EXPECT_THAT(Entries(), SizeIs(kPlaces));
 }
 
 }  // namespace

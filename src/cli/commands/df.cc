@@ -23,27 +23,25 @@ Result<int> RunDf(Invocation& invocation) {
   CSI_TRY(invocation.FallBackOnKubeletsRoot());
   std::vector<VolumeStatus> mounted;
   std::vector<AbsolutePath> paths;
-  std::vector<std::optional<VolumeId>> volumes;
   for (VolumeStatus& status : CSI_TRY(GatherVolumes(invocation, /*all=*/false))) {
     const auto path = WhereToMeasure(invocation.engine().parts().mounts, ReportOf(status));
     if (!path) continue;
     paths.push_back(*path);
-    volumes.push_back(status.volume);
     mounted.push_back(std::move(status));
   }
   std::vector<VolumeStats> stats =
       MeasureInKernel(paths, AtMost(invocation.call(), std::chrono::seconds(1)));
   const Call briefly = {.deadline = DeadlineOf(AtMost(invocation.call(), std::chrono::seconds(2))),
                         .stop = invocation.call().stop};
-  AskDriversForStats(invocation.mounter(), volumes, {briefly}, stats);
+  AskDriversForStats(invocation.mounter(), mounted, {briefly}, stats);
 
   const PodNamer namer = CSI_TRY(PodNamer::Read(invocation.engine()));
   Json list = Json::array();
   std::vector<Row> rows = {{"VOLUME", "SIZE", "USED", "AVAILABLE", "USE", "INODES", "USED BY"}};
   std::string remarks;
   for (std::size_t i = 0; i < mounted.size(); ++i) {
-    Json& entry = list.emplace_back(Json::parse(
-        StatsDocument(volumes[i].value_or(VolumeId()), stats[i], mounted[i].state.pending_size)));
+    Json& entry = list.emplace_back(Json::parse(StatsDocument(
+        mounted[i].volume.value_or(VolumeId()), stats[i], mounted[i].state.pending_size)));
     entry.update(
         {{"name", OrNull(mounted[i].name)}, {"path", paths[i].str()}, {"pods", Json::array()}});
     std::vector<std::string> pods;

@@ -14,16 +14,19 @@ namespace {
 constexpr Option kClue = {
     "VOLUME", "", "A handle, NAMESPACE/POD, claim, PV, uid, hash, path or device", kRequired};
 
+// One of ours that is called so, which spares reading the others.
+Result<std::optional<VolumeStatus>> FindOwn(Invocation& invocation, const std::string& clue) {
+  const auto called =
+      VolumesCalled(invocation.engine().parts(), clue, std::nullopt, /*handle_wins=*/true);
+  if (!called || called->size() != 1 || invocation.arguments().Has(kDriver)) return std::nullopt;
+  return GatherOwnVolume(invocation, called->front());
+}
+
 // A handle comes first, and then a name.
 Result<std::vector<VolumeStatus>> FindInspected(Invocation& invocation, const std::string& clue,
                                                 const PodNames& pods,
                                                 const doctor::ClusterObjects& objects) {
   const MounterParts& parts = invocation.engine().parts();
-  const auto called = VolumesCalled(parts, clue, std::nullopt, /*handle_wins=*/true);
-  if (called && called->size() == 1 && !invocation.arguments().Has(kDriver)) {
-    if (auto own = CSI_TRY(GatherOwnVolume(invocation, called->front())))
-      return std::vector{std::move(*own)};
-  }
   std::vector<VolumeStatus> listed = CSI_TRY(GatherVolumes(invocation, /*all=*/true));
   const auto has_handle = [&](const VolumeStatus& one) {
     return one.volume && one.volume->handle == clue;
@@ -47,11 +50,18 @@ Result<int> RunInspect(Invocation& invocation) {
   doctor::ClusterObjects objects;
   if (const auto file = invocation.arguments().Find(kObjects))
     objects = CSI_TRY(doctor::ReadClusterObjects(*file));
-  PodNamer pods = CSI_TRY(PodNamer::Read(invocation.engine()));
+  const auto own = CSI_TRY(FindOwn(invocation, clue));
+  const PodNamer nameless = {invocation.engine().layout()};
+  const auto is_pods = [&](const TargetStatus& status) {
+    return nameless.UseOf(status.target).has_value();
+  };
+  PodNamer pods = own && std::ranges::none_of(own->targets, is_pods)
+                      ? nameless
+                      : CSI_TRY(PodNamer::Read(invocation.engine()));
   objects.volume_of_claim.insert(pods.volume_of_claim.begin(), pods.volume_of_claim.end());
   for (const auto& [uid, pod] : objects.pods) pods.names[uid] = pod.name;
   const std::vector<VolumeStatus> volumes =
-      CSI_TRY(FindInspected(invocation, clue, pods.names, objects));
+      own ? std::vector{*own} : CSI_TRY(FindInspected(invocation, clue, pods.names, objects));
   if (volumes.empty()) {
     return Failed("no record names the volume {}", Quoted(clue))
         .WithHint("a claim's name needs --objects; see which volumes this root has",
