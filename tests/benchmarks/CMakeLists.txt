@@ -7,7 +7,7 @@ add_executable(benchmarks ${sources})
 csi_shim_configure(benchmarks)
 set_target_properties(benchmarks PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${csi_shim_BINARY_DIR}/bin
-  UNITY_BUILD_BATCH_SIZE 0)
+  UNITY_BUILD_BATCH_SIZE 10)
 target_compile_definitions(benchmarks PRIVATE
   CSI_SHIM_PROTOC="$<TARGET_FILE:protobuf::protoc>"
   CSI_SHIM_SPEC_DIR="${csi_shim_SOURCE_DIR}/csi-spec")

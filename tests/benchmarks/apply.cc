@@ -25,13 +25,11 @@ TEST(Benchmark, apply) {
     down.Time([&] { daemon.Apply({}); });
     bare_up.Time(
         [&] { InParallel(kCallsAtOnce, kVolumes, [&](int i) { floor.Mount(mounts[i]); }); });
-    bare_down.Time([&] {
-      floor.Withdraw(mounts);
-      InParallel(kCallsAtOnce, kVolumes, [&](int i) { floor.Unmount(mounts[i]); });
-    });
+    bare_down.Time(
+        [&] { InParallel(kCallsAtOnce, kVolumes, [&](int i) { floor.Unmount(mounts[i]); }); });
   }
-  PrintRatio("apply of 1,000 until all are published", up, "floor", bare_up, 1.5);
-  PrintRatio("and back to none", down, "floor", bare_down, 1.5);
+  PrintRatio("apply of 1,000 until all are published", up, "floor", bare_up, 1.2);
+  PrintRatio("and back to none", down, "floor", bare_down, 1.2);
 }
 
 }  // namespace

@@ -18,11 +18,10 @@ TEST(Benchmark, mount) {
     ours.Time([&] { daemon.MountAndUnmount(mount); });
     bare.Time([&] {
       floor.Mount(mount);
-      floor.Withdraw({mount});
       floor.Unmount(mount);
     });
   }
-  PrintRatio("mount and unmount through the API", ours, "floor", bare, 1.5);
+  PrintRatio("mount and unmount through the API", ours, "floor", bare, 1.2);
   EXPECT_THAT(Must(daemon.api().List({})), IsEmpty());
 }
 

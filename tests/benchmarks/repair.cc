@@ -1,4 +1,10 @@
 // How soon a daemon with 1,000 real mounts has a lost one back, and what others' mounts cost it.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <future>
 #include <thread>
 
 #include "benchmarks/rig/figures.h"
@@ -9,7 +15,19 @@
 namespace csi_shim::test {
 namespace {
 
-TEST(Benchmark, repair) {
+// For this thread and all that it starts: no fanotify, and no system call newer than Linux 5.8.
+void PassForOlderKernel() {
+  auto rules =
+      std::to_array<sock_filter>({BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_fanotify_init, 1, 0),
+                                  BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, SYS_faccessat2, 0, 1),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+                                  BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)});
+  const sock_fprog program = {rules.size(), rules.data()};
+  ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+}
+
+void MeasureRepairs() {
   const DiskDirectory directory;
   const BenchDriver driver(directory, BenchDriver::Mode::kMount);
   const BenchDaemon daemon(directory / "root");
@@ -47,6 +65,15 @@ TEST(Benchmark, repair) {
   PrintAgainst("CPU in a storm of mounts",
                100 * (CpuSecondsOf(daemon.pid()) - before) / kStorm.count(), 2, "% of a core");
   time_repairs("in that storm");
+}
+
+TEST(Benchmark, repair) {
+  MeasureRepairs();
+  std::puts("As on an older kernel:");
+  std::async(std::launch::async, [] {
+    PassForOlderKernel();
+    MeasureRepairs();
+  }).get();
 }
 
 }  // namespace

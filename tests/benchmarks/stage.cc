@@ -38,10 +38,10 @@ TEST(Benchmark, stage) {
     ours.Time([&] { by_library(number); });
     bare.Time([&] { by_floor(number); });
   }
-  PrintRatio("stage and unstage, one at a time", ours, "floor", bare, 1.2);
+  PrintRatio("stage and unstage, one at a time", ours, "floor", bare, 1.1);
 
   ours = bare = {};
-  for (int round = 0; round < 21; ++round) {
+  for (int round = 0; round < 11; ++round) {
     ours.Time([&] { InParallel(kAtOnce, kAtOnce, by_library); });
     bare.Time([&] { InParallel(kAtOnce, kAtOnce, by_floor); });
   }

@@ -7,35 +7,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "base/version.h"
 #include "doctor/objects.h"
 #include "os/system_disk.h"
 #include "os/unix_socket.h"
-#include "support/checkout.h"
 
 namespace csi_shim::test {
-namespace {
-
-constexpr const char* kConfig = R"(apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
-authentication: {{webhook: {{enabled: false}}, anonymous: {{enabled: true}}}}
-authorization: {{mode: AlwaysAllow}}
-cgroupsPerQOS: false
-enforceNodeAllocatable: []
-healthzPort: 0
-failSwapOn: false
-oomScoreAdj: 0
-makeIPTablesUtilChains: false
-localStorageCapacityIsolation: false
-evictionHard: {{memory.available: 0%, nodefs.available: 0%, nodefs.inodesFree: 0%, imagefs.available: 0%}}
-imageGCHighThresholdPercent: 100
-nodeStatusUpdateFrequency: 1s
-resolvConf: ""
-containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-volumePluginDir: {0}/flex
-)";
-
-}  // namespace
 
 void RealKubelet::SetUp() {
   SKIP_WITHOUT_ROOT();
@@ -43,16 +19,11 @@ void RealKubelet::SetUp() {
   if (IsSkipped() || HasFatalFailure()) return;
   host_ = &cluster().AddHost("node-1", {.expands = false});
   Must(SystemDisk().MakeLink(RootAsKubeletHasIt(), "node-1"));
-  WriteText(sandbox() / "kubelet.yaml", fmt::format(kConfig, sandbox().path()));
   Boot();
 }
 
 void RealKubelet::Boot() {
-  const char* image = std::getenv("CSI_SHIM_TEST_IMAGE");
-  node_.emplace(
-      sandbox(), NestedHost::Network::kOurs, R"("$@")",
-      Words{InCheckout("tests/kubelet/node-setup").str(), sandbox().path().str(),
-            BuiltProgram("csi-shim"), std::string(Version()), image == nullptr ? "" : image});
+  node_.emplace(sandbox());
   StartKubelet();
 }
 
@@ -82,10 +53,7 @@ void RealKubelet::StopKubelet() {
 void RealKubelet::StartKubelet() {
   StopKubelet();
   driver().Start();
-  kubelet_.emplace(
-      OnNode({ControlPlane::Asset("kubelet"), "--config", (sandbox() / "kubelet.yaml").str(),
-              "--root-dir=" + RootAsKubeletHasIt().str(), "--kubeconfig", host().kubeconfig().str(),
-              "--hostname-override", host().name(), "--node-ip=192.0.2.1"}));
+  kubelet_.emplace(node_.value().KubeletWords(host(), RootAsKubeletHasIt()));
   if (!Eventually([&] { return driver().IsRegistered() || !kubelet_->IsRunning(); },
                   std::chrono::minutes(2)) ||
       !kubelet_->IsRunning()) {

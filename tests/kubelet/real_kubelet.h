@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "fakes/findings.h"
-#include "fakes/nested_host.h"
 #include "kube/cluster_test.h"
+#include "kube/rig/kubelet_host.h"
 
 namespace csi_shim::test {
 
@@ -47,7 +47,7 @@ class RealKubelet : public ClusterTest {
 
  private:
   ClusterHost* host_ = nullptr;
-  std::optional<NestedHost> node_;
+  std::optional<KubeletHost> node_;
   std::optional<Background> kubelet_;
 };
 

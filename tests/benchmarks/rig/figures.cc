@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ctime>
+#include <thread>
 
 #include "base/text.h"
 #include "os/descriptor_io.h"
@@ -68,6 +69,13 @@ double CpuSecondsOf(pid_t process) {
       std::stod(std::string(fields.at(13))) + std::stod(std::string(fields.at(14)));
   return static_cast<double>(own.tv_sec) + static_cast<double>(own.tv_nsec) / 1e9 +
          ticks / static_cast<double>(sysconf(_SC_CLK_TCK));
+}
+
+void AwaitRest(pid_t process) {
+  constexpr double kBusySeconds = 0.03;
+  for (double before = -1; CpuSecondsOf(process) - before > kBusySeconds;
+       std::this_thread::sleep_for(Duration(500)))
+    before = CpuSecondsOf(process);
 }
 
 double ResidentMebibytesOf(pid_t process) {

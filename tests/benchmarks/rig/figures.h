@@ -35,6 +35,8 @@ void PrintRatio(std::string_view work, const Samples& ours, std::string_view bas
 
 // User and system time, with that of the children that it has waited for.
 double CpuSecondsOf(pid_t process);
+// Until it uses next to none, so that what follows one phase is not counted against the next.
+void AwaitRest(pid_t process);
 double ResidentMebibytesOf(pid_t process);
 
 }  // namespace csi_shim::test

@@ -38,8 +38,10 @@ void Make(const AbsolutePath& directory) { Require(mkdir(directory.c_str(), 0700
 void Unmake(const AbsolutePath& directory) { Require(rmdir(directory.c_str()), directory); }
 void Discard(const AbsolutePath& file) { Require(unlink(file.c_str()), file); }
 
-void Move(const AbsolutePath& from, const AbsolutePath& to) {
-  Require(rename(from.c_str(), to.c_str()), to);
+// A teardown must work on a full disk, where even a rename can fail.
+void MarkDurably(const AbsolutePath& file) {
+  const UniqueFd fd(open(file.c_str(), O_WRONLY | O_DSYNC | O_CLOEXEC));
+  Must(WriteAll(fd.get(), "-", file.str()));
 }
 
 VolumeKey KeyOf(const VolumeId& volume) { return Must(VolumeKey::Of(volume)); }
@@ -78,8 +80,8 @@ Floor::Floor(const AbsolutePath& root, const AbsolutePath& socket, const std::st
 
 Floor::~Floor() = default;
 
-AbsolutePath Floor::WishOf(const DesiredMount& mount, std::string_view suffix) const {
-  return layout_.Wanted() / (mount.request.volume.handle + std::string(suffix));
+AbsolutePath Floor::WishOf(const DesiredMount& mount) const {
+  return layout_.Wanted() / mount.request.volume.handle;
 }
 
 void Floor::Stage(const VolumeId& volume) const {
@@ -119,7 +121,7 @@ void Floor::Unstage(const VolumeId& volume) const {
 void Floor::Mount(const DesiredMount& mount) const {
   const VolumeId& volume = mount.request.volume;
   const VolumeKey key = KeyOf(volume);
-  PutDurably(WishOf(mount, ".want"), EncodeJson(mount));
+  PutDurably(WishOf(mount), EncodeJson(mount));
   Stage(volume);
   PutDurably(layout_.VolumeDirectory(key) / "target",
              EncodeJson(TargetBody{volume, mount.request.target}));
@@ -131,24 +133,20 @@ void Floor::Mount(const DesiredMount& mount) const {
   link_->Send(&Link::Stub::NodePublishVolume, request);
 }
 
-void Floor::Withdraw(const std::vector<DesiredMount>& mounts) const {
-  for (const DesiredMount& mount : mounts) Move(WishOf(mount, ".want"), WishOf(mount, ".drop"));
-  SyncDirectory(layout_.Wanted());
-}
-
 void Floor::Unmount(const DesiredMount& mount) const {
   const VolumeId& volume = mount.request.volume;
   const AbsolutePath own = layout_.VolumeDirectory(KeyOf(volume));
+  MarkDurably(WishOf(mount));
   csi::v1::NodeUnpublishVolumeRequest request;
   request.set_volume_id(volume.handle);
   request.set_target_path(mount.request.target.str());
   link_->Send(&Link::Stub::NodeUnpublishVolume, request);
-  Move(own / "target", own / "released");
+  MarkDurably(own / "target");
   CallUnstage(volume);
-  Discard(own / "released");
+  Discard(own / "target");
   Discard(own / "volume");
   Unmake(own);
-  Discard(WishOf(mount, ".drop"));
+  Discard(WishOf(mount));
 }
 
 void InParallel(int threads, int count, const std::function<void(int)>& work) {

@@ -26,14 +26,13 @@ class Floor {
 
   // With those, the wish and the target's record.
   void Mount(const DesiredMount& mount) const;
-  // One sync for all of them.
-  void Withdraw(const std::vector<DesiredMount>& mounts) const;
+  // The withdrawal and the release are each one synced write in place.
   void Unmount(const DesiredMount& mount) const;
 
  private:
   struct Link;
 
-  AbsolutePath WishOf(const DesiredMount& mount, std::string_view suffix) const;
+  AbsolutePath WishOf(const DesiredMount& mount) const;
   void CallUnstage(const VolumeId& volume) const;
 
   Layout layout_;

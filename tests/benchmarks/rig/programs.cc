@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <array>
+#include <thread>
 
 #include "loop_driver/remove_tree.h"
 #include "os/resolve_path.h"
@@ -43,6 +44,11 @@ DiskDirectory::~DiskDirectory() {
   sync();  // So that the next benchmark does not pay for it.
 }
 
+void AwaitFreeInodes() {
+  sync();
+  std::this_thread::sleep_for(std::chrono::seconds(6));
+}
+
 BenchDriver::BenchDriver(const DiskDirectory& directory, Mode mode)
     : mode_(mode),
       name_(WordFor(mode) + ".example"),
@@ -64,7 +70,7 @@ std::vector<DesiredMount> BenchDriver::Mounts(int count, int first) const {
   return mounts;
 }
 
-BenchDaemon::BenchDaemon(const AbsolutePath& root) {
+BenchDaemon::BenchDaemon(const AbsolutePath& root, const Words& options) {
   const std::string name = fmt::format("csi-shim-bench-{}", getpid());
   sockaddr_un address = {.sun_family = AF_UNIX};
   name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
@@ -75,7 +81,7 @@ BenchDaemon::BenchDaemon(const AbsolutePath& root) {
   if (bind(manager.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
     throw std::runtime_error(OsError("binding", name).message);
   }
-  process_.emplace(ShimWords(root, {"serve"}), Words{"NOTIFY_SOCKET=@" + name});
+  process_.emplace(ShimWords(root, Words{"serve"} + options), Words{"NOTIFY_SOCKET=@" + name});
   std::array<char, 64> news{};
   if (recv(manager.get(), news.data(), news.size(), 0) <= 0) {
     throw std::runtime_error("no daemon: " + process_->err());

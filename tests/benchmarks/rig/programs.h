@@ -25,6 +25,10 @@ class DiskDirectory {
   AbsolutePath path_;
 };
 
+// An ext4 with no journal steps over each inode that was freed in the last five seconds, or is not
+// written back, whenever it gives out a new one. That would charge a round for the one before.
+void AwaitFreeInodes();
+
 // bench-driver, listening in `directory`.
 class BenchDriver {
  public:
@@ -50,7 +54,7 @@ class BenchDriver {
 // is ready, and destruction kills it.
 class BenchDaemon {
  public:
-  explicit BenchDaemon(const AbsolutePath& root);
+  explicit BenchDaemon(const AbsolutePath& root, const Words& options = {});
 
   pid_t pid() const { return process_.value().pid(); }
   const ApiClient& api() const { return api_.value(); }
