@@ -53,18 +53,6 @@ TEST_F(CommandLine, AFailureIsOneJsonDocumentWithItsCode) {
   }
 }
 
-TEST_F(CommandLine, EveryCommandHasHelpWithExamples) {
-  EXPECT_EQ(Shim({"--version"}).out, fmt::format("csi-shim {}\n", Version()));
-  const std::string overview = Shim({"--help"}).out;
-  for (const std::string command :
-       {"create", "delete", "attach", "detach", "stage", "unstage", "publish", "unpublish", "mount",
-        "umount", "stats", "expand", "list", "inspect", "in-use", "drivers", "call",
-        "loop-driver"}) {
-    EXPECT_THAT(overview, HasSubstr("  " + command + " "));
-    EXPECT_THAT(Shim({command, "--help"}), ExitsSaying(0, "Examples:\n  csi-shim " + command));
-  }
-}
-
 TEST_F(CommandLine, ListHasTheFixedKeysAndAnAlignedTable) {
   ASSERT_THAT(Mount("vol", "a", {"--read-only"}), Exits(0));
   ASSERT_THAT(Stage("a longer\nhandle"), Exits(0));

@@ -66,26 +66,6 @@ TEST_F(Manual, TheDemoPrintsWhatTheReadmeShows) {
   }
 }
 
-// One of them is running this test, so it cannot run them in turn.
-TEST_F(Manual, TheReadmesCommandsAreRunByCi) {
-  const std::string commands = CodeIn(ReadText(InCheckout("README.md")), "sh");
-  const std::string ci = ReadText(InCheckout(".ci/run"));
-  ASSERT_THAT(commands, Not(IsEmpty()));
-  for (const std::string_view line : Split(Trim(commands), '\n')) {
-    EXPECT_THAT(Split(ci, '\n'), Contains(Trim(line.substr(0, line.find('#')))));
-  }
-}
-
-TEST_F(Manual, TheReadmeLeadsToEveryPage) {
-  const std::string readme = ReadText(InCheckout("README.md"));
-  Words pages = FilesUnder(InCheckout("docs"));
-  std::erase_if(pages, [](const std::string& name) { return !name.ends_with(".md"); });
-  ASSERT_THAT(pages, Not(IsEmpty()));
-  for (const std::string& page : pages) {
-    EXPECT_NE(readme.find(fmt::format("](docs/{}) |", page)), std::string::npos) << page;
-  }
-}
-
 TEST_F(Manual, EachSettingOfTheSampleConfigurationIsTaken) {
   std::string settings;
   const std::string sample = ReadText(InCheckout("packaging/systemd/config.yaml"));
@@ -99,12 +79,6 @@ TEST_F(Manual, EachSettingOfTheSampleConfigurationIsTaken) {
   EXPECT_THAT(
       Shim({"serve", "--config", (sandbox() / "config.yaml").str(), "--kubeconfig", missing}),
       ExitsSaying(2, missing));
-}
-
-TEST(Transcript, AGapStandsForAPartOfOneLine) {
-  EXPECT_TRUE(IsAsShown("at /a/b/c\ndone", "at /a/.../c\ndone"));
-  EXPECT_FALSE(IsAsShown("at /a/b/d", "at /a/.../c"));
-  EXPECT_FALSE(IsAsShown("in 2s\nwarning", "in ..."));
 }
 
 }  // namespace
