@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(csi_shim
-  VERSION 0.2.0
+  VERSION 0.3.0
   DESCRIPTION "A standalone CSI volume mounter"
   LANGUAGES C CXX)
 

@@ -21,7 +21,7 @@ spec:
       tolerations: [{operator: Exists}]
       containers:
         - name: doctor
-          image: localhost/csi-shim:0.2.0
+          image: localhost/csi-shim:0.3.0
           command: [csi-shim, --enter=1, doctor, --kubelet, --every=1m, "--listen=:9818"]
           ports: [{name: metrics, containerPort: 9818}]
           resources:
