@@ -56,7 +56,7 @@ class KernelMounts final : public MountTable {
   mutable int searches_ CSI_GUARDED_BY(mutex_) = 0;  // Of that text.
   mutable std::shared_ptr<const MountIndex> parsed_ CSI_GUARDED_BY(mutex_);
   mutable TimePoint read_at_ CSI_GUARDED_BY(mutex_);
-  mutable int reads_left_ CSI_GUARDED_BY(mutex_) = 16;
+  mutable int reads_left_ CSI_GUARDED_BY(mutex_) = 8;
   mutable std::optional<std::shared_ptr<MountTracker>> tracker_
       CSI_GUARDED_BY(mutex_);  // Set once it has been tried.
 };
