@@ -101,7 +101,7 @@ Result<void> StateRoot::MakeDirectory(const AbsolutePath& directory) {
 
 Result<void> StateRoot::MakeVolumeDirectory(const VolumeKey& key) {
   const AbsolutePath directory = layout_.VolumeDirectory(key);
-  const Result<void> made = disk_.MakeDirectory(directory, ModeOf(directory));
+  Result<void> made = disk_.MakeDirectory(directory, ModeOf(directory));
   if (!made && made.error().os_error != ENOENT) return made;
   if (!made) {
     // The driver's directory comes last, so that it vouches for these three.
