@@ -8,11 +8,10 @@
 
 #include "base/document_builder.h"
 #include "base/text.h"
+#include "base/unquoted_text.h"
 
 namespace csi_shim {
 namespace {
-
-constexpr std::string_view kNoBreakSpace = "\u00a0";
 
 std::size_t WeightOf(const DocumentNode& node) {
   std::size_t weight = sizeof node + node.key.size() + node.text.size();
@@ -58,17 +57,6 @@ std::string TextOf(const yaml_char_t* text) {
 
 bool IsNull(std::string_view plain) {
   return plain.empty() || plain == "~" || plain == "null" || plain == "Null" || plain == "NULL";
-}
-
-// Why a scalar with no quotes is unlikely to be what its writer meant. Empty if there is no reason.
-std::string_view DoubtAbout(std::string_view plain) {
-  if (plain.starts_with(kNoBreakSpace) || plain.ends_with(kNoBreakSpace)) {
-    return "a key or value that starts or ends with a no-break space must be in quotes";
-  }
-  for (const std::string_view quote : {"\u201c", "\u201d", "\u2018", "\u2019"}) {
-    if (plain.starts_with(quote)) return "it has curly quotes, in place of straight ones";
-  }
-  return "";
 }
 
 // libyaml keeps to YAML 1.1, where these end a line. To an editor, and in YAML 1.2, they are text.
@@ -178,8 +166,8 @@ class YamlReader {
     }
     if (!tag.empty() && tag != YAML_STR_TAG)
       builder_.Fail(node.line, "a value that starts with ! must be in quotes");
-    if (!node.quoted && !DoubtAbout(node.text).empty())
-      builder_.Fail(node.line, DoubtAbout(node.text));
+    if (const auto meant = CheckUnquoted(node.text); !meant && !node.quoted)
+      builder_.Fail(node.line, meant.error().message);
     // YAML gives these two slips of JSON a meaning, which is never the one that was meant.
     const bool has_comment =
         node.text.find(" //") != std::string::npos || node.text.find(" /*") != std::string::npos ||

@@ -10,6 +10,7 @@
 #include "base/encoding.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/unquoted_text.h"
 #include "os/descriptor_io.h"
 #include "os/reachable.h"
 #include "os/resolve_path.h"
@@ -58,12 +59,12 @@ std::string FirstWord(std::string_view text, bool is_exported) {
         static_cast<GRegexCompileFlags>(G_REGEX_RAW | G_REGEX_ANCHORED | G_REGEX_NEWLINE_LF), {},
         nullptr);
   };
-  static const GRegex* const kQuoted = compile("");
-  static const GRegex* const kExported = compile(R"(|[^ \t\n'"\\;&|<>()`]++)");
+  static const GRegex* const quoted = compile("");
+  static const GRegex* const exported = compile(R"(|[^ \t\n'"\\;&|<>()`]++)");
   g_autoptr(GMatchInfo) match = nullptr;
   int end = 0;
-  if (g_regex_match_full(is_exported ? kExported : kQuoted, text.data(), std::ssize(text), 0, {},
-                         &match, nullptr) != 0)
+  if (g_regex_match_full(is_exported ? exported : quoted, text.data(),
+                         static_cast<gssize>(text.size()), 0, {}, &match, nullptr) != 0)
     g_match_info_fetch_pos(match, 0, nullptr, &end);
   return std::string(text.substr(0, end));
 }
@@ -74,11 +75,14 @@ Result<std::string> TakeValue(std::string_view& text, bool is_exported) {
   const std::string_view line = TakeLine(rest);
   const std::string_view plain = Trim(line.substr(0, std::min(line.find(" #"), line.find("\t#"))));
   if (plain.empty() || (!is_exported && !plain.starts_with('"') && !plain.starts_with('\''))) {
+    CSI_TRY(CheckUnquoted(plain));
     text = rest;
     return std::string(plain);
   }
   text.remove_prefix(text.find_first_not_of(" \t"));
   const std::string word = FirstWord(text, is_exported);
+  CSI_TRY(CheckUnquoted(word.substr(0, word.find_first_of("'\""))));
+  CSI_TRY(CheckUnquoted(word.substr(word.find_last_of("'\"") + 1)));
   text.remove_prefix(word.size());
   const std::string_view after = TakeLine(text);
   const g_autofree char* value = g_shell_unquote(word.c_str(), nullptr);

@@ -54,6 +54,19 @@ TEST(SecretsFile, AnExportedValueIsWhatAShellMakesOfItOrIsRefused) {
   }
 }
 
+TEST(SecretsFile, WhatAPasteLeavesAroundAValueIsRefusedUnlessItIsInQuotes) {
+  for (const char* text : {"k=v\u00a0", "k=\u00a0v", "k=v\u00a0#\u00a0note", "k=\u00a0'v'",
+                           "export k=\u00a0'v'", "export k='v'\u00a0", "k: v\u00a0# note"}) {
+    EXPECT_THAT(ParseSecrets(text), FailsWith(ErrorCode::kUsage, "no-break space")) << text;
+  }
+  for (const char* text : {"k=\u201cv\u201d", "export k=\u2018v\u2019"}) {
+    EXPECT_THAT(ParseSecrets(text), FailsWith(ErrorCode::kUsage, "curly quotes")) << text;
+  }
+  EXPECT_EQ(Must(ParseSecrets("export k='\u201c\u00a0#\u00a0'")).Reveal().at("k"),
+            "\u201c\u00a0#\u00a0");
+  EXPECT_EQ(Must(ParseSecrets("k=x\u00a0y")).Reveal().at("k"), "x\u00a0y");
+}
+
 TEST(SecretsFile, ALongValueWithManyEscapesIsRead) {
   std::string quoted;
   for (int i = 0; i < 200'000; ++i) quoted += R"(a\")";
