@@ -12,6 +12,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "kernel_view/mount_relations.h"
 #include "os/descriptor_io.h"
 #include "os/mount_syscalls.h"
 #include "os/processes.h"
