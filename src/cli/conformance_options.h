@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/invocation.h"
+#include "cli/options.h"
 #include "conformance/conformance.h"
 
 namespace csi_shim::cli {
