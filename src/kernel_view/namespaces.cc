@@ -29,9 +29,14 @@ Result<void> CheckSameView(const Kernel& kernel, const AbsolutePath& path,
   const ForeignIndex theirs(CSI_TRY(WitnessesOf(kernel, witness)));
   if (theirs.all().empty()) return {};
   const auto ours = CSI_TRY(kernel.mounts.All());
-  const bool is_visible = !CSI_TRY(kernel.mounts.AtOrUnder(path)).empty();
+  const MountList visible = CSI_TRY(kernel.mounts.AtOrUnder(path));
   for (const ForeignMount* mount : theirs.On(*ours, path)) {
-    if (is_visible && (mount->Follows(ours->Around(path)) || !driver_mounts_here())) continue;
+    if (!visible.empty() && mount->Follows(ours->Around(path))) continue;
+    // Ours may be a copy of what was there earlier, and the driver would act on what is there now.
+    const bool is_visible = std::ranges::any_of(visible, [&](const MountEntry& copy) {
+      return copy.device == mount->mount->device && copy.root == mount->mount->root;
+    });
+    if (is_visible && !driver_mounts_here()) continue;
     const MountNamespace& where = *mount->where;
     return Refused(
                "this is the wrong mount namespace, mnt:[{}]: process {} ({}) has {} mounted in "

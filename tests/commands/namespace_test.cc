@@ -70,6 +70,37 @@ TEST_F(Namespace, OneThatIsOlderThanTheMountSendsNothing) {
   EXPECT_THAT(RunToEnd(older.Entering(OnRoot({"list"}))), ExitsSaying(0, "mount namespace"));
 }
 
+TEST_F(Namespace, AnOldCopyOfABrokenMountBringsNoRepairOfTheSoundOne) {
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  Unmount(Target("a"));
+  Unmount(StagingOf("v"));
+  BindMount(StagingOf("v"), Target("a"));
+  ASSERT_THAT(Mount("v", "b"), Exits(0));
+  const Container older;
+  ASSERT_THAT(Mount("v", "a"), Exits(0));
+  driver().ClearJournal();
+  EXPECT_THAT(RunToEnd(older.Entering(MountWords("v", "a"))), ExitsSaying(3, kWrongNamespace));
+  EXPECT_THAT(NewChanges(), IsEmpty());
+  EXPECT_EQ(VolumeAt(Target("a")), "v");
+}
+
+TEST_F(Namespace, AnOldCopyOfASoundMountTakesAwayNoStrangers) {
+  ASSERT_THAT(Mount("v", "covered"), Exits(0));
+  ASSERT_THAT(Mount("w", "replaced"), Exits(0));
+  ASSERT_THAT(Stage("staged"), Exits(0));
+  const Container older;
+  Unmount(Target("replaced"));
+  for (const AbsolutePath& path : {Target("covered"), Target("replaced"), StagingOf("staged")})
+    MountTmpfs(path);
+  driver().ClearJournal();
+  for (const Words& words :
+       {Words{"umount", Target("covered").str()}, Words{"umount", Target("replaced").str()},
+        Words{"unstage", "staged"}}) {
+    EXPECT_THAT(RunToEnd(older.Entering(OnRoot(words))), ExitsSaying(3, kWrongNamespace));
+  }
+  EXPECT_THAT(NewChanges(), IsEmpty());
+}
+
 TEST_F(Namespace, TheHostDoesNotUndoWhatALivingContainerMounted) {
   SKIP_WITHOUT_ROOT();
   ASSERT_THAT(Shim({"create", "v", "--driver", "loop", "--parameter", "backing=directory"}),
