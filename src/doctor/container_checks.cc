@@ -16,11 +16,6 @@
 namespace csi_shim::doctor {
 namespace {
 
-AbsolutePath FromOutside(const ForeignMount& foreign) {
-  return AbsolutePath() /
-         fmt::format("proc/{}/root{}", foreign.where->pid, foreign.mount->mount_point);
-}
-
 // The mounts that no later one covers. `mounts` are oldest first.
 std::map<AbsolutePath, const MountEntry*> Uncovered(const MountList& mounts) {
   std::map<AbsolutePath, const MountEntry*> tops;
@@ -87,9 +82,10 @@ void CheckLetGo(const Survey& survey, Findings& findings) {
     if (!let_go.contains(&where) || where.pid == 0) continue;
     if (MayBeVolume(mount) && !filesystems.contains(mount.device)) {
       add(where, where.pid, fmt::format("{} at {}", DescribeMount(mount), mount.mount_point));
-    } else if (mount.fs_type == "devtmpfs" && !shown.contains({mount.device, mount.root}) &&
-               KnownBlockDeviceAt(FromOutside(foreign))) {
-      add(where, where.pid, fmt::format("the device /dev{} at {}", mount.root, mount.mount_point));
+    } else if (!mount.root.IsRoot() && !shown.contains({mount.device, mount.root})) {
+      if (const auto device = KnownBlockDeviceAt(foreign.FromOutside()))
+        add(where, where.pid,
+            fmt::format("the device /dev/{} at {}", KernelNameOf(*device), mount.mount_point));
     }
     of_pods_gone.emplace(where.id, &where);
   }
@@ -157,7 +153,7 @@ std::vector<std::pair<const ForeignMount*, AbsolutePath>> MountsOnlyInContainers
     if (!pod || !pod->IsLive()) continue;
     if (!tops.contains(foreign.where)) tops[foreign.where] = Uncovered(foreign.where->mounts);
     if (tops[foreign.where][mount.mount_point] == &mount)
-      found.emplace_back(&foreign, FromOutside(foreign));
+      found.emplace_back(&foreign, foreign.FromOutside());
   }
   return found;
 }

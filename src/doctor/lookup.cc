@@ -61,8 +61,7 @@ Result<std::vector<AbsolutePath>> MountsOfDevice(const MounterParts& parts, std:
   const auto table = CSI_TRY(parts.mounts.All());
   for (const MountEntry& mount : *table) {
     if (mount.source == source || mount.device == device ||
-        (device && mount.fs_type == "devtmpfs" &&
-         KnownBlockDeviceAt(mount.mount_point) == device)) {
+        (device && !mount.root.IsRoot() && KnownBlockDeviceAt(mount.mount_point) == device)) {
       paths.push_back(mount.mount_point);
     }
   }

@@ -7,6 +7,7 @@
 #include "doctor/checks.h"
 #include "doctor/fixes.h"
 #include "doctor/wording.h"
+#include "os/block_devices.h"
 #include "os/filesystem_space.h"
 #include "os/frozen_filesystems.h"
 #include "os/processes.h"
@@ -22,9 +23,8 @@ std::vector<const Site*> WritableTargets(const Survey& survey, const HealthMap& 
     if (site.target == nullptr || site.mounts.empty()) continue;
     const MountEntry& mount = site.mounts.front();
     const auto probed = health.find(site.Shown());
-    if (mount.read_only || mount.fs_type == "devtmpfs" || probed == health.end() ||
-        probed->second.state != MountState::kMounted ||
-        (site.pod != nullptr && site.pod->block_link))
+    if (mount.read_only || probed == health.end() || probed->second.state != MountState::kMounted ||
+        (site.pod != nullptr && site.pod->block_link) || KnownBlockDeviceAt(site.path))
       continue;
     if (seen.insert(site.volume).second) targets.push_back(&site);
   }

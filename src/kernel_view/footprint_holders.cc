@@ -233,6 +233,17 @@ class Finder {
   std::optional<std::vector<NamespaceId>> outer_;
 };
 
+// A device file that is bound under another name than its own. Any filesystem can hold one: /dev
+// is a tmpfs on a node that is itself a container, and some drivers make files of their own.
+bool MayBeRawVolume(const Host& host, const ForeignMount& other) {
+  const MountEntry& mount = *other.mount;
+  if (mount.root.IsRoot() || mount.mount_point.str().ends_with(mount.root.str())) return false;
+  if (mount.fs_type == "devtmpfs") return true;
+  if (other.where->pid == 0) return false;
+  const auto device = host.DeviceAt(other.FromOutside());
+  return !device || device->has_value();
+}
+
 }  // namespace
 
 Result<bool> IsProvedFree(const Host& host, const Footprint& footprint) {
@@ -261,8 +272,9 @@ bool MayBeVolume(const MountEntry& mount) {
           }));
 }
 
-Result<std::vector<Holder>> FindOrphanedMounts(const NodeScan& scan, const AbsolutePath& path,
-                                               std::string_view handle, bool is_raw) {
+Result<std::vector<Holder>> FindOrphanedMounts(const Host& host, const NodeScan& scan,
+                                               const AbsolutePath& path, std::string_view handle,
+                                               bool is_raw) {
   // Only a namespace that came from ours can have got a mount from it.
   std::set<const MountNamespace*> descendants;
   const dev_t carrier = scan.ours().PlaceAt(path).first;
@@ -282,9 +294,7 @@ Result<std::vector<Holder>> FindOrphanedMounts(const NodeScan& scan, const Absol
     const auto here = scan.ours().Containing({mount.device, mount.root});
     if (!here.empty() && here.front()->root == mount.root) continue;
     const bool is_named = mount.root.Name().ends_with(handle) || mount.source.ends_with(handle);
-    const bool is_device_file = mount.fs_type == "devtmpfs" && !mount.root.IsRoot() &&
-                                !mount.mount_point.str().ends_with(mount.root.str());
-    if (is_named || (is_raw ? is_device_file : here.empty() && MayBeVolume(mount))) {
+    if (is_named || (is_raw ? MayBeRawVolume(host, other) : here.empty() && MayBeVolume(mount))) {
       holders.push_back(
           {.description = other.Describe("what could be the volume"), .foreign = &other});
     }

@@ -46,8 +46,9 @@ Result<HolderReport> FindHoldersOf(const Host& host, const NodeScan& scan,
 
 // For a call that may have mounted something at `path` which was gone before we looked: the mounts
 // in containers that could be copies of it.
-Result<std::vector<Holder>> FindOrphanedMounts(const NodeScan& scan, const AbsolutePath& path,
-                                               std::string_view handle, bool is_raw);
+Result<std::vector<Holder>> FindOrphanedMounts(const Host& host, const NodeScan& scan,
+                                               const AbsolutePath& path, std::string_view handle,
+                                               bool is_raw);
 
 // As opposed to the filesystems that a container is made of.
 bool MayBeVolume(const MountEntry& mount);

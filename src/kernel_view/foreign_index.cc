@@ -9,6 +9,10 @@ bool ForeignMount::Follows(const MountEntry* carrier) const {
          (parent->peer_group == carrier->peer_group || parent->master == carrier->peer_group);
 }
 
+AbsolutePath ForeignMount::FromOutside() const {
+  return AbsolutePath() / fmt::format("proc/{}/root{}", where->pid, mount->mount_point);
+}
+
 std::string ForeignMount::Describe(std::string_view what) const {
   if (where->pid == 0) {
     return fmt::format("the mount namespace that {} keeps has {} mounted at {}", where->command,

@@ -18,6 +18,8 @@ struct ForeignMount {
 
   // Whether an unmount at the same place, on our mount `carrier`, would take it away too.
   bool Follows(const MountEntry* carrier) const;
+  // Its mount point, as a path that works from here. Needs a process in its namespace.
+  AbsolutePath FromOutside() const;
   // Such as "process 12 (nginx) has it mounted at /data in another mount namespace".
   std::string Describe(std::string_view what = "it") const;
 };

@@ -209,9 +209,9 @@ Result<Holders> FindHoldersBeforeCall(const MounterParts& parts, const VolumeSta
 
   const auto scan = CSI_TRY(parts.ScanNode());
   const Settings* settings = state.CurrentSettings();
-  const auto orphans =
-      FindOrphanedMounts(*scan, path, settings != nullptr ? settings->volume.handle : "/",
-                         settings != nullptr && settings->options.block == true);
+  const auto orphans = FindOrphanedMounts(parts.host, *scan, path,
+                                          settings != nullptr ? settings->volume.handle : "/",
+                                          settings != nullptr && settings->options.block == true);
   if (orphans && orphans->empty()) return Holders();
   return Unknown(orphans ? HeldBy(*orphans).reason.value() : orphans.error());
 }

@@ -18,6 +18,7 @@ struct Shape {
   const char* name;
   bool stages;
   bool is_raw;
+  const char* storage = is_raw ? "raw" : "ext4";
 };
 
 class Held : public CommandTest, public testing::WithParamInterface<Shape> {
@@ -30,7 +31,7 @@ class Held : public CommandTest, public testing::WithParamInterface<Shape> {
 
   void MakeDisk() {
     disks_ = std::make_unique<DiskDriver>(sandbox(), "disks.example", GetParam().stages);
-    disks_->Create("v", StorageNamed(GetParam().is_raw ? "raw" : "ext4"));
+    disks_->Create("v", StorageNamed(GetParam().storage));
     GetParam().is_raw ? WriteText(elsewhere_, "") : MakeDirectory(elsewhere_);
   }
 
@@ -62,6 +63,10 @@ class Held : public CommandTest, public testing::WithParamInterface<Shape> {
   AbsolutePath elsewhere_ = sandbox() / "elsewhere";
   std::unique_ptr<DiskDriver> disks_;
 };
+
+TEST_P(Held, ByItsTargetIsFoundByItsDevice) {
+  EXPECT_THAT(Shim({"inspect", disks().DeviceOf("v")}), ExitsSaying(0, target().str()));
+}
 
 TEST_P(Held, ByABindOnTheHost) {
   BindMount(target(), elsewhere());
@@ -154,7 +159,8 @@ TEST_P(HeldUnconfirmed, ByAContainersCopyOfWhatAFailedCallMountedAndSomeoneUnmou
 constexpr auto kShapes = std::to_array<Shape>({{"Staged", true, false},
                                                {"Unstaged", false, false},
                                                {"Raw", true, true},
-                                               {"RawUnstaged", false, true}});
+                                               {"RawUnstaged", false, true},
+                                               {"RawOwnFile", true, true, "raw_own_file"}});
 std::string NameOfShape(const testing::TestParamInfo<Shape>& shape) { return shape.param.name; }
 
 INSTANTIATE_TEST_SUITE_P(Volume, Held, testing::ValuesIn(kShapes), NameOfShape);

@@ -150,7 +150,9 @@ TEST_F(DoctorPods, AContainerThatOutlivesItsPodWithTheDiskIsFound) {
   WriteText(file, "");
   for (const std::string& script :
        {fmt::format("mount {} {}", disk, sandbox() / "data"),
-        fmt::format("mount --bind {} {}", disk, file), fmt::format("exec 3<{}", disk)}) {
+        fmt::format("mount --bind {} {}", disk, file),
+        fmt::format("cp -a {0} {1}.own; mount --bind {1}.own {1}", disk, file),
+        fmt::format("exec 3<{}", disk)}) {
     SCOPED_TRACE(script);
     const auto container = StartContainer("pod-a", script);
     EXPECT_THAT(Examine(), IsEmpty());

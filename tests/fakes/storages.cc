@@ -85,6 +85,10 @@ std::vector<Storage> AllStorages() {
        .mount = "mount --bind --make-private $SHARE/$ID $1",
        .fail = "rm -r $SHARE/$ID"},
       {.name = "raw", .mount = "mount --bind $DISK $1", .is_raw = true},
+      // Its device file is on no devtmpfs, as on a node that is itself a container.
+      {.name = "raw_own_file",
+       .mount = "f=$SHARE/${DISK##*/}; [ -e $f ] || cp -a $DISK $f; mount --bind $f $1",
+       .is_raw = true},
   };
 }
 

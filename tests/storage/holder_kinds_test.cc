@@ -50,7 +50,7 @@ TEST_P(AnyKind, ANamespaceWithNoProcessHoldsIt) {
 
 INSTANTIATE_TEST_SUITE_P(On, AnyKind,
                          CasesOf({"ext4", "btrfs_subvolume", "nfs", "fuse", "tmpfs", "directory",
-                                  "raw"}),
+                                  "raw", "raw_own_file"}),
                          NameOfCase);
 
 using Unseen = StorageTest;
@@ -78,7 +78,8 @@ TEST_P(Unseen, AContainerHoldsWhatAKilledMountNeverSaw) {
 
 // A tmpfs that was never seen looks like any other in a container.
 INSTANTIATE_TEST_SUITE_P(On, Unseen,
-                         CasesOf({"ext4", "btrfs_subvolume", "nfs", "fuse", "directory", "raw"}),
+                         CasesOf({"ext4", "btrfs_subvolume", "nfs", "fuse", "directory", "raw",
+                                  "raw_own_file"}),
                          NameOfCase);
 
 using OneShare = StorageTest;
@@ -124,7 +125,7 @@ TEST_P(RawDisk, AMountedPartitionHoldsIt) {
   EXPECT_EQ(CutsOf("a"), 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, RawDisk, CasesOf({"raw"}), NameOfCase);
+INSTANTIATE_TEST_SUITE_P(On, RawDisk, CasesOf({"raw", "raw_own_file"}), NameOfCase);
 
 using Btrfs = StorageTest;
 
