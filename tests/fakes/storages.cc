@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <functional>
+#include <iterator>
 
 namespace csi_shim::test {
 namespace {
 
-std::vector<Storage> AllStorages() {
+std::vector<Storage> GuestStorages() {
   const auto mapped = [](const std::string& name, const std::string& table) {
     return Storage{
         .name = name,
@@ -23,28 +23,6 @@ std::vector<Storage> AllStorages() {
       sd() { ls /sys/class/scsi_device/$(cat $port/address):0/device/block; }
       )";
   return {
-      {.name = "ext4", .format = "mkfs.ext4 -q $DISK", .mount = "mount -t ext4 $DISK $1"},
-      {.name = "xfs",
-       .mebibytes = 300,
-       .format = "mkfs.xfs -q $DISK",
-       .mount = "mount -t xfs $DISK $1"},
-      {.name = "btrfs",
-       .mebibytes = 128,
-       .format = "mkfs.btrfs -q $DISK",
-       .mount = "mount -t btrfs $DISK $1"},
-      {.name = "btrfs_subvolume",
-       .mebibytes = 128,
-       .format = "mkfs.btrfs -q $DISK; mount $DISK $1; btrfs subvolume create $1/@; umount $1",
-       .mount = "mount -t btrfs -o subvol=@ $DISK $1"},
-      {.name = "btrfs_two_disks",
-       .disks = 2,
-       .mebibytes = 160,
-       .format = "mkfs.btrfs -q -m single $DISK $DISK2",
-       .mount = "mount -t btrfs -o device=$DISK2 $DISK $1"},
-      {.name = "partition",
-       .connect = "test -e ${DISK}p1 || addpart $DISK 1 2048 30000",
-       .format = "mkfs.ext4 -q ${DISK}p1",
-       .mount = "mount -t ext4 ${DISK}p1 $1"},
       mapped("device_mapper", "linear $DISK 0"),
       mapped("dm_crypt", "crypt aes-xts-plain64 $(seq -s '' 10 41) 0 $DISK 0"),
       {.name = "scsi",
@@ -68,6 +46,33 @@ std::vector<Storage> AllStorages() {
        .fail = "busybox ip link set lo down",
        .recover = "busybox ip link set lo up",
        .needs_guest = true},
+  };
+}
+
+std::vector<Storage> HostStorages() {
+  return {
+      {.name = "ext4", .format = "mkfs.ext4 -q $DISK", .mount = "mount -t ext4 $DISK $1"},
+      {.name = "xfs",
+       .mebibytes = 300,
+       .format = "mkfs.xfs -q $DISK",
+       .mount = "mount -t xfs $DISK $1"},
+      {.name = "btrfs",
+       .mebibytes = 128,
+       .format = "mkfs.btrfs -q $DISK",
+       .mount = "mount -t btrfs $DISK $1"},
+      {.name = "btrfs_subvolume",
+       .mebibytes = 128,
+       .format = "mkfs.btrfs -q $DISK; mount $DISK $1; btrfs subvolume create $1/@; umount $1",
+       .mount = "mount -t btrfs -o subvol=@ $DISK $1"},
+      {.name = "btrfs_two_disks",
+       .disks = 2,
+       .mebibytes = 160,
+       .format = "mkfs.btrfs -q -m single $DISK $DISK2",
+       .mount = "mount -t btrfs -o device=$DISK2 $DISK $1"},
+      {.name = "partition",
+       .connect = "test -e ${DISK}p1 || addpart $DISK 1 2048 30000",
+       .format = "mkfs.ext4 -q ${DISK}p1",
+       .mount = "mount -t ext4 ${DISK}p1 $1"},
       {.name = "fuse",
        .disks = 0,
        .format = "mkdir $SHARE/$ID",
@@ -95,9 +100,9 @@ std::vector<Storage> AllStorages() {
 }  // namespace
 
 std::vector<Storage> Storages() {
-  std::vector<Storage> storages = AllStorages();
-  if (std::getenv("CSI_SHIM_TEST_IN_GUEST") == nullptr)
-    std::erase_if(storages, std::mem_fn(&Storage::needs_guest));
+  std::vector<Storage> storages = HostStorages();
+  if (std::getenv("CSI_SHIM_TEST_IN_GUEST") != nullptr)
+    std::ranges::move(GuestStorages(), std::back_inserter(storages));
   return storages;
 }
 
