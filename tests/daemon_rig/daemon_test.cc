@@ -13,6 +13,10 @@ void DaemonTest::TearDown() {
 }
 
 void DaemonTest::StartDaemon(const Words& options, const Words& environment) {
+  // A helper that a killed daemon had just forked holds its socket open until it gets to run.
+  daemon_.reset();
+  if (!Eventually([&] { return !AcceptsConnections(layout().ApiSocket()); }))
+    throw std::runtime_error("an earlier daemon still listens");
   daemon_.emplace(OnRoot(Words{"serve"} + options), environment);
   const bool started =
       Eventually([&] { return !daemon_->IsRunning() || AcceptsConnections(layout().ApiSocket()); });
