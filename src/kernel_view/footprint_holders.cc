@@ -175,6 +175,18 @@ class Finder {
     return holders_.empty() ? known : Result<void>();
   }
 
+  // Whether another handle has the disk's filesystem mounted. A btrfs shows a made-up number.
+  Result<bool> IsMountedForAnother(dev_t disk) {
+    for (const MountEntry& mount : scan_.ours()) {
+      if ((mount.device != disk && mount.fs_type != "btrfs") ||
+          search_.role_of(mount) != MountRole::kStaying)
+        continue;
+      const auto disks = CSI_TRY(host_.DisksOf(mount));
+      if (std::ranges::count(disks, disk, &BlockDevice::number) > 0) return true;
+    }
+    return false;
+  }
+
   // No claim comes of opening a device, or of binding its file.
   Result<void> SearchDevice() {
     const NodeScan::Files& files = scan_.files();
@@ -183,11 +195,9 @@ class Finder {
       SearchMounts({partition, AbsolutePath()});
       AddAll(files.by_block_device.equal_range(partition), [](const OpenFile&) { return true; });
     }
-    // Another handle may have the device's filesystem mounted.
-    const MountsHere of_filesystem =
-        SortMountsHere(scan_.ours(), search_, {footprint_.device.number, AbsolutePath()});
-    has_bystander_ |= !of_filesystem.staying.empty();
-    if (is_shared_ || !of_filesystem.staying.empty()) return {};
+    const bool is_anothers = CSI_TRY(IsMountedForAnother(footprint_.device.number));
+    has_bystander_ |= is_anothers;
+    if (is_shared_ || is_anothers) return {};
     SearchMounts({footprint_.device.number, AbsolutePath()});
     AddAll(files.by_block_device.equal_range(footprint_.device.number),
            [&](const OpenFile& file) { return !search_.is_before_call || !MayBeHelpers(file); });

@@ -69,11 +69,7 @@ Result<std::optional<Error>> FindFalsePublish(const Job& job, const TargetBody& 
       CSI_TRY(StateOfStaging(job.parts(), job.state())) == MountState::kForeign) {
     wrong = "a stranger's mount that covers the staging path";
   }
-  // With no disk to note, we would never learn that another has taken the device's number.
-  if (occupant.raw && occupant.raw->device.sequence == 0 &&
-      !CSI_TRY(job.parts().host.FaultOf(occupant.raw->device.number)).empty()) {
-    wrong = "a device with no disk";
-  }
+  if (CSI_TRY(ShowsNoDisk(job.parts().host, occupant))) wrong = "a device with no disk";
   if (!wrong.empty()) {
     return std::optional(Failed("the driver answered OK, but {} shows {}", target.path, wrong)
                              .WithHint("see the driver's log"));
