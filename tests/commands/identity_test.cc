@@ -171,11 +171,9 @@ TEST_P(RawIdentity, ATargetWhoseDeviceWasGivenToAnotherIsPublishedAnew) {
     return Reply{GetParam() ? Code::kOk : Code::kUnavailable};
   });
   ASSERT_THAT(mount("first", {"--block"}), Exits(GetParam() ? 0 : 4));
-  const Words take_over = {"losetup", disks.DeviceOf("first"), disks.ImageOf("second").str()};
+  const std::string device = disks.DeviceOf("first");
   disks.DetachDevice("first");
-  // Another test's disk may have the number in between.
-  ASSERT_TRUE(
-      Eventually([&] { return RunToEnd(take_over).exit_code == 0; }, std::chrono::minutes(5)));
+  disks.AttachAs("second", device);
   ASSERT_THAT(mount("second", {}), Exits(0));
   if (GetParam()) {
     EXPECT_THAT(Shim({"list"}), ExitsSaying(0, "its disk is gone"));

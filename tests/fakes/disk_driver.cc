@@ -93,6 +93,13 @@ void DiskDriver::DetachDevice(const std::string& volume) const {
   }
 }
 
+void DiskDriver::AttachAs(const std::string& volume, const std::string& device) const {
+  const Words attach = {"losetup", "--partscan", device, ImageOf(volume).str()};
+  // Another test's disk may have the number in between.
+  if (!Eventually([&] { return RunToEnd(attach).exit_code == 0; }, std::chrono::minutes(5)))
+    throw std::runtime_error(device + " stays taken");
+}
+
 void DiskDriver::DetachAll() const {
   for (const auto& entry : storages_) Detach(entry.first);
 }

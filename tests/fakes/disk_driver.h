@@ -29,6 +29,8 @@ class DiskDriver {
   std::string DeviceOf(const std::string& volume) const;
   // As `losetup --detach` does, so a device that is mounted goes with its last mount.
   void DetachDevice(const std::string& volume) const;
+  // Gives the volume's first disk that loop device, as soon as it is free.
+  void AttachAs(const std::string& volume, const std::string& device) const;
   // For before the sandbox's reboot.
   void DetachAll() const;
 

@@ -143,12 +143,7 @@ class LostDisk : public StorageTest {
     disks().DetachDevice("lost");
   }
 
-  void PassItsNumberOn() {
-    const Words take_over = {"losetup", "--partscan", device_, disks().ImageOf("next").str()};
-    // Another test's disk may have the number in between.
-    ASSERT_TRUE(
-        Eventually([&] { return RunToEnd(take_over).exit_code == 0; }, std::chrono::minutes(5)));
-  }
+  void PassItsNumberOn() { disks().AttachAs("next", device_); }
 
  private:
   std::string device_;
@@ -156,7 +151,7 @@ class LostDisk : public StorageTest {
 
 TEST_P(LostDisk, TheVolumeThatGetsItsNumberDoesNotHoldIt) {
   ASSERT_NO_FATAL_FAILURE(LoseIt());
-  ASSERT_NO_FATAL_FAILURE(PassItsNumberOn());
+  PassItsNumberOn();
   ASSERT_THAT(Mount("next", "next"), Exits(0));
   EXPECT_THAT(Umount("lost"), Exits(0));
   EXPECT_EQ(LabelAt(Target("next")), "next");
@@ -174,7 +169,7 @@ TEST_P(LostStagedDisk, AStrangerThatGetsItsNumberAfterTheUnpublishDoesNotHoldIt)
   disks().scripted().Always(Rpc::kUnstage, [](const Turn&) { return Reply{Code::kUnavailable}; });
   ASSERT_THAT(Umount("lost"), Not(Exits(0)));
   disks().scripted().Always(Rpc::kUnstage, disks().Acting());
-  ASSERT_NO_FATAL_FAILURE(PassItsNumberOn());
+  PassItsNumberOn();
   disks().Inspect("next", elsewhere(), [&] { EXPECT_THAT(Umount("lost"), Exits(0)); });
 }
 
