@@ -192,8 +192,8 @@ TEST_F(BuiltInHeld, ABusyTargetNamesWhatKeepsItSo) {
 }
 
 TEST_F(BuiltInHeld, ANumberWhoseDeviceFileIsStillBoundGoesToNoOtherVolume) {
+  sandbox().AwaitTurnAtLoopNumbers();
   CreateAndMount("first", {"--block"});
-  AwaitTurnAtLoopNumbers();
   ASSERT_THAT(RunToEnd({"losetup", "--detach", sandbox().LoopDevices().at(0)}), Exits(0));
   ASSERT_TRUE(Eventually([&] { return sandbox().LoopDevices().empty(); }));
   CreateAndMount("second", {"--block"});

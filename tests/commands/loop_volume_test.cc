@@ -88,9 +88,9 @@ TEST_F(LoopVolume, RawBlockKeepsItsBytesGrowsAndCanBeReadOnly) {
 }
 
 TEST_F(LoopVolume, ARawDeviceThatVanishedIsTornDownFromTheRecord) {
+  sandbox().AwaitTurnAtLoopNumbers();
   ASSERT_THAT(Create({"--block"}), Exits(0));
   ASSERT_THAT(MountAt("disk"), Exits(0));
-  AwaitTurnAtLoopNumbers();
   ASSERT_THAT(RunToEnd({"losetup", "--detach", sandbox().LoopDevices().at(0)}), Exits(0));
   ASSERT_TRUE(Eventually([&] { return sandbox().LoopDevices().empty(); }));
   EXPECT_THAT(Umount("disk"), Exits(0));

@@ -58,7 +58,10 @@ class OldRoot : public testing::TestWithParam<std::string> {
   void Open(int boot) {
     node_.emplace(boot);
     RestoreFiles(sample_, node().top());
-    if (boot == kSampleBoot) RestoreMounts(sample_, node().top());
+    if (boot == kSampleBoot) {
+      if (HasAllKinds()) node().sandbox().AwaitTurnAtLoopNumbers();
+      RestoreMounts(sample_, node().top());
+    }
     for (const auto& [volume, attached] : sample_.at("attachedByTheDriver").items()) {
       node().driver().SetAttached(volume, attached);
     }

@@ -162,7 +162,6 @@ void RestoreMounts(const nlohmann::json& image, const AbsolutePath& top) {
   std::string device;
   if (image.contains("loop")) {
     const std::string file = (top / image["loop"].value("file", "")).str();
-    AwaitTurnAtLoopNumbers();
     device = Trim(RunToEnd({"losetup", "--find", "--show", file}).out);
     Renumber(image, top, image["loop"], DescribeLoop(device, top));
   }

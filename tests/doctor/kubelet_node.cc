@@ -89,7 +89,7 @@ AbsolutePath KubeletNode::NewDisk(const std::string& name, bool with_filesystem)
   const std::string image = (sandbox() / name).str();
   OutputOf({"truncate", "--size=8M", image});
   if (with_filesystem) OutputOf({"mkfs.ext4", "-q", image});
-  AwaitTurnAtLoopNumbers();
+  sandbox().AwaitTurnAtLoopNumbers();
   return Must(AbsolutePath::Parse(OutputOf({"losetup", "--find", "--show", image})));
 }
 

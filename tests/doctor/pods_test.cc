@@ -68,7 +68,7 @@ TEST_F(DoctorPods, AreInTheMetricsWithTheirDevices) {
 
 TEST_F(DoctorPods, WhateverKeepsATargetBusyIsNamed) {
   SKIP_WITHOUT_ROOT();
-  AwaitTurnAtLoopNumbers();
+  sandbox().AwaitTurnAtLoopNumbers();
   const AbsolutePath target = Run("pod-a", "vol");
   const std::string wait = "echo ready; exec sleep 600";
   const std::vector<std::pair<std::string, std::string>> holds = {

@@ -36,7 +36,8 @@ std::vector<loop::LoopDevice> LoopDevicesOf(const AbsolutePath& image) {
 }  // namespace
 
 DiskDriver::DiskDriver(const Sandbox& sandbox, const std::string& name, bool stages)
-    : images_(sandbox / "images"),
+    : sandbox_(sandbox),
+      images_(sandbox / "images"),
       scripted_(sandbox / (name + ".sock"), images_,
                 {.name = name, .mounts = false, .stages = stages}) {
   MakeDirectory(images_);
@@ -66,7 +67,7 @@ void DiskDriver::Create(const std::string& volume, const Storage& storage) {
     std::filesystem::resize_file(ImageOf(volume, disk).str(),
                                  std::uintmax_t{1} * storage.mebibytes << 20U);
   }
-  if (storage.is_raw) return AwaitTurnAtLoopNumbers();
+  if (storage.is_raw) return sandbox_.AwaitTurnAtLoopNumbers();
   const AbsolutePath scratch = images_ / "scratch";
   MakeDirectory(scratch);
   MustSucceed(Attach(volume));

@@ -47,6 +47,7 @@ class DiskDriver {
   Reply Attach(const std::string& volume) const;
   void Detach(const std::string& volume) const;
 
+  const Sandbox& sandbox_;
   AbsolutePath images_;
   std::map<std::string, Storage> storages_;
   ScriptedDriver scripted_;

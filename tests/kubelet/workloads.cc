@@ -62,7 +62,7 @@ void Workloads::AddVolume(const std::string& name, Storage storage) {
   const std::string files = driver().DirectoryOf(name).str();
   Words mount = {"bindfs", files};
   if (storage == Storage::kExt4) {
-    AwaitTurnAtLoopNumbers();
+    sandbox().AwaitTurnAtLoopNumbers();
     MustRun({"mkfs.ext4", "-q", "-d", files, files + ".disk", "16M"});
     mount = {"mount", "-o", "loop,sync", files + ".disk"};
   }

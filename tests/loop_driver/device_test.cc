@@ -134,10 +134,10 @@ TEST_F(LoopBacking, AReadOnlyBlockTargetRejectsWrites) {
 }
 
 TEST_F(LoopBacking, UnpublishesABlockDeviceThatHasVanished) {
+  sandbox.AwaitTurnAtLoopNumbers();
   driver.Use(RawBlock());
   driver.BringUp("v");
   Must(driver.Publish("v", target));
-  AwaitTurnAtLoopNumbers();
   ASSERT_EQ(ioctl(UniqueFd(open(target.c_str(), O_RDONLY)).get(), LOOP_CLR_FD), 0);
   ASSERT_TRUE(Eventually([&] { return sandbox.LoopDevices().empty(); }));
   Must(driver.Unpublish("v", target));

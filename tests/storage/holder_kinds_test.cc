@@ -131,6 +131,12 @@ INSTANTIATE_TEST_SUITE_P(On, RawDisk, CasesOf({"raw", "raw_own_file"}), NameOfCa
 // Its device file follows the number to the disk "next".
 class LostDisk : public StorageTest {
  protected:
+  void SetUp() override {
+    SKIP_WITHOUT_ROOT();
+    sandbox().AwaitTurnAtLoopNumbers();
+    StorageTest::SetUp();
+  }
+
   void LoseIt() {
     disks().Create("lost", StorageNamed("raw"));
     disks().Create("next", storage());

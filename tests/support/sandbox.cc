@@ -77,9 +77,15 @@ void Sandbox::Reboot() {
   BindMount(boot_id, Must(AbsolutePath::Parse(kBootIdFile)));
 }
 
-void AwaitTurnAtLoopNumbers() {
+void Sandbox::AwaitTurnAtLoopNumbers() const {
+  static UniqueFd turn;
+  if (turn) return;
+  // Another test's look at a device puts its end off.
+  if (!Eventually([&] { return LoopDevices().empty(); })) {
+    throw std::runtime_error("take the turn at loop numbers before the first loop device");
+  }
   const AbsolutePath control = AbsolutePath() / "dev/loop-control";
-  static const UniqueFd turn(open(control.c_str(), O_RDONLY | O_CLOEXEC));
+  turn = UniqueFd(open(control.c_str(), O_RDONLY | O_CLOEXEC));
   CheckSystemCall(flock(turn.get(), LOCK_EX), "locking", control);
 }
 

@@ -25,6 +25,12 @@ class Sandbox {
   // Such as "/dev/loop3", for each loop device whose file is inside.
   std::vector<std::string> LoopDevices() const;
 
+  // Loop numbers are the machine's. A device file that one test leaves bound after a detach would
+  // hold the next test's disk that gets the number. So tests that leave one, and those that take
+  // any free number, wait for their turn, which lasts as long as their process. It fails for a test
+  // that has a device already, since the test whose turn it is may be waiting for that number.
+  void AwaitTurnAtLoopNumbers() const;
+
   // Drops every mount inside, detaches the loop devices and changes the boot id.
   void Reboot();
 
@@ -34,11 +40,6 @@ class Sandbox {
   AbsolutePath path_;
   int reboots_ = 0;
 };
-
-// Loop numbers are the machine's. A device file that one test leaves bound after a detach would
-// hold the next test's disk that gets the number. So tests that leave one, and those that take any
-// free number, call this first. It waits for their turn, which lasts as long as their process.
-void AwaitTurnAtLoopNumbers();
 
 // Both make missing parents.
 void MakeDirectory(const AbsolutePath& path);
