@@ -1,5 +1,6 @@
 #include "daemon/metrics.h"
 
+#include <malloc.h>
 #include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
@@ -32,6 +33,9 @@ class GaugeCollector final : public prometheus::Collectable {
         gauges.troubled_volumes);
     set("csi_shim_registered_drivers", "CSI drivers with a live registration.", {},
         gauges.registered_drivers);
+    const auto heap = mallinfo2();
+    set("csi_shim_heap_bytes", "Memory in use, without what the allocator keeps for later.", {},
+        heap.uordblks + heap.hblkhd);
     if (gauges.reaches_cluster) {
       set("csi_shim_cluster_up", "Whether the API server answers, and allows what the daemon asks.",
           {}, *gauges.reaches_cluster ? 1 : 0);

@@ -1,5 +1,4 @@
 // Running the daemon: its options, its drivers, and what it tells those who watch over it.
-#include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -9,7 +8,7 @@
 
 #include "base/text.h"
 #include "daemon_rig/daemon_test.h"
-#include "os/descriptor_io.h"
+#include "daemon_rig/reserved_port.h"
 
 namespace csi_shim::test {
 namespace {
@@ -26,35 +25,6 @@ UniqueFd BindUnix(const AbsolutePath& path, int type) {
   }
   return fd;
 }
-
-// A loopback port that nobody else is given while this lives, and that a server may still bind.
-class ReservedPort {
- public:
-  ReservedPort() : fd_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-    const int yes = 1;
-    socklen_t size = sizeof address_;
-    setsockopt(fd_.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-    if (bind(fd_.get(), Address(), size) != 0 || getsockname(fd_.get(), Address(), &size) != 0) {
-      throw std::runtime_error("no loopback port");
-    }
-  }
-
-  std::string str() const { return fmt::format("127.0.0.1:{}", ntohs(address_.sin_port)); }
-  void Occupy() const { listen(fd_.get(), 1); }
-
-  std::string Get(std::string_view path) {
-    const UniqueFd client(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    if (connect(client.get(), Address(), sizeof address_) != 0) return "";
-    Must(WriteAll(client.get(), fmt::format("GET {} HTTP/1.0\r\n\r\n", path), "the request"));
-    return Must(ReadToEnd(client.get(), 1 << 20, "the reply"));
-  }
-
- private:
-  sockaddr* Address() { return reinterpret_cast<sockaddr*>(&address_); }
-
-  UniqueFd fd_;
-  sockaddr_in address_ = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-};
 
 TEST_F(Serving, RefusesASecondDaemonAndKeepsTheFirst) {
   StartDaemon();
@@ -104,7 +74,7 @@ TEST_F(Serving, UsesTheBuiltInDriverHostedOrRegistered) {
 }
 
 TEST_F(Serving, ExportsMetrics) {
-  ReservedPort port;
+  const ReservedPort port;
   driver().Register(layout().Registrations());
   StartDaemon({"--metrics-address", port.str()});
   ApplyAndWait({Want("v", "a")});

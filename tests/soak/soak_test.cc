@@ -93,7 +93,7 @@ class Soak : public DaemonTest {
     }
   }
 
-  DaemonFootprint Measure() { return DaemonFootprint::Of(daemon().pid(), root()); }
+  DaemonFootprint Measure() { return DaemonFootprint::Of(daemon().pid(), root(), metrics_); }
 
   // Waits for idle workers to leave and for connections to close, which must bring the daemon back
   // to what it was when `fresh`.
@@ -113,7 +113,9 @@ class Soak : public DaemonTest {
   }
 
  private:
-  void StartTheDaemon() { StartDaemon({"--timeout", FormatDuration(kTimeout)}); }
+  void StartTheDaemon() {
+    StartDaemon({"--timeout", FormatDuration(kTimeout), "--metrics-address", metrics_.str()});
+  }
 
   // Asks once, so that whatever is killed on the way must finish from the disk alone.
   void Reach(const std::vector<DesiredMount>& mounts, std::size_t volumes) {
@@ -139,6 +141,7 @@ class Soak : public DaemonTest {
 
   const std::uint64_t seed_ = Setting("SOAK_SEED", std::random_device()());
   std::mt19937_64 random_{seed_};
+  ReservedPort metrics_;
   SoakPlan plan_;
   std::optional<Referee> referee_;
   std::atomic<std::size_t> calls_ = 0;
@@ -171,7 +174,9 @@ TEST_F(Soak, OneDaemonStaysFlat) {
     const DaemonFootprint now = MeasureAtRest(fresh);
     std::cout << "at rest after round " << round << ": " << now.Describe() << '\n' << std::flush;
     if (warm) {
-      EXPECT_LE(now.peak_kib, warm->peak_kib + warm->peak_kib / 10);
+      EXPECT_LE(now.heap_kib, warm->heap_kib + warm->heap_kib / 10);
+      // For stacks and other mappings. Each of two arenas may grow to hold a whole burst.
+      EXPECT_LE(now.peak_kib, warm->peak_kib + warm->peak_kib / 2);
       judged_memory = true;
     } else if (kFreedMemoryIsReused && round * plan.volumes >= kLivesToWarmUp) {
       warm = now;
