@@ -28,6 +28,7 @@ struct BlockDevice {
 struct RawDevice {
   BlockDevice device;
   bool read_only = false;
+  bool has_no_disk = false;  // So nothing would tell us when another disk takes its number.
 };
 
 // One life of a filesystem that has no disk to stand for it. The next one may get its number.
@@ -108,6 +109,8 @@ class Host {
   virtual Result<bool> IsOpenExclusively(const BlockDevice& device) const = 0;
   // The block device at or linked from `path`, if there is one.
   virtual Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const = 0;
+  // Every block device that has a disk behind it.
+  virtual Result<std::vector<BlockDevice>> ListDisks() const = 0;
   // By their names in /dev.
   virtual Result<std::map<std::string, dev_t>> PartitionsOf(dev_t number) const = 0;
   // Whether that disk is gone. Its number may be another's by now.

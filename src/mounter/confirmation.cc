@@ -100,18 +100,12 @@ void NoteIdentity(Job& job, const Record& record, const std::optional<MountIdent
       job.records().Update(record, [&](Progress& progress) { progress.identity = identity; });
 }
 
-Result<bool> ShowsNoDisk(const Host& host, const Occupant& occupant) {
-  // Without sysfs no disk has a sequence, and none has a fault.
-  return occupant.raw && occupant.raw->device.sequence == 0 &&
-         !CSI_TRY(host.FaultOf(occupant.raw->device.number)).empty();
-}
-
 Result<std::vector<Footprint>> FootprintsWith(Job& job, const AbsolutePath& path) {
   const MounterParts& parts = job.parts();
   const VolumeState& state = job.state();
   std::vector<Footprint> footprints = state.stage.footprints;
   for (const auto& [where, occupant] : CSI_TRY(OccupantsOf(parts, state, path))) {
-    if (CSI_TRY(ShowsNoDisk(parts.host, occupant))) continue;
+    if (occupant.raw && occupant.raw->has_no_disk) continue;
     // Which mounts are its source was settled the first time, before any workload had made more.
     const auto is_noted = [&](const Footprint& now) {
       return std::ranges::any_of(footprints, [&](const Footprint& noted) {

@@ -17,9 +17,6 @@ Result<std::optional<MountIdentity>> IdentityToNote(Job& job, const AbsolutePath
 // Only if possible: without it, any mount there passes for the volume's.
 void NoteIdentity(Job& job, const Record& record, const std::optional<MountIdentity>& identity);
 
-// Such a device has no footprint: we would never learn that another disk has taken its number.
-Result<bool> ShowsNoDisk(const Host& host, const Occupant& occupant);
-
 // The volume's footprints, and those of what is mounted for it at or under `path`.
 Result<std::vector<Footprint>> FootprintsWith(Job& job, const AbsolutePath& path);
 // Saves those if possible, for a teardown or for a call that was not confirmed.

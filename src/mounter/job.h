@@ -38,7 +38,7 @@ class Job {
   const std::optional<VolumeId>& volume() const { return outcome_.volume; }
 
   // Whether the last Run got as far as changing a record.
-  bool has_begun() const { return !attempt_.taken.empty(); }
+  bool has_begun() const { return attempt_.has_started_over || !attempt_.taken.empty(); }
   const Attempt& attempt() const { return attempt_; }
   void Note(std::string note) { outcome_.notes.push_back(std::move(note)); }
   // For the step that is being taken to fill in.

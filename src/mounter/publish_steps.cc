@@ -69,7 +69,7 @@ Result<std::optional<Error>> FindFalsePublish(const Job& job, const TargetBody& 
       CSI_TRY(StateOfStaging(job.parts(), job.state())) == MountState::kForeign) {
     wrong = "a stranger's mount that covers the staging path";
   }
-  if (CSI_TRY(ShowsNoDisk(job.parts().host, occupant))) wrong = "a device with no disk";
+  if (occupant.raw && occupant.raw->has_no_disk) wrong = "a device with no disk";
   if (!wrong.empty()) {
     return std::optional(Failed("the driver answered OK, but {} shows {}", target.path, wrong)
                              .WithHint("see the driver's log"));
@@ -84,8 +84,36 @@ Result<std::optional<Error>> FindFalsePublish(const Job& job, const TargetBody& 
   return std::optional<Error>();
 }
 
+// The disk that had the device's number before the call, if another has it now.
+std::optional<BlockDevice> DisplacedDisk(const Target& target, const BlockDevice& now,
+                                         std::vector<BlockDevice> before) {
+  if (target.identity && target.identity->device)
+    before.insert(before.begin(), *target.identity->device);
+  const auto earlier = std::ranges::find(before, now.number, &BlockDevice::number);
+  return earlier == before.end() || *earlier == now ? std::nullopt : std::optional(*earlier);
+}
+
+// Promise 10: the driver may have meant the displaced disk. Noting that one makes this a volume
+// that has lost its disk, and keeps the new one, which may be another volume's, out of its records.
+Result<void> RejectChangedDisk(Job& job, const Target& target, Occupant occupant,
+                               const BlockDevice& displaced) {
+  const AbsolutePath& path = target.body.value().path;
+  occupant.raw.value().device = displaced;
+  std::vector<Footprint> footprints = CSI_TRY(FootprintsWith(job, path));
+  for (Footprint& footprint : footprints) {
+    if (footprint.device.number == displaced.number) footprint.device = displaced;
+  }
+  CSI_TRY(job.records().Update(job.state().stage,
+                               [&](Progress& progress) { progress.footprints = footprints; }));
+  NoteIdentity(job, target, CSI_TRY(IdentityToNote(job, path, occupant, /*shows_staging=*/false)));
+  job.seen().is_rejected = job.seen().is_final = job.seen().has_changed_disks = true;
+  return Failed("the device at {} passed to another disk while the driver published it", path)
+      .WithHint("find out who detaches the volume's disk");
+}
+
 // Checks the driver's OK against the kernel, and notes what is there.
-Result<void> VerifyPublish(Job& job, const Target& target) {
+Result<void> VerifyPublish(Job& job, const Target& target,
+                           const std::vector<BlockDevice>& disks_before) {
   const MounterParts& parts = job.parts();
   const VolumeState& state = job.state();
   const TargetBody& body = target.body.value();
@@ -111,6 +139,10 @@ Result<void> VerifyPublish(Job& job, const Target& target) {
   if (target.identity &&
       CSI_TRY(StateOfTarget(parts, state, path, &target)) == MountState::kForeign) {
     return Retry("the driver answered OK, but the mount at {} is not the volume's", path);
+  }
+  if (const auto displaced =
+          occupant.raw ? DisplacedDisk(target, occupant.raw->device, disks_before) : std::nullopt) {
+    return RejectChangedDisk(job, target, occupant, *displaced);
   }
   if (!shows_staging || occupant.raw) {
     const auto footprints = CSI_TRY(FootprintsWith(job, path));
@@ -194,8 +226,10 @@ Result<void> TakePublish(Job& job, const Decision& decision) {
   // The mount point as the call finds it.
   bool was_missing = false;
   bool was_sealed = false;
+  std::vector<BlockDevice> disks_before;
   VolumeCall publish = {Step::kPublish, target, path};
   publish.prepare = [&]() -> Result<void> {
+    if (request.block) disks_before = CSI_TRY(job.parts().host.ListDisks());
     CSI_TRY(PreparePublish(job, target, decision.seal));
     was_missing = CSI_TRY(disk.KindOf(path)) == FileKind::kMissing;
     was_sealed = !was_missing && CSI_TRY(disk.SealAt(path)).is_immutable;
@@ -204,7 +238,7 @@ Result<void> TakePublish(Job& job, const Decision& decision) {
   publish.send = [&](const Call& call) { return driver->Publish(request, paths, call); };
   publish.confirm = [&]() -> Result<bool> {
     CSI_TRY(NoteMountPoint(job, target, was_sealed, decision.seal == SealUse::kLift));
-    CSI_TRY(VerifyPublish(job, target));
+    CSI_TRY(VerifyPublish(job, target, disks_before));
     if (!was_sealed) CSI_TRY(SealIfAsked(job, path));
     CSI_TRY(ApplyGroup(job, path, request));
     return true;

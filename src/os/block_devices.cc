@@ -48,13 +48,17 @@ Result<std::string> Attribute(const AbsolutePath& file) {
   return text.error();
 }
 
-// Of a device's directory. Nothing if it is gone.
-Result<std::optional<dev_t>> NumberOf(const AbsolutePath& directory) {
-  const std::string text = CSI_TRY(Attribute(directory / "dev"));
+// From MAJOR:MINOR.
+std::optional<dev_t> ParseDeviceNumber(std::string_view text) {
   const auto numbers = Split(text, ':');
   const auto high = ParseInteger<unsigned>(numbers.front());
   const auto low = ParseInteger<unsigned>(numbers.back());
   return high && low ? std::optional(makedev(*high, *low)) : std::nullopt;
+}
+
+// Of a device's directory. Nothing if it is gone.
+Result<std::optional<dev_t>> NumberOf(const AbsolutePath& directory) {
+  return ParseDeviceNumber(CSI_TRY(Attribute(directory / "dev")));
 }
 
 Result<std::vector<dev_t>> DevicesListedIn(const AbsolutePath& directory) {
@@ -253,12 +257,22 @@ Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) {
   // sysfs has BLKROGET's answer, and needs no open of a device that may not respond.
   if (CSI_TRY(HasSysfs())) {
     const bool read_only = CSI_TRY(Attribute(SysfsOf(*number) / "ro")) == "1";
-    return RawDevice{{*number, sequence}, read_only};
+    return RawDevice{{*number, sequence}, read_only, sequence == 0};
   }
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   int read_only = 0;
   if (!fd || ioctl(fd.get(), BLKROGET, &read_only) != 0) return OsError("asking", path.str());
   return RawDevice{{*number, sequence}, read_only != 0};
+}
+
+Result<std::vector<BlockDevice>> ListDisks() {
+  std::vector<BlockDevice> disks;
+  for (const std::string& name : CSI_TRY(SystemDisk().List(Sysfs("dev/block")))) {
+    const dev_t number = ParseDeviceNumber(name).value_or(0);
+    if (const std::uint64_t sequence = CSI_TRY(SequenceOf(number)))
+      disks.push_back({number, sequence});
+  }
+  return disks;
 }
 
 Result<std::map<std::string, dev_t>> PartitionsOf(dev_t number) {

@@ -11,6 +11,7 @@ Result<FilesystemInstance> InstanceOf(const MountEntry& mount, const AbsolutePat
 Result<Life> LifeOf(dev_t filesystem, std::string_view token);
 Result<bool> IsOpenExclusively(const BlockDevice& device);
 Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path);
+Result<std::vector<BlockDevice>> ListDisks();
 Result<std::map<std::string, dev_t>> PartitionsOf(dev_t number);
 Result<bool> HasVanished(const BlockDevice& device);
 Result<std::string> FaultOf(dev_t number);

@@ -27,6 +27,7 @@ class SystemHost final : public Host {
   Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath& path) const override {
     return sysfs::DeviceAt(path);
   }
+  Result<std::vector<BlockDevice>> ListDisks() const override { return sysfs::ListDisks(); }
   Result<std::map<std::string, dev_t>> PartitionsOf(dev_t number) const override {
     return sysfs::PartitionsOf(number);
   }

@@ -158,6 +158,7 @@ struct CallFacts {
   bool is_final = false;            // A first forward call failed for good, and nothing is mounted.
   bool may_yet_act = false;         // It got no answer, or one that says to try again.
   bool is_rejected = false;         // A publish answered OK, and the kernel belies it.
+  bool has_changed_disks = false;   // The number of the device that it published, while it ran.
   bool has_layers_left = false;     // A reverse call took one mount away, and there are more.
   bool is_bare_and_sealed = false;  // Its mount point, once it had failed.
   bool is_as_without_seal = false;  // It got the very answer with which the last attempt ended.
@@ -172,6 +173,7 @@ struct Failure {
 // What one pursuit of a goal has learnt and done, which no record says.
 struct Attempt {
   Standing at_start;
+  bool has_started_over = false;
   // The answers that hold throughout. Unset until asked.
   std::optional<RequestFacts> request;
   std::optional<bool> attaches;

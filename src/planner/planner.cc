@@ -25,6 +25,12 @@ Result<Decision> NextStep(const Facts& facts, const Goal& goal) {
 
 void Remember(Attempt& attempt, const Goal& goal, const Decision& decision,
               const Result<void>& result, const CallFacts& call) {
+  // The driver itself may have taken a number that was freed just then, so once is no failure. But
+  // nothing that this attempt has confirmed stands.
+  if (call.has_changed_disks && !attempt.has_started_over) {
+    attempt = {.at_start = attempt.at_start, .has_started_over = true};
+    return;
+  }
   if (!attempt.unfinished) attempt.taken.push_back(decision);
   attempt.unfinished = result && call.has_layers_left ? std::optional(decision) : std::nullopt;
   std::vector<Failure>& failures = attempt.failures;

@@ -77,6 +77,7 @@ class SimKernel final : public MountTable, public Host {
   Result<std::optional<RawDevice>> DeviceAt(const AbsolutePath&) const override {
     return std::nullopt;
   }
+  Result<std::vector<BlockDevice>> ListDisks() const override { return std::vector<BlockDevice>(); }
   Result<std::map<std::string, dev_t>> PartitionsOf(dev_t) const override {
     return std::map<std::string, dev_t>();
   }

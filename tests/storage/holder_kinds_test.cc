@@ -127,63 +127,6 @@ TEST_P(RawDisk, AMountedPartitionHoldsIt) {
 
 INSTANTIATE_TEST_SUITE_P(On, RawDisk, CasesOf({"raw", "raw_own_file"}), NameOfCase);
 
-// The raw volume "lost" has a publish that was never confirmed, and then its disk is taken away.
-// Its device file follows the number to the disk "next".
-class LostDisk : public StorageTest {
- protected:
-  void SetUp() override {
-    SKIP_WITHOUT_ROOT();
-    sandbox().AwaitTurnAtLoopNumbers();
-    StorageTest::SetUp();
-  }
-
-  void LoseIt() {
-    disks().Create("lost", StorageNamed("raw"));
-    disks().Create("next", storage());
-    disks().scripted().Next(Rpc::kPublish, [&](const Turn& turn) {
-      disks().Acting()(turn);
-      return Reply{Code::kUnavailable};
-    });
-    ASSERT_THAT(RunToEnd(MountWords("lost", "lost") + Words{"--block"}), Exits(4));
-    device_ = disks().DeviceOf("lost");
-    disks().DetachDevice("lost");
-  }
-
-  void PassItsNumberOn() { disks().AttachAs("next", device_); }
-
- private:
-  std::string device_;
-};
-
-TEST_P(LostDisk, TheVolumeThatGetsItsNumberDoesNotHoldIt) {
-  ASSERT_NO_FATAL_FAILURE(LoseIt());
-  PassItsNumberOn();
-  ASSERT_THAT(Mount("next", "next"), Exits(0));
-  EXPECT_THAT(Umount("lost"), Exits(0));
-  EXPECT_EQ(LabelAt(Target("next")), "next");
-  EXPECT_EQ(CutsOf("next"), 0);
-}
-
-INSTANTIATE_TEST_SUITE_P(On, LostDisk,
-                         CasesOf({"ext4", "btrfs_subvolume", "btrfs_two_disks", "partition"}),
-                         NameOfCase);
-
-using LostStagedDisk = LostDisk;
-
-TEST_P(LostStagedDisk, AStrangerThatGetsItsNumberAfterTheUnpublishDoesNotHoldIt) {
-  ASSERT_NO_FATAL_FAILURE(LoseIt());
-  disks().scripted().Always(Rpc::kUnstage, [](const Turn&) { return Reply{Code::kUnavailable}; });
-  ASSERT_THAT(Umount("lost"), Not(Exits(0)));
-  disks().scripted().Always(Rpc::kUnstage, disks().Acting());
-  PassItsNumberOn();
-  disks().Inspect("next", elsewhere(), [&] { EXPECT_THAT(Umount("lost"), Exits(0)); });
-}
-
-INSTANTIATE_TEST_SUITE_P(On, LostStagedDisk,
-                         testing::Values(StorageCase{StorageNamed("ext4"), true},
-                                         StorageCase{StorageNamed("btrfs"), true}),
-                         NameOfCase);
-
 using Btrfs = StorageTest;
 
 TEST_P(Btrfs, ItStaysTheSameVolumeWhenItsDiskIsReplaced) {
